@@ -1,0 +1,72 @@
+"""Natively sparse language models: train with entmax, sample from it, measure it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sparsetext.errors import InputError, TrainingStopped
+
+if TYPE_CHECKING:
+    from sparsetext.dialogue.self_play import self_play
+    from sparsetext.evaluation.compare import compare
+    from sparsetext.evaluation.evaluate import evaluate
+    from sparsetext.evaluation.tune import tune
+    from sparsetext.generation.generate import generate
+    from sparsetext.models.enable import enable_entmax
+    from sparsetext.models.loading import load
+    from sparsetext.models.sampling import EntmaxLogitsProcessor
+    from sparsetext.ops.linear_loss import linear_entmax_loss
+    from sparsetext.ops.loss import entmax_loss
+    from sparsetext.ops.mapping import entmax, sparsemax
+    from sparsetext.ops.sampling import entmax_sample
+    from sparsetext.training.calibrate import calibrate
+    from sparsetext.training.train import train
+
+# Imported on first use, so that `import sparsetext` does not load PyTorch.
+_HOMES = {
+    "EntmaxLogitsProcessor": "models.sampling",
+    "calibrate": "training.calibrate",
+    "compare": "evaluation.compare",
+    "enable_entmax": "models.enable",
+    "entmax": "ops.mapping",
+    "entmax_loss": "ops.loss",
+    "entmax_sample": "ops.sampling",
+    "evaluate": "evaluation.evaluate",
+    "generate": "generation.generate",
+    "linear_entmax_loss": "ops.linear_loss",
+    "load": "models.loading",
+    "self_play": "dialogue.self_play",
+    "sparsemax": "ops.mapping",
+    "train": "training.train",
+    "tune": "evaluation.tune",
+}
+
+__all__ = [
+    "EntmaxLogitsProcessor",
+    "InputError",
+    "TrainingStopped",
+    "calibrate",
+    "compare",
+    "enable_entmax",
+    "entmax",
+    "entmax_loss",
+    "entmax_sample",
+    "evaluate",
+    "generate",
+    "linear_entmax_loss",
+    "load",
+    "self_play",
+    "sparsemax",
+    "train",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sparsetext' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"sparsetext.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,26 @@
+"""Checks on plain numbers that every floor shares. Nothing heavy is imported, so bad flags fail at once."""
+
+import math
+
+from sparsetext.errors import InputError
+
+DEFAULT_ALPHA = 1.2
+
+
+def check_alpha(alpha: float) -> float:
+    if not alpha >= 1:
+        raise InputError(f"alpha must be at least 1 (1 is softmax, 2 is sparsemax), not {alpha}. Try {DEFAULT_ALPHA}.")
+    return float(alpha)
+
+
+def check_model_alpha(alpha: float) -> float:
+    """A model needs a finite alpha: the loss of argmax has no best temperature, and JSON has no infinity."""
+    if check_alpha(alpha) == math.inf:
+        raise InputError(f"A model's alpha must be finite. Try {DEFAULT_ALPHA}, or decode with 'greedy'.")
+    return float(alpha)
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name.replace('_', ' ')} must be a finite number above 0, not {value}.")

@@ -1,0 +1,1 @@
+"""Entmax, its losses and sampling, on tensors alone."""

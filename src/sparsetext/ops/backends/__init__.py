@@ -1,0 +1,30 @@
+"""Which implementation of the row kernels runs on which device."""
+
+import os
+from importlib import import_module
+from typing import cast
+
+import torch
+
+from sparsetext.errors import InputError
+from sparsetext.ops.backends.interface import Backend
+
+_MODULES = {"numba": "cpu", "portable": "portable", "triton": "cuda"}
+
+
+def backend_name(device: torch.device) -> str:
+    """Numba on the CPU and plain PyTorch elsewhere, unless SPARSETEXT_BACKEND names another that runs there."""
+    default = "numba" if device.type == "cpu" else "portable"
+    chosen = os.environ.get("SPARSETEXT_BACKEND", "").lower() or default
+    if chosen not in _MODULES:
+        raise InputError(f"SPARSETEXT_BACKEND is {chosen!r}. Unset it, or choose one of: {', '.join(_MODULES)}.")
+    runs_here = {
+        "numba": device.type == "cpu",
+        "portable": True,
+        "triton": device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1",
+    }
+    return chosen if runs_here[chosen] else default
+
+
+def backend_for(tensor: torch.Tensor) -> Backend:
+    return cast(Backend, import_module(f"{__name__}.{_MODULES[backend_name(tensor.device)]}"))

@@ -1,0 +1,95 @@
+"""The CPU back end: Numba kernels on the tensors' own memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsetext.ops.backends import portable
+from sparsetext.ops.backends.cpu import products, rows
+from sparsetext.ops.backends.cpu.jit import launch, parts_for
+from sparsetext.ops.backends.interface import HeadGradients, RowLosses, working_dtype
+
+_LARGE_BYTES = 1 << 22
+_CACHE_LINE = 64
+# The share of non-zero gradient entries up to which the sparse products beat two dense ones. Dense 16-bit products
+# run about four times as fast as 32-bit ones, where the processor has instructions for them.
+_MAX_DENSITY = 0.25
+_MAX_DENSITY_16_BIT = 0.1
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE_BYTES:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    # NumPy asks for huge pages, which the system zeroes on first touch. PyTorch faults in 4 kB at a time and then
+    # fills them, which takes longer than entmax itself.
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return torch.frombuffer(memory[start : start + size], dtype=dtype).view(shape).detach()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    dtype = working_dtype(tensor.dtype)
+    if dtype == tensor.dtype:
+        return tensor.detach().contiguous()
+    return zeros(tensor.shape, dtype, tensor.device).copy_(tensor.detach())
+
+
+def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
+    arguments = (value.numpy() if isinstance(value, Tensor) else value for value in (first, *others))
+    launch(serial, threaded, parts_for(len(first), first.numel()), *arguments)
+
+
+def probabilities(logits: Tensor, alpha: float | Tensor) -> Tensor:
+    logits = _widened(logits)
+    alphas = alpha.detach().double().contiguous() if isinstance(alpha, Tensor) else np.full(len(logits), alpha)
+    result = zeros(logits.shape, logits.dtype, logits.device)
+    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, alphas, result)
+    return result
+
+
+def jacobian_product(probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
+    if alpha > 2:
+        return portable.jacobian_product(probabilities, upstream, alpha)
+    result = zeros(probabilities.shape, probabilities.dtype, probabilities.device)
+    kernels = rows.jacobian_products, rows.jacobian_products_threaded
+    _over_rows(*kernels, _widened(probabilities), _widened(upstream), alpha, result)
+    return result
+
+
+def losses(logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
+    logits = _widened(logits)
+    loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (logits.dtype, torch.int64, torch.bool))
+    arguments = logits, target.contiguous(), alpha, scale, gradient, loss, support, covered
+    _over_rows(rows.losses, rows.losses_threaded, *arguments)
+    return RowLosses(loss, support, covered, logits if gradient else None)
+
+
+def backpropagate(
+    rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
+) -> None:
+    gradient = rows.gradient
+    assert gradient is not None
+    limit = _MAX_DENSITY_16_BIT if operand.dtype.itemsize == 2 else _MAX_DENSITY
+    if rows.support.sum() > limit * gradient.numel():
+        portable.backpropagate(rows, row_weights, hidden, weight, operand, into)
+        return
+    tokens, classes = gradient.shape
+    # Each thread holds a hidden gradient; together they stay below the size of the weight.
+    parts = parts_for(classes // max(tokens, products.TILE), gradient.numel())
+    hidden_sums = zeros((parts, 0 if into.hidden is None else tokens, hidden.shape[1]), gradient.dtype, hidden.device)
+    weight_sum = gradient.new_empty(0, 0) if into.weight is None else into.weight
+    weight = _widened(weight).to(gradient.dtype)
+    arrays = (t.contiguous().numpy() for t in (gradient, row_weights, hidden, weight, hidden_sums, weight_sum))
+    launch(products.sparse_products, products.sparse_products_threaded, parts, *arrays)
+    if into.hidden is not None:
+        into.hidden.add_(hidden_sums.sum(0))
+
+
+def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+    chosen = logits.new_empty(len(logits), dtype=torch.int64)
+    _over_rows(rows.samples, rows.samples_threaded, _widened(logits), alpha, uniform, chosen)
+    return chosen

@@ -1,0 +1,57 @@
+"""What a back end provides.
+
+Logits arrive as contiguous [rows, classes], not empty, in any floating type, and arguments are already checked. A row
+with a NaN, a +inf or nothing but -inf is *invalid*: it gives NaN and leaves other rows alone.
+"""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+
+class RowLosses(NamedTuple):
+    loss: Tensor  # [rows], float32 or better
+    support: Tensor  # [rows], int64
+    covered: Tensor  # [rows], bool: the target is in the support
+    gradient: Tensor | None  # [rows, classes]: p - e_y
+
+
+class HeadGradients(NamedTuple):
+    """Where one chunk adds its share, in float32 or better. None means not wanted."""
+
+    hidden: Tensor | None  # [rows, width]
+    weight: Tensor | None  # [classes, width]
+
+
+class Backend(Protocol):
+    def zeros(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+        """A large buffer, allocated the cheapest way this back end knows."""
+
+    def probabilities(self, logits: Tensor, alpha: float | Tensor) -> Tensor:
+        """Entmax of each row, in float32 or better. A tensor alpha is [rows]."""
+
+    def jacobian_product(self, probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
+        """The gradient in the logits, given the gradient in the probabilities."""
+
+    def losses(self, logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
+        """The loss of `logits * scale`. With `gradient`, the logits may be overwritten."""
+
+    def backpropagate(
+        self, rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
+    ) -> None:
+        """With G the rows' gradient times their weights, add `G @ weight` and `G.T @ hidden`.
+
+        `operand` is the weight as the forward product used it. Rows of G sum to zero, so either one serves.
+        """
+
+    def sample(self, logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+        """Per row, the index where the cumulative distribution reaches `uniform`; -1 for an invalid row."""
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def widest_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64

@@ -1,0 +1,40 @@
+"""Drawing from entmax without building the dense distribution."""
+
+import torch
+from torch import Tensor
+
+from sparsetext.checks import check_alpha
+from sparsetext.errors import InputError
+from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends.interface import widest_dtype
+from sparsetext.ops.rows import as_rows
+
+
+def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | None = None) -> Tensor:
+    """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
+    rows = as_rows(logits).detach()
+    uniform = torch.rand(rows.shape[0], dtype=widest_dtype(rows.device), device=rows.device, generator=generator)
+    return _sample(rows, check_alpha(alpha), uniform).view(logits.shape[:-1])
+
+
+def check_drawn(chosen: Tensor) -> Tensor:
+    if int(chosen.min()) < 0:
+        raise InputError(
+            f"Cannot sample from row {int(chosen.argmin())}: its logits hold NaN or +inf, or are all -inf. "
+            "Check the model's weights and precision, and that some token is left unmasked."
+        )
+    return chosen
+
+
+@torch.library.custom_op("sparsetext::entmax_sample", mutates_args=())
+def _sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+    if len(logits) == 0:
+        return _like_sample(logits, alpha, uniform)
+    if logits.shape[1] == 0:
+        raise InputError("Cannot sample from logits with no classes.")
+    return check_drawn(backend_for(logits).sample(logits.contiguous(), alpha, uniform))
+
+
+@_sample.register_fake
+def _like_sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+    return torch.empty_like(uniform, dtype=torch.int64)
