@@ -60,7 +60,8 @@ def test_steep_alphas_match_arbitrary_precision(alpha):
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.floats(1.01, 2), st.integers(1, 2100), st.floats(-3, 2), st.integers(0, 1000))
 def test_any_size_and_spread(alpha, classes, log_spread, seed):
-    logits = torch.randn(2, classes, generator=torch.Generator().manual_seed(seed)) * 10**log_spread
+    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
+    logits = torch.randn(2, classes, generator=generator) * 10**log_spread
     assert_near(entmax(logits, alpha), truth.entmax(logits, alpha), 2e-6)
 
 

@@ -21,6 +21,8 @@ def entmax(logits: Tensor, alpha: float | Tensor, dim: int = -1) -> Tensor:
     """
     moved = torch.atleast_1d(logits.movedim(dim, -1))
     rows = as_rows(moved)
+    if torch.is_grad_enabled() and (rows.requires_grad or (isinstance(alpha, Tensor) and alpha.requires_grad)):
+        rows = rows.to(working_dtype(rows.dtype))  # the backward pass needs the probabilities before rounding
     if isinstance(alpha, Tensor):
         result = _entmax(rows, 1.0, _alpha_per_row(alpha, torch.atleast_1d(logits), dim))
     elif check_alpha(alpha) == 1:
@@ -50,12 +52,13 @@ def _entmax(logits: Tensor, alpha: float, row_alphas: Tensor | None) -> Tensor:
         return _like_entmax(logits, alpha, row_alphas)
     if row_alphas is not None:
         check_alpha(row_alphas.min().item())
-    return backend_for(logits).probabilities(logits.contiguous(), alpha if row_alphas is None else row_alphas)
+    result = backend_for(logits).probabilities(logits.contiguous(), alpha if row_alphas is None else row_alphas)
+    return result.to(logits.dtype)
 
 
 @_entmax.register_fake
 def _like_entmax(logits: Tensor, alpha: float, row_alphas: Tensor | None) -> Tensor:
-    return logits.new_empty(logits.shape, dtype=working_dtype(logits.dtype))
+    return logits.new_empty(logits.shape)
 
 
 @torch.library.custom_op("sparsetext::entmax_backward", mutates_args=())

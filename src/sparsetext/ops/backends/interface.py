@@ -14,7 +14,7 @@ class RowLosses(NamedTuple):
     loss: Tensor  # [rows], float32 or better
     support: Tensor  # [rows], int64
     covered: Tensor  # [rows], bool: the target is in the support
-    gradient: Tensor | None  # [rows, classes]: p - e_y
+    gradient: Tensor | None  # [rows, classes]: p - e_y, maybe rounded to the logits' type
 
 
 class HeadGradients(NamedTuple):
@@ -29,7 +29,7 @@ class Backend(Protocol):
         """A large buffer, allocated the cheapest way this back end knows."""
 
     def probabilities(self, logits: Tensor, alpha: float | Tensor) -> Tensor:
-        """Entmax of each row, in float32 or better. A tensor alpha is [rows]."""
+        """Entmax of each row, in float32 or better, or rounded to the logits' type. A tensor alpha is [rows]."""
 
     def jacobian_product(self, probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
         """The gradient in the logits, given the gradient in the probabilities."""
