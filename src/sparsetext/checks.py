@@ -5,6 +5,7 @@ import math
 from sparsetext.errors import InputError
 
 DEFAULT_ALPHA = 1.2
+RESULT_FORMAT = 1
 
 
 def check_alpha(alpha: float) -> float:
@@ -24,3 +25,13 @@ def check_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name.replace('_', ' ')} must be a finite number above 0, not {value}.")
+
+
+def check_seed(seed: int | None) -> None:
+    if seed is not None and not 0 <= seed < 2**32:
+        raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
+
+
+def check_epsilon(epsilon: float | None) -> None:
+    if epsilon is not None and not 0 <= epsilon < math.inf:
+        raise InputError(f"epsilon must be a finite number of at least 0, not {epsilon}. Leave it out for the best.")

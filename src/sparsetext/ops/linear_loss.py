@@ -57,13 +57,18 @@ def linear_losses(
     ignore_index: int = -100,
     summed: bool = True,
 ) -> LossReport:
-    dtype = torch.promote_types(hidden.dtype, weight.dtype)
-    if torch.is_autocast_enabled(hidden.device.type) and dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(hidden.device.type)
+    dtype = product_dtype(hidden, weight)
     early = summed and torch.is_grad_enabled()
     wanted = [early and tensor is not None and tensor.requires_grad for tensor in (hidden, weight, bias)]
     results = _sweep(hidden, weight, bias, target, None, alpha, 1 / temperature, ignore_index, dtype, summed, wanted)
     return LossReport(*results[:3])
+
+
+def product_dtype(hidden: Tensor, weight: Tensor) -> torch.dtype:
+    dtype = torch.promote_types(hidden.dtype, weight.dtype)
+    if torch.is_autocast_enabled(hidden.device.type) and dtype != torch.float64:
+        return torch.get_autocast_dtype(hidden.device.type)
+    return dtype
 
 
 def chunk_rows(width: int) -> int:
@@ -94,7 +99,7 @@ def _sweep(
     factors = torch.full_like(loss, scale) if row_weights is None else row_weights.to(wide) * scale
     if len(scored):
         with torch.autocast(device.type, enabled=False):
-            operand = _forward_operand(weight, dtype)
+            operand = forward_operand(weight, dtype)
             chunks = scored.tensor_split(-(-len(scored) // chunk_rows(weight.shape[1])))
             buffer = backend.zeros((len(chunks[0]), len(weight)), dtype, device)
             for chunk in chunks:
@@ -114,7 +119,7 @@ def _sweep(
     return loss.sum() if summed else loss, support, covered, in_hidden, in_weight, in_bias
 
 
-def _forward_operand(weight: Tensor, dtype: torch.dtype) -> Tensor:
+def forward_operand(weight: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype == working_dtype(dtype):
         return weight.to(dtype)
     # Entmax ignores a shift common to all logits, but 16-bit rounding does not: GPT-2's logits lie near -100, where

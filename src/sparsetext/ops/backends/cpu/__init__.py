@@ -12,7 +12,7 @@ from sparsetext.ops.backends.cpu import products, rows
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
 from sparsetext.ops.backends.interface import HeadGradients, RowLosses, working_dtype
 
-_LARGE_BYTES = 1 << 22
+_LARGE_BYTES = 1 << 25  # below this, malloc reuses memory that is already mapped
 _CACHE_LINE = 64
 # The share of non-zero gradient entries up to which the sparse products beat two dense ones. Dense 16-bit products
 # run about four times as fast as 32-bit ones, where the processor has instructions for them.

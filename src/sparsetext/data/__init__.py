@@ -1,0 +1,1 @@
+"""Users' files, as records and as token examples."""

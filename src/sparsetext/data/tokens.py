@@ -1,0 +1,59 @@
+"""Text to tokens, piece by piece, with the result that tokenising it whole would give."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sparsetext.data.examples import batched
+
+_CONTEXT = 64
+_PIECES_AT_ONCE = 16
+_LONGEST_PIECE = 1 << 18
+# Where no tokenizer joins across: best after a letter and before a space, failing that at any word's end.
+_CUTS = (re.compile(r".*[^\W\d_](?=\s)", re.DOTALL), re.compile(r".*\w(?=\W)", re.DOTALL))
+
+
+def encode(tokenizer: Any, text: str | list[str]) -> Any:
+    return tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]
+
+
+def decode(tokenizer: Any, tokens: list[int], after: list[int] | None = None) -> str:
+    """The text that `tokens` add to `after`. Alone, some tokenizers would drop their leading space."""
+    context = (after or [])[-8:]
+    before, whole = (tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in (context, context + tokens))
+    return str(whole[len(before) :] if whole.startswith(before) else tokenizer.decode(tokens))
+
+
+def start_tokens(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before a text by default."""
+    full = tokenizer("a")["input_ids"]
+    return list(full[: full.index(encode(tokenizer, "a")[0])])
+
+
+def encode_after(tokenizer: Any, pairs: list[tuple[str, str]]) -> list[list[int]]:
+    """For each (earlier text, text), the tokens of the text as it follows: no prefix space is invented for it."""
+    contexts = [earlier[-_CONTEXT:] for earlier, _ in pairs]
+    leads = encode(tokenizer, contexts)
+    wholes = encode(tokenizer, [context + text for context, (_, text) in zip(contexts, pairs, strict=True)])
+    return [
+        whole[len(lead) :] if whole[: len(lead)] == lead else encode(tokenizer, text)
+        for lead, whole, (_, text) in zip(leads, wholes, pairs, strict=True)
+    ]
+
+
+def encode_stream(tokenizer: Any, pieces: Iterable[str]) -> Iterator[list[int]]:
+    for pairs in batched(_recut(pieces), _PIECES_AT_ONCE):
+        yield from encode_after(tokenizer, pairs)
+
+
+def _recut(pieces: Iterable[str]) -> Iterator[tuple[str, str]]:
+    earlier = pending = ""
+    for piece in pieces:
+        match = next(filter(None, (cut.match(pending) for cut in _CUTS)), None)
+        if match or len(pending) > _LONGEST_PIECE:
+            end = match.end() if match else len(pending)
+            yield earlier, pending[:end]
+            earlier, pending = pending[:end], pending[end:]
+        pending += piece
+    if pending:
+        yield earlier, pending

@@ -1,0 +1,1 @@
+"""Conversations with a model, and of a model with itself."""

@@ -1,0 +1,1 @@
+"""Scoring decoders and models on real text."""

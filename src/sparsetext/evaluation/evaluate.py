@@ -1,0 +1,94 @@
+"""Several decoders on one model and one text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sparsetext import ranks
+from sparsetext.checks import RESULT_FORMAT, check_epsilon, check_positive, check_seed
+from sparsetext.data.corpus import Corpus, DataLike
+from sparsetext.data.prepared import Prepared
+from sparsetext.decoders import DecoderLike, resolve, resolve_all
+from sparsetext.evaluation.continuations import check_mauve, pick_continuations
+from sparsetext.evaluation.scoring import Scores, score
+from sparsetext.evaluation.summary import human_row, summarise
+from sparsetext.evaluation.sweeps import VALUES, sweep
+from sparsetext.models.loading import LanguageModel, ModelLike
+
+_CONTINUATIONS_FOR_A_REPORT = 4
+
+
+def evaluate(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    decoders: DecoderLike | Sequence[DecoderLike] | None = None,
+    baseline: DecoderLike | None = None,
+    block_size: int | None = None,
+    max_tokens: int | None = None,
+    epsilon: float | None = None,
+    continuations: int | None = None,
+    prefix_tokens: int = 50,
+    max_new_tokens: int = 150,
+    mauve: str | None = None,
+    for_report: bool = False,
+    per_block: bool = False,
+    seed: int = 0,
+    batch_size: int = 1,
+    encoding: str = "utf-8",
+    text_column: str | None = None,
+    split: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Score decoders on real text in one pass over the model. The result is what `evaluate --json` prints.
+
+    A decoder is a spec such as "top-p:0.9", or a function from logits [rows, vocabulary] to probabilities.
+    Differences are paired against `baseline`, by default the first decoder. `mauve` names the model whose features
+    MAUVE compares. `for_report` adds a sweep of every family and, if none were asked for, a few continuations.
+    `per_block` adds each block's sums, with which runs on the same text can be paired.
+    """
+    check_positive(
+        continuations=continuations, prefix_tokens=prefix_tokens, max_new_tokens=max_new_tokens, batch_size=batch_size
+    )
+    check_epsilon(epsilon)
+    check_seed(seed)
+    if mauve:
+        check_mauve(continuations)
+    ranks.join()
+    corpus = Corpus(data, encoding, text_column, split, held_out=True)
+    source = LanguageModel(model, device)
+    chosen = resolve_all(decoders, source.native)
+    base = chosen[0] if baseline is None else resolve(baseline, source.native, hint=False)
+    chosen += [] if base in chosen else [base]
+    examples = source.prepare(corpus, block_size, max_tokens)
+    count = continuations or (_CONTINUATIONS_FOR_A_REPORT if for_report else 0)
+    required = continuations is not None
+    stretches = pick_continuations(source, examples, count, prefix_tokens, max_new_tokens, required) if count else None
+
+    swept = sweep(["entmax", *VALUES], source.native, every_alpha=False) if for_report else []
+    scores = score(source.model, examples, chosen + swept, batch_size)
+    result = {
+        **describe_run("evaluate", source, examples),
+        "epsilon": epsilon,
+        "baseline": base.spec,
+        "decoders": summarise(Scores.select([scores], chosen), epsilon, chosen.index(base), per_block),
+        "human": human_row(scores),
+    }
+    if swept:
+        result["sweep"] = summarise(Scores.select([scores], swept), epsilon)
+    if stretches:
+        result["generated"] = stretches.measure(chosen, seed, mauve)
+    return result
+
+
+def describe_run(kind: str, source: LanguageModel, examples: Prepared) -> dict[str, Any]:
+    return {
+        "format": RESULT_FORMAT,
+        "kind": kind,
+        "model": source.name,
+        "data": examples.corpus.name,
+        "block_size": examples.block_size,
+        "max_tokens": examples.max_tokens,
+        "tokens": examples.scored_tokens,
+        "blocks": len(examples),
+        "dropped": examples.losses,
+    }

@@ -1,0 +1,98 @@
+"""One pass over the model that scores any number of decoders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparsetext import ranks
+from sparsetext.data.examples import Example
+from sparsetext.decoders import Decoder, Logits
+from sparsetext.metrics.tokens import COLUMNS, WINDOWS, Block, score_positions
+from sparsetext.models.head import is_sharded
+from sparsetext.models.reading import Chunks, read_batch
+from sparsetext.terminal import progress
+
+_SUPPORT = COLUMNS.index("support_mean")
+
+
+@dataclass
+class BlockScores:
+    """All that is kept of a block. The best ε needs the true token's probability; the rest is summed."""
+
+    true: np.ndarray  # [decoders, tokens]
+    sums: np.ndarray  # [decoders, COLUMNS]
+    human_repeats: np.ndarray  # [windows]
+
+
+@dataclass
+class Scores:
+    decoders: Sequence[Decoder]
+    blocks: list[BlockScores]
+    support_counts: np.ndarray  # [decoders, vocabulary + 1]: how often each size occurred
+
+    @staticmethod
+    def select(passes: Sequence["Scores"], decoders: Sequence[Decoder]) -> "Scores":
+        """Some decoders, out of passes over the same examples."""
+        homes = {decoder: (scores, index) for scores in passes for index, decoder in enumerate(scores.decoders)}
+        picks = [homes[decoder] for decoder in decoders]
+        blocks = [
+            BlockScores(
+                np.stack([scores.blocks[number].true[index] for scores, index in picks]),
+                np.stack([scores.blocks[number].sums[index] for scores, index in picks]),
+                block.human_repeats,
+            )
+            for number, block in enumerate(passes[0].blocks)
+        ]
+        return Scores(decoders, blocks, np.stack([scores.support_counts[index] for scores, index in picks]))
+
+
+def score(model: Any, examples: Sequence[Example], decoders: Sequence[Decoder], batch_size: int = 1) -> Scores:
+    """Under a launcher each rank reads its share of the examples, and all get the whole result."""
+    mine = range(ranks.rank(), len(examples), ranks.count())
+    longest_share = -(-len(examples) // ranks.count())
+    blocks, counter = {}, _SupportCounter(len(decoders))
+    with progress("Scoring", len(mine)) as advance:
+        for start in range(0, longest_share, batch_size):
+            batch = {index: examples[index] for index in mine[start : start + batch_size]}
+            if not batch:
+                if is_sharded(model):  # the other ranks need this one's shards
+                    read_batch(model, [examples[0]])
+                continue
+            for (index, example), chunks in zip(batch.items(), read_batch(model, list(batch.values())), strict=True):
+                blocks[index] = _score_block(example, chunks, decoders, counter)
+                advance()
+    shares = ranks.gather((blocks, counter.counts))
+    blocks = {index: block for share, _ in shares for index, block in share.items()}
+    counts = sum(counts for _, counts in shares if counts is not None)
+    return Scores(decoders, [blocks[index] for index in range(len(examples))], np.asarray(counts))
+
+
+class _SupportCounter:
+    def __init__(self, decoders: int) -> None:
+        self.decoders = decoders
+        self.counts: np.ndarray | None = None
+
+    def add(self, decoder: int, sizes: np.ndarray, vocabulary: int) -> None:
+        if self.counts is None:
+            self.counts = np.zeros((self.decoders, vocabulary + 1), np.int64)
+        np.add.at(self.counts[decoder], sizes.astype(np.intp), 1)
+
+
+def _score_block(
+    example: Example, chunks: Chunks, decoders: Sequence[Decoder], counter: _SupportCounter
+) -> BlockScores:
+    true = np.empty((len(decoders), example.scored_count()), np.float32)
+    result = BlockScores(true, np.zeros((len(decoders), len(COLUMNS))), np.zeros(len(WINDOWS)))
+    block, done = None, 0
+    for positions, values in chunks:
+        block = block or Block(example.tokens, values.device)
+        logits, truth = Logits(values), block.truth(positions)
+        result.human_repeats += truth.repeated.sum(0).cpu().numpy()
+        for index, decoder in enumerate(decoders):
+            true[index, done : done + len(positions)], figures = score_positions(decoder(logits), truth, logits.best)
+            result.sums[index] += figures.sum(0)
+            counter.add(index, figures[:, _SUPPORT], values.shape[1])
+        done += len(positions)
+    return result

@@ -1,0 +1,1 @@
+"""From a distribution, or from generated text, to figures."""

@@ -1,0 +1,34 @@
+"""Figures for generated text. A word is whatever white space separates."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+
+def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
+    return list(zip(*(items[start:] for start in range(n)), strict=False))
+
+
+def diversity(texts: Sequence[str]) -> dict[str, float]:
+    """distinct-n falls when a decoder says the same things everywhere. No n-gram spans two texts."""
+    worded = [text.split() for text in texts]
+    total = sum(map(len, worded))
+    distinct = {n: len({gram for words in worded for gram in ngrams(words, n)}) for n in (1, 2, 3, 4)}
+    return {
+        **{f"distinct_{n}": count / max(total, 1) for n, count in distinct.items()},
+        "unique_words": distinct[1],
+        "mean_words": total / max(len(texts), 1),
+    }
+
+
+def seq_rep(continuations: Sequence[Sequence[int]], n: int = 4) -> float:
+    """Loops inside one continuation. Those too short to hold an n-gram are left out."""
+    shares = [1 - len(set(grams)) / len(grams) for tokens in continuations if (grams := ngrams(tokens, n))]
+    return sum(shares) / max(len(shares), 1)
+
+
+def f1(reply: str, true_reply: str) -> float:
+    """Word overlap with clipped counts. Letter case and punctuation do not count."""
+    ours, theirs = (Counter(re.findall(r"\w+(?:'\w+)*", text.lower())) for text in (reply, true_reply))
+    shared = (ours & theirs).total()
+    return 2 * shared / (ours.total() + theirs.total()) if shared else 0.0

@@ -1,0 +1,74 @@
+"""Figures for single positions of real text, where the model reads the true prefix."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsetext.decoders import support_sizes
+
+WINDOWS = (16, 32, 128, 512)
+REP = tuple(f"rep_{window}" for window in WINDOWS)
+WREP = tuple(f"wrep_{window}" for window in WINDOWS)
+COLUMNS = ("sparsemax_score", "js", "coverage", "accuracy", "support_mean", *REP, *WREP)
+
+
+class Truth(NamedTuple):
+    """The true tokens of some positions, and the tokens before each, nearest first."""
+
+    target: Tensor  # [rows, 1]
+    recent: Tensor  # [rows, 512]
+    distinct: Tensor  # [rows, 512]: real, and not also at a nearer place
+    repeated: Tensor  # [rows, windows]: the true token is in that window
+
+
+class Block:
+    """One example's tokens, ready to tell what precedes any position."""
+
+    def __init__(self, tokens: list[int], device: torch.device) -> None:
+        following, seen = [], dict[int, int]()
+        for position in reversed(range(len(tokens))):
+            following.append(seen.get(tokens[position], len(tokens)))
+            seen[tokens[position]] = position
+        self.tokens = torch.tensor(tokens, device=device)
+        self._next_occurrence = torch.tensor(following[::-1], device=device)
+
+    def truth(self, positions: Tensor) -> Truth:
+        positions = positions[:, None]
+        earlier = positions - 1 - torch.arange(WINDOWS[-1], device=positions.device)
+        places = earlier.clamp(min=0)
+        distinct = (earlier >= 0) & (self._next_occurrence[places] >= positions)
+        target, recent = self.tokens[positions], self.tokens[places]
+        return Truth(target, recent, distinct, _window_sums((recent == target) & distinct))
+
+
+def _window_sums(values: Tensor) -> Tensor:
+    return torch.stack([values[:, :window].sum(-1) for window in WINDOWS], 1)
+
+
+def score_positions(p: Tensor, truth: Truth, best_logit: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The true tokens' probabilities, and [rows, COLUMNS] in float64."""
+    best = best_logit.clone()
+    overruled = (p.gather(1, best)[:, 0] < p.amax(-1)).nonzero()[:, 0]  # typical sampling can drop the best logit
+    best[overruled] = p[overruled].argmax(-1, keepdim=True)
+    repeats = p.gather(1, truth.recent) * truth.distinct
+    parts = (
+        p.gather(1, truth.target),
+        p.square().sum(-1, keepdim=True),
+        best == truth.target,
+        support_sizes(p)[:, None],
+        _window_sums(repeats),
+        _window_sums(repeats * (truth.recent != truth.target)),
+    )
+    true, squares, correct, support, rep, wrep = (part.cpu().double() for part in parts)
+    js = math.log(2) + (torch.xlogy(true, true) - (1 + true) * true.log1p()) / 2
+    figures = torch.cat([true + (1 - squares) / 2, js, true > 0, correct, support, rep, wrep], 1)
+    return true[:, 0].float().numpy(), figures.numpy()
+
+
+def generalised_js(distributions: list[Tensor]) -> Tensor:
+    """Per row, the mean divergence of K distributions from their mean: 0 when they agree, ln K when disjoint."""
+    entropies = [torch.special.entr(p).sum(-1) for p in (*distributions, torch.stack(distributions).mean(0))]
+    return (entropies[-1] - torch.stack(entropies[:-1]).mean(0)).clamp(0, math.log(len(distributions)))

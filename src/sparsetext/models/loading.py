@@ -1,0 +1,204 @@
+"""Opening a hub name, a model folder or an adapter folder. Weights load last, after all cheap checks."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils import cached_file
+
+from sparsetext.checks import check_positive
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.prepared import Prepared
+from sparsetext.decoders import Native
+from sparsetext.errors import InputError
+from sparsetext.models.enable import check_causal, core_model, enable_entmax
+from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
+from sparsetext.models.record import ADAPTER_RECORD, read_native, save_adapter_record
+from sparsetext.ranks import pick_device
+from sparsetext.terminal import logger
+
+# A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
+ModelLike = str | Path | tuple[Any, Any]
+DEFAULT_BLOCK_SIZE = 512
+
+
+def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
+    """The model and tokenizer of a hub name or folder. If it records an alpha, entmax is enabled on the model."""
+    source = LanguageModel(model, device)
+    if source.native:
+        enable_entmax(source.model, *source.native)
+    return source.model, source.tokenizer
+
+
+def import_peft() -> ModuleType:
+    try:
+        import peft
+    except ImportError as error:
+        raise InputError("LoRA adapters need peft. Install it with: pip install peft") from error
+    return peft
+
+
+class LanguageModel:
+    """A model's config and tokenizer at once, and its weights when `model` is first read."""
+
+    def __init__(self, source: ModelLike, device: str | None = None) -> None:
+        self.adapter_base: str | None = None
+        self.in_memory = isinstance(source, tuple)
+        if isinstance(source, tuple):
+            self.model, self.tokenizer = source
+            self.config = core_model(self.model).config
+            self.name = self.config.name_or_path or type(self.model).__name__
+            self.device = next(self.model.parameters()).device
+            check_causal(self.config, self.name)
+        elif isinstance(source, str | Path):
+            self.name, self.device = str(source), pick_device(device)
+            self._location = _locate(source)
+            self._open()
+        else:
+            raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
+        self.native: Native | None = read_native(self.config)
+        text_config = self.config.get_text_config()
+        self.vocabulary: int = text_config.vocab_size
+        limits = (getattr(text_config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+        self.context: int | None = next((limit for limit in limits if limit and limit > 0), None)
+
+    def _open(self) -> None:
+        with self._explained():
+            if adapter := self._read_json(ADAPTER_CONFIG):
+                self.adapter_base = adapter["base_model_name_or_path"]
+            self.config = AutoConfig.from_pretrained(self.adapter_base or self._location, trust_remote_code=False)
+            if adapter and (record := self._read_json(ADAPTER_RECORD)):
+                self.config.sparsetext = record["sparsetext"]
+            check_causal(self.config, self.name)
+            if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+                raise InputError(f"{self.name} is not a causal language model. Try openai-community/gpt2.")
+            has_tokenizer = not adapter or self._read_json("tokenizer_config.json")
+            home = self._location if has_tokenizer else self.adapter_base
+            self.tokenizer = AutoTokenizer.from_pretrained(home, trust_remote_code=False)
+        if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer into the same folder.")
+
+    def _read_json(self, name: str) -> Any:
+        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+        path = cached_file(self._location, name, **lenient)
+        return json.loads(Path(path).read_text(encoding="utf-8-sig")) if path else None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{self.name} needs to run code of its own, which sparsetext never does unasked. If you trust it, "
+                    "load it in Python and pass (model, tokenizer)."
+                ) from error
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"Cannot load model {self.name!r}: {cause}. Give a model folder, or a hub name such as "
+                "openai-community/gpt2 (private ones need `hf auth login`)."
+            ) from error
+
+    @cached_property
+    def model(self) -> Any:
+        return self.load_weights(torch.float32 if self.device.type == "cpu" else "auto")
+
+    def load_weights(self, dtype: torch.dtype | str, trainable: bool = False) -> Any:
+        with self._explained():
+            model = AutoModelForCausalLM.from_pretrained(
+                self.adapter_base or self._location, config=self.config, dtype=dtype, trust_remote_code=False
+            )
+            self.config = model.config
+            if self.adapter_base:
+                if self._read_json("generation_config.json"):
+                    model.generation_config = GenerationConfig.from_pretrained(self._location)
+                model = import_peft().PeftModel.from_pretrained(model, self._location, is_trainable=trainable)
+        return model.to(self.device).eval()
+
+    def prepare(self, corpus: Corpus, block_size: int | None, max_tokens: int | None = None) -> Prepared:
+        check_positive(max_tokens=max_tokens)
+        examples = Prepared(corpus, self.tokenizer, self._block_size(block_size), max_tokens)
+        self.check_token(examples.highest_token)
+        return examples
+
+    def check_token(self, token: int) -> None:
+        if token >= self.vocabulary:
+            raise InputError(
+                f"The tokenizer of {self.name} gives token {token}, but the model has only {self.vocabulary}. "
+                "Resize its embeddings, or use the tokenizer it was trained with."
+            )
+
+    def _block_size(self, asked: int | None) -> int:
+        if asked is None:
+            return min(DEFAULT_BLOCK_SIZE, self.context or DEFAULT_BLOCK_SIZE)
+        if asked < 2:
+            raise InputError("A block needs at least 2 tokens, as its first is not scored. Raise --block-size.")
+        if self.context and asked > self.context:
+            raise InputError(
+                f"Block size {asked} is longer than the context of {self.name}, {self.context} tokens. "
+                f"Use --block-size {self.context} or less."
+            )
+        return asked
+
+    @property
+    def stop_tokens(self) -> set[int]:
+        configured = core_model(self.model).generation_config.eos_token_id
+        listed = configured if isinstance(configured, list) else [configured]
+        return {token for token in (*listed, self.tokenizer.eos_token_id) if token is not None}
+
+
+def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if (folder / ADAPTER_CONFIG).exists():
+        save_adapter_record(core_model(model).config, folder)
+
+
+def restore(model: Any, checkpoint: Path) -> None:
+    """Give a model that has entmax enabled the weights and temperature of one of its checkpoints."""
+    core, saved = core_model(model), checkpoint / ADAPTER_RECORD
+    if saved.exists():
+        peft = import_peft()
+        peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))
+    else:
+        # Saved weights may have other names and shapes than the modules, and only `from_pretrained` converts them.
+        core.load_state_dict(core._stock.from_pretrained(checkpoint, dtype="auto").state_dict())
+        saved = checkpoint / "config.json"
+    core.config.sparsetext = json.loads(saved.read_text(encoding="utf-8"))["sparsetext"]
+
+
+@contextmanager
+def inference(model: Any) -> Iterator[None]:
+    """No gradients and no dropout, leaving the model as it was found."""
+    was_training = model.training
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        model.train(was_training)
+
+
+def _locate(source: str | Path) -> str:
+    path = Path(source).expanduser()
+    if path.is_dir() and holds_model(path):
+        return str(path.resolve())  # adapters record where their base model is
+    if path.is_dir() and (saved := checkpoints(path)):
+        logger.warning("Training in %s has not finished. Using its last checkpoint, at step %d.", path, max(saved))
+        return str(saved[max(saved)].resolve())
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give the folder that holds the model's config.json.")
+    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(source)) and not path.exists() and not isinstance(source, Path):
+        return str(source)
+    problem = "has no config.json" if path.exists() else "does not exist"
+    raise InputError(f"Model folder {path} {problem}. Give a model folder, or a hub name like openai-community/gpt2.")

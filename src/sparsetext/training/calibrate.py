@@ -1,0 +1,93 @@
+"""The temperature at which a model's logits suit entmax."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+
+from sparsetext import ranks
+from sparsetext.checks import DEFAULT_ALPHA, check_model_alpha
+from sparsetext.data.corpus import Corpus, DataLike
+from sparsetext.data.examples import Example
+from sparsetext.data.prepared import Prepared
+from sparsetext.decoders import usual_temperature
+from sparsetext.errors import InputError
+from sparsetext.models.enable import enable_entmax
+from sparsetext.models.folders import check_unused
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.models.reading import read_batch
+from sparsetext.ops.loss import row_losses
+from sparsetext.terminal import logger, progress
+from sparsetext.training.publish import publish
+
+_TOKENS = 4096
+_SPREAD_OVER = 32 * _TOKENS  # enough to get past a book's front matter, and still quick on a huge file
+_OCTAVES = np.linspace(-1, 1, 9)
+_PASSES = 3
+
+
+def calibrate(
+    model: ModelLike,
+    data: DataLike,
+    out: str | Path,
+    *,
+    alpha: float | None = None,
+    block_size: int | None = None,
+    encoding: str = "utf-8",
+    text_column: str | None = None,
+    split: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Fit the temperature, with no training, and write the model to `out`. Returns what its model card says.
+
+    `alpha` is by default the model's own if that is sparse, or else 1.2.
+    """
+    if alpha is not None:
+        check_model_alpha(alpha)
+    folder = check_unused(out)
+    corpus = Corpus(data, encoding, text_column, split)
+    source = LanguageModel(model, device)
+    alpha = alpha or own_alpha(source)
+    examples = source.prepare(corpus, block_size, _SPREAD_OVER)
+    enable_entmax(source.model, alpha, fit_temperature(source.model, examples, alpha))
+    return publish(source.model, source, examples, folder, {"steps": 0})
+
+
+def own_alpha(source: LanguageModel) -> float:
+    return source.native.alpha if source.native and source.native.alpha > 1 else DEFAULT_ALPHA
+
+
+def fit_temperature(model: Any, examples: Prepared, alpha: float) -> float:
+    """The loss has one minimum in the temperature, so one pass over a grid and a spline through it find that."""
+    sample, centre = examples.spread(_TOKENS), np.log2(usual_temperature(alpha))
+    for _ in range(_PASSES):
+        grid = centre + _OCTAVES
+        losses = _losses_at(model, sample, alpha, 2**grid)
+        lowest = len(grid) - 1 - int(losses[::-1].argmin())  # among losses of zero, the widest support
+        if 0 < lowest < len(grid) - 1:
+            fine = np.linspace(grid[lowest - 1], grid[lowest + 1], 401)
+            best = fine[CubicSpline(grid, losses)(fine).argmin()]
+            break
+        centre += 1.75 * _OCTAVES[lowest]
+    else:
+        best = grid[lowest]
+        logger.warning("The loss still falls at temperature %.3g. Check that this text suits the model.", 2**best)
+    temperature = float(ranks.gather(f"{2**best:.3g}")[0])
+    logger.info("Calibrated: temperature %g at alpha %g.", temperature, alpha)
+    return temperature
+
+
+def _losses_at(model: Any, sample: list[Example], alpha: float, temperatures: np.ndarray) -> np.ndarray:
+    totals = np.zeros(len(temperatures))
+    with progress("Calibrating", len(sample)) as advance:
+        for example in sample:
+            tokens = torch.tensor(example.tokens)
+            for positions, logits in read_batch(model, [example])[0]:
+                target = tokens.to(logits.device)[positions]
+                totals += [float(row_losses(logits, target, alpha, float(t)).loss.sum()) for t in temperatures]
+            advance()
+    if not np.isfinite(totals).all():
+        raise InputError("The model's loss on this text is not finite. Check its weights.")
+    return totals

@@ -1,0 +1,31 @@
+"""A LoRA adapter folded into its base model."""
+
+from pathlib import Path
+
+from torch import nn
+
+from sparsetext.errors import InputError
+from sparsetext.models.enable import core_model, enable_entmax
+from sparsetext.models.folders import check_unused
+from sparsetext.models.loading import LanguageModel
+from sparsetext.training.publish import read_summary, saving, write_folder
+
+
+def merge(adapter: str | Path, out: str | Path) -> None:
+    folder = check_unused(out)
+    source = LanguageModel(adapter, "cpu")  # in float32: a 16-bit sum would round small updates away
+    if not source.adapter_base:
+        raise InputError(f"{adapter} is a whole model already. Give the folder of a run with --lora-rank.")
+    core = core_model(source.model)
+    layers = core.get_input_embeddings(), core.get_output_embeddings()
+    if layers[0].weight is layers[1].weight and any(hasattr(layer, "base_layer") for layer in layers):
+        # Merging into a tied weight would change the other layer too.
+        head = getattr(layers[1], "base_layer", layers[1])
+        head.weight = nn.Parameter(head.weight.detach().clone())
+        core.config.tie_word_embeddings = False
+        core.all_tied_weights_keys = {}
+    model = source.model.merge_and_unload()
+    if source.native:
+        enable_entmax(model, *source.native)
+    with saving(folder):
+        write_folder(model, source.tokenizer, folder, read_summary(Path(adapter).expanduser()))

@@ -1,0 +1,158 @@
+"""The finished folder: weights, the record, generation defaults and a model card."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from sparsetext import ranks
+from sparsetext.checks import RESULT_FORMAT
+from sparsetext.data.chat import ChatFormat
+from sparsetext.data.examples import Example
+from sparsetext.data.prepared import Prepared
+from sparsetext.decoders import resolve
+from sparsetext.errors import TrainingStopped
+from sparsetext.evaluation.scoring import score
+from sparsetext.evaluation.summary import summarise
+from sparsetext.metrics.catalogue import REAL_TEXT
+from sparsetext.models.enable import core_model
+from sparsetext.models.folders import checkpoints, staged
+from sparsetext.models.loading import LanguageModel, save_model
+from sparsetext.models.reading import read_batch
+from sparsetext.models.record import read_native
+from sparsetext.models.travel import fit_stand_in, set_generation_defaults
+
+SUMMARY = "sparsetext-summary.json"
+_MEASURED_TOKENS = 2048
+_STAND_IN_TOKENS, _STAND_IN_ROWS = 1024, 256
+
+
+def native_metrics(model: Any, examples: list[Example]) -> dict[str, Any]:
+    """The figures of the distribution that the model is set to."""
+    row = summarise(score(model, examples, [resolve(None, read_native(core_model(model).config))]))[0]
+    return {"tokens": sum(example.scored_count() for example in examples), **{key: row[key] for key in REAL_TEXT}}
+
+
+def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
+    """Whoever loads the model later needs the template it was trained with, and the token that ends a turn."""
+    chat, config = ChatFormat(source.tokenizer), core_model(model).generation_config
+    source.tokenizer.chat_template = source.tokenizer.chat_template or chat.plain_template
+    listed = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
+    if missing := chat.end_tokens() - set(listed):
+        config.eos_token_id = [token for token in (*listed, *sorted(missing)) if token is not None]
+
+
+def publish(
+    model: Any,
+    source: LanguageModel,
+    examples: Prepared,
+    folder: Path,
+    facts: dict[str, Any],
+    held_out_metrics: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    core = core_model(model)
+    native = read_native(core.config)
+    assert native is not None
+    stand_in = fit_stand_in(_some_logits(model, examples), native)
+    set_generation_defaults(core.generation_config, stand_in)
+    summary = {
+        "format": RESULT_FORMAT,
+        "base_model": _short(source.name),
+        "data": [_short(name) for name in examples.corpus.names],
+        **native._asdict(),
+        **facts,
+        "metrics_are_held_out": held_out_metrics is not None,
+        "metrics": held_out_metrics or native_metrics(model, examples.spread(_MEASURED_TOKENS)),
+        "stand_in": stand_in._asdict(),
+    }
+    with saving(folder):
+        if ranks.rank() == 0:
+            write_folder(model, source.tokenizer, folder, summary)
+    return summary
+
+
+def write_folder(model: Any, tokenizer: Any, folder: Path, summary: dict[str, Any] | None) -> None:
+    core = core_model(model)
+    with staged(folder) as staging:
+        save_model(model, tokenizer, staging)
+        core.generation_config.save_pretrained(staging)
+        if summary:
+            (staging / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
+            (staging / "README.md").write_text(_card(summary, is_adapter=core is not model), encoding="utf-8")
+
+
+def read_summary(folder: Path) -> dict[str, Any] | None:
+    return json.loads((folder / SUMMARY).read_text(encoding="utf-8")) if (folder / SUMMARY).is_file() else None
+
+
+@contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    """A failure to write, on any rank, stops all ranks with one clear message."""
+    cause = None
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:  # torch.save reports a full disk as a RuntimeError
+        cause = str(error).strip().partition("\n")[0]
+    if cause := next(filter(None, ranks.gather(cause)), None):
+        raise TrainingStopped(f"Cannot write to {folder} ({cause}). Check that its disk has room. {way_back(folder)}")
+
+
+def way_back(folder: Path) -> str:
+    saved = checkpoints(folder)
+    return f"{saved[max(saved)]} is intact, and --resume goes on from it." if saved else "No checkpoint was saved."
+
+
+def _some_logits(model: Any, examples: Prepared) -> torch.Tensor:
+    sample = examples.spread(_STAND_IN_TOKENS)
+    stride = -(-sum(example.scored_count() for example in sample) // _STAND_IN_ROWS)
+    thinned = [e._replace(spans=[[at, at + 1] for at in e.scored_positions()[::stride]]) for e in sample]
+    return torch.cat([logits for example in thinned for _, logits in read_batch(model, [example])[0]])
+
+
+def _short(name: str) -> str:
+    """A card gets published, so it does not give away where files lie."""
+    return Path(name).resolve().name if Path(name).expanduser().exists() else name
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]|&#!])", r"\\\1", " ".join(text.split()))
+
+
+def _card(summary: dict[str, Any], is_adapter: bool) -> str:
+    metrics, stand_in = summary["metrics"], summary["stand_in"]
+    how = f"Trained for {summary['steps']:,} steps" if summary["steps"] else "Calibrated, with no training,"
+    data = ", ".join(map(_literal, summary["data"]))
+    text = "held-out text" if summary["metrics_are_held_out"] else "that same data, not held out"
+    exact = (
+        "This is a LoRA adapter: `sparsetext.load` opens it, and `sparsetext merge` makes it a whole model."
+        if is_adapter
+        else "`sparsetext.load` samples that distribution exactly. So does `transformers` alone, when the model is "
+        "loaded with `trust_remote_code=True`, which runs `custom_generate/generate.py`."
+    )
+    table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
+    return f"""---
+tags: [sparsetext, entmax]
+pipeline_tag: text-generation
+---
+
+# {_literal(summary["base_model"])} with entmax
+
+{how} on {data}. Its distribution is entmax with α = {summary["alpha"]:g} at temperature {summary["temperature"]:g}.
+
+{exact}
+
+Runtimes that know only softmax get the closest stand-in from `generation_config.json`: temperature
+{stand_in["temperature"]:g} and min-p {stand_in["min_p"]:g}. Its mean total-variation distance from the exact
+distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use.
+
+Measured on {metrics["tokens"]:,} tokens of {text}:
+
+| metric | value |
+|---|---|
+{table}
+"""

@@ -1,0 +1,227 @@
+"""Fine-tuning with the entmax loss."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, TrainerState, TrainingArguments, set_seed
+from transformers.integrations import get_available_reporting_integrations
+
+from sparsetext import ranks
+from sparsetext.data.corpus import Corpus, DataLike
+from sparsetext.data.prepared import Prepared
+from sparsetext.errors import InputError
+from sparsetext.models.enable import core_model, enable_entmax
+from sparsetext.models.folders import checkpoints, discard, holds_model
+from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, restore
+from sparsetext.terminal import logger, progress
+from sparsetext.training.calibrate import fit_temperature, own_alpha
+from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
+from sparsetext.training.run_folder import check_folder, check_identity, claim
+from sparsetext.training.settings import TrainSettings
+from sparsetext.training.trainer import EntmaxTrainer
+
+_FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
+_STEPS_BETWEEN_LOGS = 10
+
+
+def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) -> dict[str, Any]:
+    """Fine-tune `model` on `data` and write an ordinary model folder to `out`. Returns what its model card says.
+
+    The keywords are the flags of `sparsetext train`, such as `alpha=1.2, max_steps=100, calibrate=False`. A
+    (model, tokenizer) pair is trained in place. Ctrl-C saves a checkpoint before it raises KeyboardInterrupt.
+    """
+    chosen = TrainSettings.from_keywords(settings)
+    ranks.join()
+    folder = check_folder(out, chosen.resume)
+    corpus = Corpus(data, chosen.encoding, chosen.text_column, chosen.split)
+    held_corpus = None
+    if chosen.eval_data is not None:
+        held_corpus = Corpus(chosen.eval_data, chosen.encoding, chosen.text_column, held_out=True)
+    source = LanguageModel(model, chosen.device)
+    _check_against_machine(chosen, source)
+    examples = source.prepare(corpus, chosen.block_size)
+    held_out = source.prepare(held_corpus, chosen.block_size) if held_corpus else None
+    _fill_in(chosen, source, examples)
+    identity = {
+        "model": source.name,
+        "data": examples.fingerprint(),
+        "eval_data": held_out and held_out.fingerprint(),
+        "rows_per_step": _rows_per_step(chosen),
+        **chosen.binding(),
+    }
+    check_identity(folder, identity)
+    if holds_model(folder) and (summary := read_summary(folder)):
+        logger.info("The run in %s has already finished.", folder)
+        return summary
+
+    last = max(checkpoints(folder).items(), default=None)
+    trainable = _trainable_model(source, chosen, examples, resuming=last is not None)
+    claim(folder, identity)
+    trainer = EntmaxTrainer(
+        source,
+        chosen,
+        held_out.spread(chosen.eval_tokens) if held_out else None,
+        model=trainable,
+        args=_arguments(chosen, source, folder, examples),
+        train_dataset=examples,
+    )
+    _run(trainer, last)
+    return _finish(trainer, examples)
+
+
+def _check_against_machine(settings: TrainSettings, source: LanguageModel) -> None:
+    on_cpu = source.device.type == "cpu"
+    if settings.precision == "fp16" and on_cpu:
+        raise InputError("fp16 training needs a GPU. On a CPU, use --precision bf16.")
+    if settings.fsdp and (on_cpu or ranks.count() == 1):
+        raise InputError("--fsdp needs several GPUs and a launcher: torchrun --nproc-per-node N -m sparsetext train ...")
+    if source.adapter_base and (settings.lora_rank or settings.from_scratch):
+        raise InputError(f"{source.name} is an adapter. To train it further, drop --lora-rank and --from-scratch.")
+    if source.in_memory and settings.from_scratch:
+        raise InputError("from_scratch builds a new model. Pass the name or folder of its config, not a loaded one.")
+    if settings.lora_rank:
+        import_peft()
+    installed = get_available_reporting_integrations()
+    for name in set(_loggers(settings)) - set(installed):
+        raise InputError(f"Cannot report to {name!r}. Install it, or choose among: {', '.join(installed) or 'none'}.")
+
+
+def _loggers(settings: TrainSettings) -> list[str]:
+    return [name for name in (settings.report_to or "").lower().replace(",", " ").split() if name != "none"]
+
+
+def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared) -> None:
+    new_weights = settings.lora_rank or settings.from_scratch or source.adapter_base
+    settings.alpha = settings.alpha or own_alpha(source)
+    settings.lr = settings.lr or (_NEW_WEIGHTS_RATE if new_weights else _FULL_RATE)
+    settings.block_size = examples.block_size
+    settings.epochs = None if settings.max_steps else settings.epochs or 1.0
+
+
+def _rows_per_step(settings: TrainSettings) -> int:
+    return settings.batch_size * settings.grad_accum * ranks.count()
+
+
+def _trainable_model(source: LanguageModel, settings: TrainSettings, examples: Prepared, resuming: bool) -> Any:
+    set_seed(settings.seed)
+    if settings.from_scratch:
+        source.model = AutoModelForCausalLM.from_config(source.config, dtype=torch.float32, trust_remote_code=False)
+    elif not source.in_memory:
+        # Updates need float32, but weights that stay frozen can be as narrow as the arithmetic.
+        frozen = (settings.lora_rank or source.adapter_base) and source.device.type != "cpu"
+        narrow = frozen and settings.precision == "bf16"
+        source.model = source.load_weights(torch.bfloat16 if narrow else torch.float32, trainable=True)
+    model, alpha, temperature = source.model, settings.alpha, 1.0
+    assert alpha is not None
+    if source.native and source.native.alpha == alpha and not settings.from_scratch:
+        temperature = source.native.temperature
+    elif settings.calibrate and alpha > 1 and not settings.from_scratch and not resuming:
+        temperature = fit_temperature(model, examples, alpha)
+    enable_entmax(model, alpha, temperature)
+    if examples.has_replies:
+        learn_to_end_replies(model, source)
+    if rank := settings.lora_rank:
+        peft = import_peft()
+        transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
+        options = {"target_modules": "all-linear", "task_type": "CAUSAL_LM", "fan_in_fan_out": transposed}
+        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, **options))
+    if settings.gradient_checkpointing:
+        core = core_model(model)
+        if not core.supports_gradient_checkpointing and not getattr(core, "supports_activation_checkpointing", False):
+            raise InputError(f"{type(core).__name__} cannot recompute activations. Drop --gradient-checkpointing.")
+        # `transformers` renamed this within the versions we support.
+        (getattr(core, "activation_checkpointing_enable", None) or core.gradient_checkpointing_enable)()
+    return model
+
+
+def _arguments(settings: TrainSettings, source: LanguageModel, folder: Path, examples: Prepared) -> TrainingArguments:
+    steps_per_epoch = math.ceil(len(examples) / _rows_per_step(settings))
+    arguments = TrainingArguments(
+        output_dir=str(folder),
+        per_device_train_batch_size=settings.batch_size,
+        gradient_accumulation_steps=settings.grad_accum,
+        max_steps=settings.max_steps or math.ceil((settings.epochs or 1) * steps_per_epoch),
+        learning_rate=settings.lr,
+        warmup_steps=settings.warmup_steps,
+        weight_decay=settings.weight_decay,
+        seed=settings.seed,
+        bf16=settings.precision == "bf16",
+        fp16=settings.precision == "fp16",
+        fsdp=settings.fsdp or None,
+        use_cpu=source.device.type == "cpu",
+        dataloader_pin_memory=source.device.type == "cuda",
+        # Experts that no token chose get no gradient.
+        ddp_find_unused_parameters=any("expert" in name for name, _ in source.model.named_modules()),
+        save_steps=settings.save_steps,
+        eval_strategy="no" if settings.eval_data is None else "steps",
+        eval_steps=settings.save_steps,
+        logging_steps=_STEPS_BETWEEN_LOGS,
+        report_to=_loggers(settings),
+        disable_tqdm=True,
+        remove_unused_columns=False,
+    )
+    if arguments.n_gpu > 1:
+        logger.warning("Using one GPU. For all of them: torchrun --nproc-per-node N -m sparsetext train ...")
+        arguments._n_gpu = 1  # DataParallel would copy the model without its loss
+    return arguments
+
+
+def _run(trainer: EntmaxTrainer, last: tuple[int, Path] | None) -> None:
+    done, checkpoint = last or (0, None)
+    if checkpoint and done >= trainer.args.max_steps:
+        trainer.state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
+        restore(trainer.model, checkpoint)
+        return
+    if checkpoint:
+        logger.info("Resuming from step %d.", done)
+    with progress("Training", trainer.args.max_steps, done) as trainer.on_step, _stopping_gently(trainer):
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    if trainer.stopped:
+        raise trainer.interruption()
+
+
+@contextmanager
+def _stopping_gently(trainer: EntmaxTrainer) -> Iterator[None]:
+    """Ctrl-C, or a scheduler's SIGTERM, lets the step end and saves. A second Ctrl-C does not wait."""
+
+    def ask(number: int, frame: Any) -> None:
+        if trainer.asked_to_stop and number == signal.SIGINT:
+            raise trainer.interruption()
+        trainer.asked_to_stop = True
+        logger.warning("Saving after this step. Ctrl-C again stops at once.")
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, ask) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _finish(trainer: EntmaxTrainer, examples: Prepared) -> dict[str, Any]:
+    folder, steps, source = trainer.folder, trainer.state.global_step, trainer.source
+    kept, metrics = trainer.best_evaluation() or (steps, None)
+    saved = checkpoints(folder)
+    trainer.optimizer = trainer.lr_scheduler = None
+    trainer.accelerator.free_memory()
+    if trainer.is_fsdp_enabled:
+        whole = LanguageModel(saved[kept], str(source.device))
+        assert whole.native is not None
+        model = enable_entmax(whole.model, *whole.native)
+    else:
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        if kept != steps:
+            logger.info("Step %d was the best. The last one stays in %s.", kept, saved[steps])
+            restore(model, saved[kept])
+    facts = {"steps": steps, "kept_step": kept, "history": trainer.state.log_history}
+    summary = publish(model.eval(), source, examples, folder, facts, metrics)
+    if ranks.rank() == 0:
+        discard(saved[kept])
+    return summary

@@ -1,0 +1,97 @@
+"""The truncation rules, and the work they share on one chunk of logits. No rule sorts a whole row."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sparsetext.ops.backends.interface import widest_dtype
+
+_BINS = 2048
+_BINS_PER_NAT = 64
+
+
+class Softmax:
+    """Softmax at one temperature, with what several rules derive from it, each computed at most once."""
+
+    def __init__(self, gaps: Tensor, temperature: float) -> None:
+        self.gaps = gaps if temperature == 1 else gaps / temperature  # [rows, vocabulary], 0 at the best token
+        self.p = self.gaps.exp()
+        self.total = self.p.sum(-1, keepdim=True)
+        self.p /= self.total
+
+    @cached_property
+    def mean_gap(self) -> Tensor:
+        return (self.p * self.gaps).nansum(-1, keepdim=True)
+
+    @cached_property
+    def by_probability(self) -> "_Ranking":
+        return _Ranking(-self.gaps, self.p)
+
+    @cached_property
+    def by_typicality(self) -> "_Ranking":
+        return _Ranking((self.gaps - self.mean_gap).abs_(), self.p)
+
+    def above(self, gap: Tensor | float) -> Tensor:
+        return torch.ge(self.gaps, gap, out=torch.empty_like(self.p)).mul_(self.p)
+
+    def above_probability(self, cutoff: Tensor | float) -> Tensor:
+        return self.above((self.total * cutoff).log().clamp(max=0))  # the best token always stays
+
+
+class _Ranking:
+    """Tokens in order of a cost, known only up to a histogram. Just the bin where a mass is reached gets sorted."""
+
+    def __init__(self, costs: Tensor, p: Tensor) -> None:
+        self.costs, self.p = costs, p
+        self.bins = (costs * _BINS_PER_NAT).clamp_(max=_BINS - 1).floor_()
+        wide = p.to(widest_dtype(p.device))
+        masses = wide.new_zeros(len(p), _BINS + 1)
+        masses[:, 1:].scatter_add_(1, self.bins.long(), wide)
+        self.mass_before = masses.cumsum(-1)
+
+    def cheapest(self, share: float, keep_ties: bool) -> Tensor:
+        """`p` on the fewest cheapest tokens that hold `share` of the mass, and zero elsewhere."""
+        if share == 1:
+            return self.p.clone()
+        wanted = share * self.mass_before[:, -1:]
+        edge = (self.mass_before < wanted).sum(-1, keepdim=True) - 1
+        kept = torch.lt(self.bins, edge.to(self.bins.dtype), out=torch.empty_like(self.p)).mul_(self.p)
+
+        rows, columns = (self.bins == edge.to(self.bins.dtype)).nonzero(as_tuple=True)
+        sizes = rows.bincount(minlength=len(edge))
+        # Filled from the right: among equal tokens, the `transformers` warper keeps the later ones.
+        slots = sizes.cumsum(0)[rows] - 1 - torch.arange(len(rows), device=rows.device)
+        costs = self.costs.new_full((len(edge), int(sizes.max())), torch.inf)
+        masses, tokens = torch.zeros_like(costs), torch.zeros_like(costs, dtype=torch.int64)
+        costs[rows, slots], masses[rows, slots] = self.costs[rows, columns], self.p[rows, columns]
+        tokens[rows, slots] = columns
+        costs, order = costs.sort(stable=True)
+        masses = masses.gather(1, order)
+        needed = masses.cumsum(-1, dtype=wanted.dtype) - masses + self.mass_before.gather(1, edge) < wanted
+        if keep_ties:
+            needed = costs <= costs.masked_fill(~needed, 0).amax(-1, keepdim=True)
+        return kept.scatter_add_(1, tokens.gather(1, order), masses * needed)
+
+
+def _top_k(softmax: Softmax, k: float) -> Tensor:
+    kept = softmax.gaps.topk(min(int(k), softmax.gaps.shape[1]), sorted=False).values
+    return softmax.above(kept.amin(-1, keepdim=True))
+
+
+def _eta(softmax: Softmax, epsilon: float) -> Tensor:
+    entropy = softmax.total.log() - softmax.mean_gap
+    return softmax.above_probability((epsilon**0.5 * torch.exp(-entropy)).clamp(max=epsilon))
+
+
+# Each returns the softmax probabilities it keeps, not yet renormalised.
+RULES: dict[str, Callable[[Softmax, float], Tensor]] = {
+    "top-k": _top_k,
+    "top-p": lambda softmax, share: softmax.by_probability.cheapest(share, keep_ties=False),
+    "min-p": lambda softmax, ratio: softmax.above(math.log(ratio) if ratio else -math.inf),
+    "typical": lambda softmax, share: softmax.by_typicality.cheapest(share, keep_ties=True),
+    "epsilon": Softmax.above_probability,
+    "eta": _eta,
+}
