@@ -1,7 +1,76 @@
+import os
+import shutil
+from types import SimpleNamespace
+
 import pytest
 import torch
+
+from tests import tiny
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Tokenised corpora go to a folder of this run, in child processes too."""
+    import datasets
+
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["HF_DATASETS_CACHE"], datasets.config.HF_DATASETS_CACHE = str(folder), folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shared") and not tiny.SHARED.is_dir():
+        pytest.skip("needs ../shared")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        pytest.skip("needs Chromium on PATH")
+    if download := item.get_closest_marker("download"):
+        from transformers.utils import cached_file
+
+        try:
+            cached_file(download.args[0], "model.safetensors")
+        except OSError:
+            pytest.skip(f"cannot download {download.args[0]}")
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """A folder with a random GPT-2."""
+    return tiny.save(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "text.txt"
+    path.write_text(tiny.text(), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, base, corpus):
+    """A folder trained for entmax 1.2, briefly enough that its support is still wide."""
+    import sparsetext
+
+    folder = tmp_path_factory.mktemp("trained")
+    sparsetext.train(base, corpus, folder, block_size=32, max_steps=8, lr=3e-3)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+    from sparsetext.cli import main
+    from sparsetext.terminal import logger
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as end:
+            main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return SimpleNamespace(status=end.value.code, out=captured.out, err=captured.err)
+
+    yield run
+    logger.handlers, logger.propagate = [], True

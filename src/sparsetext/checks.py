@@ -1,4 +1,4 @@
-"""Checks on plain numbers that every floor shares. Nothing heavy is imported, so bad flags fail at once."""
+"""Checks on plain values that every floor shares. Nothing heavy is imported, so bad flags fail at once."""
 
 import math
 
@@ -35,3 +35,8 @@ def check_seed(seed: int | None) -> None:
 def check_epsilon(epsilon: float | None) -> None:
     if epsilon is not None and not 0 <= epsilon < math.inf:
         raise InputError(f"epsilon must be a finite number of at least 0, not {epsilon}. Leave it out for the best.")
+
+
+def check_unicode(text: str) -> None:
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise InputError("The prompt is not valid Unicode. Check that your terminal uses UTF-8.")

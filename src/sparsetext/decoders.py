@@ -123,6 +123,11 @@ def resolve_all(decoders: DecoderLike | Sequence[DecoderLike] | None, native: Na
     return resolved
 
 
+def sparse_alpha(native: Native | None) -> float:
+    """The model's own alpha if that is sparse, or else the default."""
+    return native.alpha if native and native.alpha > 1 else DEFAULT_ALPHA
+
+
 def usual_temperature(alpha: float) -> float:
     """Roughly where calibration lands for a model trained with softmax."""
     return 1 + 7 * (alpha - 1)

@@ -24,7 +24,7 @@ def is_first_rank() -> bool:
 
 
 @contextmanager
-def progress(label: str, total: float | None, done: float = 0) -> Iterator[Callable[..., None]]:
+def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(amount, note)`. It draws a bar on a terminal, and logs a line now and then elsewhere."""
     from rich import progress as bars
     from rich.console import Console

@@ -47,7 +47,7 @@ class ChatFormat:
         stretches = []
         for reply, follower in zip(replies, followers, strict=True):
             end = len(text) + len(reply)
-            stretches.append((len(text), end, end + len(follower) - len(follower.lstrip())))
+            stretches.append((len(text.rstrip(" ")), end, end + len(follower) - len(follower.lstrip())))
             text += reply + follower
 
         encoding = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -75,6 +75,15 @@ class ChatFormat:
         turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
         example = self.example(turns, "The conversation")
         return {example.tokens[example.spans[0][1] - 1]} & self._added
+
+
+def prompt_limit(context: int | None, max_new_tokens: int) -> int | None:
+    """Room for the history, with some kept for the reply."""
+    return context and context - min(max_new_tokens, context // 2)
+
+
+def with_system(system: str, turns: list[Message]) -> list[Message]:
+    return [{"role": "system", "content": system}, *turns] if system else turns
 
 
 def newest_turns(messages: list[Message], fits: Callable[[list[Message]], bool]) -> list[Message]:

@@ -37,7 +37,8 @@ class Corpus:
         self._sources: list[Any] = []  # a Path, a `datasets.Dataset`, or one record in memory
         names: dict[str, None] = {}
         alone = isinstance(data, str | Path | Mapping) or _is_dataset(data)
-        for item in [Location(data) if isinstance(data, str) else data] if alone else data:
+        items: Any = [Location(data) if isinstance(data, str) else data] if alone else data
+        for item in items:
             located = isinstance(item, Location | Path)
             self._sources += self._find(item) if located else [_checked_text(item)]
             names[str(item) if located else "data in memory"] = None

@@ -82,7 +82,7 @@ def open_text(path: Path, encoding: str, on_bytes: Callable[[int], None] = lambd
     with _explained(str(path), encoding), _CountedFile(path) as raw:
         raw.on_bytes = on_bytes
         stream: Any = io.BufferedReader(raw)
-        yield io.TextIOWrapper(gzip.open(stream) if path.suffix.lower() == ".gz" else stream, codec)
+        yield io.TextIOWrapper(gzip.GzipFile(fileobj=stream) if path.suffix.lower() == ".gz" else stream, codec)
 
 
 @contextmanager
@@ -136,7 +136,9 @@ def _parlai(lines: Iterable[str], name: str) -> Iterator[Record]:
         elif index.isdecimal() and "\t" in rest:
             turns += rest.split("\t")[:2]
         else:
-            raise InputError(f"{name}, line {number}: expected a number, then a persona or two turns and a tab between.")
+            raise InputError(
+                f"{name}, line {number}: expected a number, then a persona or two turns and a tab between."
+            )
     yield persona_conversation(persona, turns, where)
 
 

@@ -96,7 +96,7 @@ def _messages(value: Any, where: str) -> list[Message]:
             raise InputError(f"{where}: 'messages' is not valid JSON ({error.msg}). Repair it.") from error
     if not isinstance(value, list):
         raise InputError(f'{where}: \'messages\' must be a list like [{{"role": "user", "content": "..."}}].')
-    messages = []
+    messages: list[Message] = []
     for fields in (keyed(message, where) for message in value):
         role = normal_key(fields.get("role"))
         if role not in _ROLES or fields.get("content") is None:

@@ -9,8 +9,9 @@ from sparsetext.data.examples import batched
 _CONTEXT = 64
 _PIECES_AT_ONCE = 16
 _LONGEST_PIECE = 1 << 18
-# Where no tokenizer joins across: best after a letter and before a space, failing that at any word's end.
-_CUTS = (re.compile(r".*[^\W\d_](?=\s)", re.DOTALL), re.compile(r".*\w(?=\W)", re.DOTALL))
+# Where no tokenizer joins across: best after a letter and before a space, failing that at any word's end that
+# is not inside a special token.
+_CUTS = (re.compile(r".*[^\W\d_](?=\s)", re.DOTALL), re.compile(r".*\w(?=[^\w|>\]])", re.DOTALL))
 
 
 def encode(tokenizer: Any, text: str | list[str]) -> Any:

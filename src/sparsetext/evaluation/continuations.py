@@ -87,7 +87,9 @@ def pick_continuations(
     length = examples.block_size if examples.has_replies else prefix + max_new_tokens
     rows = Packer(source.tokenizer, length).examples(examples.corpus.records())
     if examples.has_replies:
-        pairs = ((row.tokens[:start], row.tokens[start:end]) for row in rows if row.is_reply for start, end in row.spans)
+        pairs = (
+            (row.tokens[:start], row.tokens[start:end]) for row in rows if row.is_reply for start, end in row.spans
+        )
     else:
         pairs = ((row.tokens[:prefix], row.tokens[prefix:]) for row in rows if len(row.tokens) == length)
     fits = not source.context or length <= source.context

@@ -7,7 +7,7 @@ from sparsetext import ranks
 from sparsetext.checks import RESULT_FORMAT, check_epsilon, check_positive, check_seed
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import DecoderLike, resolve, resolve_all
+from sparsetext.decoders import DecoderLike, resolve, resolve_all, sparse_alpha
 from sparsetext.evaluation.continuations import check_mauve, pick_continuations
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise
@@ -64,7 +64,7 @@ def evaluate(
     required = continuations is not None
     stretches = pick_continuations(source, examples, count, prefix_tokens, max_new_tokens, required) if count else None
 
-    swept = sweep(["entmax", *VALUES], source.native, every_alpha=False) if for_report else []
+    swept = sweep(["entmax", *VALUES], source.native, [sparse_alpha(source.native)]) if for_report else []
     scores = score(source.model, examples, chosen + swept, batch_size)
     result = {
         **describe_run("evaluate", source, examples),

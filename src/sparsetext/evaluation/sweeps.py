@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from sparsetext.checks import DEFAULT_ALPHA
-from sparsetext.decoders import Decoder, Native, resolve, usual_temperature
+from sparsetext.decoders import Decoder, Native, resolve, sparse_alpha, usual_temperature
 from sparsetext.errors import InputError
 
 VALUES: dict[str, tuple[float, ...]] = {
@@ -15,7 +14,7 @@ VALUES: dict[str, tuple[float, ...]] = {
     "eta": (0.1, 0.02, 4e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
 }
 FAMILIES = ("entmax", "softmax", *VALUES)
-_SOFTMAX_TEMPERATURES = (0.5, 0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25)
+_SOFTMAX_TEMPERATURES = (0.5, 0.7, 0.8, 0.9, 0.95, 1.0, 1.05, 1.1, 1.25)
 _ALPHAS = (1.1, 1.2, 1.3, 1.5, 2.0)
 _AROUND_CALIBRATED = (0.4, 0.55, 0.7, 0.8, 0.9, 1, 1.1, 1.25)
 
@@ -31,17 +30,17 @@ def entmax_decoder(alpha: float, temperature: float, native: Native | None) -> D
     return resolve(f"entmax:{alpha}@{temperature:.4g}", native)
 
 
-def sweep(families: Sequence[str], native: Native | None, every_alpha: bool = True) -> list[Decoder]:
+def sweep(families: Sequence[str], native: Native | None, alphas: Sequence[float] | None = None) -> list[Decoder]:
+    scale = native.temperature / usual_temperature(native.alpha) if native else 1  # training may have flattened logits
     decoders = []
     for family in families:
         if family == "softmax":
-            decoders += [Decoder(family, temperature=temperature) for temperature in _SOFTMAX_TEMPERATURES]
+            scaled = (round(scale * temperature, 2) for temperature in _SOFTMAX_TEMPERATURES if abs(scale - 1) > 0.15)
+            decoders += [Decoder(family, temperature=t) for t in sorted({*_SOFTMAX_TEMPERATURES, *scaled} - {0})]
         elif family == "entmax":
-            own = native.alpha if native and native.alpha > 1 else DEFAULT_ALPHA
-            scale = native.temperature / usual_temperature(native.alpha) if native else 1
             decoders += [
                 entmax_decoder(alpha, usual_temperature(alpha) * scale * factor, native)
-                for alpha in sorted({own, *(_ALPHAS if every_alpha else ())})
+                for alpha in sorted(set(alphas or (sparse_alpha(native), *_ALPHAS)))
                 for factor in _AROUND_CALIBRATED
             ]
         else:

@@ -8,7 +8,7 @@ from typing import Any
 from scipy.special import expit, logit
 
 from sparsetext import ranks
-from sparsetext.checks import check_positive
+from sparsetext.checks import check_model_alpha, check_positive
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.decoders import Decoder, Native
 from sparsetext.errors import InputError
@@ -22,6 +22,7 @@ from sparsetext.terminal import logger
 
 _MATCH_TOLERANCE = 0.01
 _MATCH_PASSES = 5
+_CUTOFFS = ("min-p", "epsilon", "eta")  # a higher value keeps fewer tokens
 
 _Rows = dict[Decoder, dict[str, Any]]
 
@@ -32,6 +33,7 @@ def tune(
     *,
     metric: str = "epsilon_perplexity",
     families: Sequence[str] | None = None,
+    alphas: Sequence[float] | None = None,
     match_support: float | None = None,
     block_size: int | None = None,
     max_tokens: int | None = None,
@@ -48,6 +50,7 @@ def tune(
     """
     key, chosen = ranking_metric(metric), check_families(families)
     check_positive(match_support=match_support, batch_size=batch_size)
+    alphas = [check_model_alpha(alpha) for alpha in alphas or ()]
     ranks.join()
     corpus = Corpus(data, encoding, text_column, split, held_out=True)
     source = LanguageModel(model, device)
@@ -66,7 +69,7 @@ def tune(
     def badness(decoder: Decoder) -> float:
         return float(-REAL_TEXT[key].better * rows[decoder][key])
 
-    measure(sweep(chosen, source.native))
+    measure(sweep(chosen, source.native, alphas))
     candidates = list(rows) if match_support is None else _match(rows, match_support, source.native, measure)
     best = sorted((min((d for d in candidates if d.family == family), key=badness) for family in chosen), key=badness)
     scores = Scores.select(passes, best)
@@ -126,8 +129,9 @@ def _guesses(
         return Decoder(family, float(f"{share:.4g}") if share < 0.5 else round(1 - float(f"{1 - share:.4g}"), 12))
 
     others = [decoder for decoder in curve if miss(decoder) != miss(nearest)]
-    if not others:
-        return []
+    if not others:  # every setting so far keeps the same number, so go past the furthest
+        direction = math.copysign(1, miss(nearest) if family in _CUTOFFS else -miss(nearest))
+        return [decoder_at(direction * (max(direction * position(decoder) for decoder in curve) + 1.5))]
     other = next((decoder for decoder in others if miss(decoder) * miss(nearest) < 0), others[0])
     step = (position(other) - position(nearest)) * miss(nearest) / (miss(nearest) - miss(other))
     return [decoder_at(position(nearest) + max(-4, min(step, 4)) * factor) for factor in (0.8, 1, 1.2)]

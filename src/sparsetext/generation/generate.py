@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sparsetext.checks import check_positive, check_seed
+from sparsetext.checks import check_positive, check_seed, check_unicode
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.tokens import decode, encode, start_tokens
 from sparsetext.decoders import DecoderLike, resolve
@@ -68,8 +68,7 @@ def generate(
 
 def _prompt_tokens(source: LanguageModel, text: str, chat_format: ChatFormat | None) -> list[int]:
     tokenizer = source.tokenizer
-    if any("\ud800" <= character <= "\udfff" for character in text):
-        raise InputError("The prompt is not valid Unicode. Check that your terminal uses UTF-8.")
+    check_unicode(text)
     if chat_format:
         tokens = chat_format.prompt([{"role": "user", "content": text}], limit=None)
     else:

@@ -1,4 +1,4 @@
-"""Figures for generated text. A word is whatever white space separates."""
+"""Figures for generated text. For diversity, a word is whatever white space separates."""
 
 import re
 from collections import Counter
@@ -27,8 +27,13 @@ def seq_rep(continuations: Sequence[Sequence[int]], n: int = 4) -> float:
     return sum(shares) / max(len(shares), 1)
 
 
+def words(text: str) -> list[str]:
+    """For overlap between two texts, where letter case and punctuation do not count."""
+    return re.findall(r"\w+(?:'\w+)*", text.lower())
+
+
 def f1(reply: str, true_reply: str) -> float:
-    """Word overlap with clipped counts. Letter case and punctuation do not count."""
-    ours, theirs = (Counter(re.findall(r"\w+(?:'\w+)*", text.lower())) for text in (reply, true_reply))
+    """Word overlap with clipped counts."""
+    ours, theirs = Counter(words(reply)), Counter(words(true_reply))
     shared = (ours & theirs).total()
     return 2 * shared / (ours.total() + theirs.total()) if shared else 0.0

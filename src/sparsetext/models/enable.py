@@ -16,7 +16,7 @@ from sparsetext.errors import InputError
 from sparsetext.models.causal_loss import CausalLoss, Extras
 from sparsetext.models.head import deferred_head
 from sparsetext.models.other_trainers import in_place_of_trl_forward, is_trl_forward, refuse_bypass
-from sparsetext.models.record import read_native, write_native
+from sparsetext.models.record import enabled_native, write_native
 from sparsetext.models.sampling import EntmaxLogitsProcessor
 from sparsetext.models.stock_generate import generate_exactly
 from sparsetext.models.travel import write_custom_generate
@@ -73,8 +73,7 @@ class _Entmax:
         compiling = torch.compiler.is_compiling()
         if not compiling:
             refuse_bypass()
-        native = read_native(self.config)
-        assert native is not None
+        native = enabled_native(self.config)
         items, extras = kwargs.pop("num_items_in_batch", None), kwargs.pop("loss_extras", None) or Extras()
         loss = self._loss_function = CausalLoss(native, items, extras, per_token)
         fuse = (torch.is_grad_enabled() or per_token) and not compiling
@@ -97,8 +96,7 @@ class _Entmax:
         return output, loss
 
     def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
-        native = read_native(self.config)
-        assert native is not None
+        native = enabled_native(self.config)
 
         def processor_for(temperature: float) -> EntmaxLogitsProcessor:
             return EntmaxLogitsProcessor(native.alpha, native.temperature * temperature)
@@ -106,9 +104,8 @@ class _Entmax:
         return generate_exactly(self, MethodType(self._stock.generate, self), processor_for, *args, **kwargs)
 
     def save_pretrained(self: Any, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
-        native = read_native(self.config)
-        if native and kwargs.get("is_main_process", True):
-            write_custom_generate(Path(save_directory), native)
+        if kwargs.get("is_main_process", True):
+            write_custom_generate(Path(save_directory), enabled_native(self.config))
         return self._stock.save_pretrained(self, save_directory, *args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -152,7 +149,7 @@ def _change_class(core: Any) -> None:
             "Another library has replaced this model's forward, which would bypass the entmax loss. "
             "Call enable_entmax right after loading the model."
         )
-    core.__class__ = _with_entmax(type(core))
+    core.__class__ = _with_entmax(core.__class__)
     vars(core).pop("generate", None)  # a checkpoint's custom_generate, which has its own alpha
     if dispatched:
         core._old_forward = MethodType(type(core).forward, core)

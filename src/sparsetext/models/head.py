@@ -39,7 +39,7 @@ class DeferredLogits(Tensor):
         self._weight_version = weight._version
         self._real: Tensor | None = None
 
-    def real(self) -> Tensor:
+    def computed(self) -> Tensor:
         if self._real is None:
             if self.weight._version != self._weight_version or not self.weight.untyped_storage().size():
                 raise InputError(
@@ -62,7 +62,7 @@ class DeferredLogits(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(cls, cls.real, (args, kwargs or {}))
+        args, kwargs = tree_map_only(cls, cls.computed, (args, kwargs or {}))
         return func(*args, **kwargs)
 
 

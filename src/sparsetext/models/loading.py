@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
-from transformers.utils import cached_file
+from transformers.utils import cached_file, logging
 
 from sparsetext.checks import check_positive
 from sparsetext.data.corpus import Corpus
@@ -114,7 +114,7 @@ class LanguageModel:
         return self.load_weights(torch.float32 if self.device.type == "cpu" else "auto")
 
     def load_weights(self, dtype: torch.dtype | str, trainable: bool = False) -> Any:
-        with self._explained():
+        with self._explained(), quietly():
             model = AutoModelForCausalLM.from_pretrained(
                 self.adapter_base or self._location, config=self.config, dtype=dtype, trust_remote_code=False
             )
@@ -158,7 +158,8 @@ class LanguageModel:
 
 
 def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
-    model.save_pretrained(folder)
+    with quietly():
+        model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     if (folder / ADAPTER_CONFIG).exists():
         save_adapter_record(core_model(model).config, folder)
@@ -172,7 +173,8 @@ def restore(model: Any, checkpoint: Path) -> None:
         peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))
     else:
         # Saved weights may have other names and shapes than the modules, and only `from_pretrained` converts them.
-        core.load_state_dict(core._stock.from_pretrained(checkpoint, dtype="auto").state_dict())
+        with quietly():
+            core.load_state_dict(core._stock.from_pretrained(checkpoint, dtype="auto").state_dict())
         saved = checkpoint / "config.json"
     core.config.sparsetext = json.loads(saved.read_text(encoding="utf-8"))["sparsetext"]
 
@@ -187,6 +189,16 @@ def inference(model: Any) -> Iterator[None]:
             yield
     finally:
         model.train(was_training)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the bars that `transformers` draws for reading and writing weights. Downloads keep theirs."""
+    previous = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous)
 
 
 def _locate(source: str | Path) -> str:

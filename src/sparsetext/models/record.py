@@ -31,6 +31,13 @@ def read_native(config: Any) -> Native | None:
         ) from error
 
 
+def enabled_native(config: Any) -> Native:
+    """Of a model that has been through `enable_entmax`."""
+    native = read_native(config)
+    assert native is not None
+    return native
+
+
 def write_native(config: Any, native: Native) -> None:
     config.sparsetext = {"format": FORMAT, **native._asdict()}
 

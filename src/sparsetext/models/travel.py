@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from sparsetext.decoders import Decoder, Logits, Native
 from sparsetext.models import stock_generate
 from sparsetext.ops.backends.portable import solver
 
-_ENTRY = '''
+_ENTRY = """
 ALPHA, TEMPERATURE = {alpha!r}, {temperature!r}
 
 
@@ -25,7 +26,7 @@ def generate(*args, model, **kwargs):
         return EntmaxStep(entmax_rows, ALPHA, TEMPERATURE * temperature)
 
     return generate_exactly(model, stock, processor_for, *args, **kwargs)
-'''
+"""
 
 
 def write_custom_generate(folder: Path, native: Native) -> None:
@@ -51,7 +52,8 @@ def fit_stand_in(logits: Tensor, native: Native) -> StandIn:
     halves = [Logits(rows) for rows in (logits[::2], logits[1::2] if len(logits) > 1 else logits)]
     targets = [exact(half) for half in halves]
 
-    def distance(temperature: float, min_p: float, half: int) -> float:
+    def distance(setting: Iterable[float], half: int) -> float:
+        temperature, min_p = setting
         gaps = halves[half].gaps / temperature
         p = gaps.masked_fill_(gaps < math.log(min_p), -math.inf).softmax(-1)
         return float(p.sub_(targets[half]).abs_().sum(-1).mean()) / 2
@@ -61,9 +63,9 @@ def fit_stand_in(logits: Tensor, native: Native) -> StandIn:
     start = np.log([guess, 1e-3])
     options = {"initial_simplex": start + np.array([[0, 0], [0.2, 0], [0, 2]]), "xatol": 0.05, "fatol": 1e-4}
     bounds = [(None, None), (-25, 0)]
-    best = minimize(lambda x: distance(*np.exp(x), 0), start, method="Nelder-Mead", bounds=bounds, options=options).x
+    best = minimize(lambda x: distance(np.exp(x), 0), start, method="Nelder-Mead", bounds=bounds, options=options).x
     temperature, min_p = (float(f"{value:.3g}") for value in np.exp(best))
-    return StandIn(temperature, min_p, distance(temperature, min_p, 1))
+    return StandIn(temperature, min_p, distance((temperature, min_p), 1))
 
 
 def set_generation_defaults(config: Any, stand_in: StandIn) -> None:

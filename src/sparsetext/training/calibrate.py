@@ -8,11 +8,11 @@ import torch
 from scipy.interpolate import CubicSpline
 
 from sparsetext import ranks
-from sparsetext.checks import DEFAULT_ALPHA, check_model_alpha
+from sparsetext.checks import check_model_alpha
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import usual_temperature
+from sparsetext.decoders import sparse_alpha, usual_temperature
 from sparsetext.errors import InputError
 from sparsetext.models.enable import enable_entmax
 from sparsetext.models.folders import check_unused
@@ -49,14 +49,10 @@ def calibrate(
     folder = check_unused(out)
     corpus = Corpus(data, encoding, text_column, split)
     source = LanguageModel(model, device)
-    alpha = alpha or own_alpha(source)
+    alpha = alpha or sparse_alpha(source.native)
     examples = source.prepare(corpus, block_size, _SPREAD_OVER)
     enable_entmax(source.model, alpha, fit_temperature(source.model, examples, alpha))
     return publish(source.model, source, examples, folder, {"steps": 0})
-
-
-def own_alpha(source: LanguageModel) -> float:
-    return source.native.alpha if source.native and source.native.alpha > 1 else DEFAULT_ALPHA
 
 
 def fit_temperature(model: Any, examples: Prepared, alpha: float) -> float:

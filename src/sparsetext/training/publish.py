@@ -24,7 +24,7 @@ from sparsetext.models.enable import core_model
 from sparsetext.models.folders import checkpoints, staged
 from sparsetext.models.loading import LanguageModel, save_model
 from sparsetext.models.reading import read_batch
-from sparsetext.models.record import read_native
+from sparsetext.models.record import enabled_native, read_native
 from sparsetext.models.travel import fit_stand_in, set_generation_defaults
 
 SUMMARY = "sparsetext-summary.json"
@@ -56,8 +56,7 @@ def publish(
     held_out_metrics: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     core = core_model(model)
-    native = read_native(core.config)
-    assert native is not None
+    native = enabled_native(core.config)
     stand_in = fit_stand_in(_some_logits(model, examples), native)
     set_generation_defaults(core.generation_config, stand_in)
     summary = {

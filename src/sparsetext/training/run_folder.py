@@ -29,7 +29,9 @@ def check_identity(folder: Path, identity: dict[str, Any]) -> None:
     try:
         stored = json.loads((folder / _IDENTITY).read_text(encoding="utf-8"))["run"]
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / _IDENTITY} is damaged, so this run cannot resume. Choose another --out.") from error
+        raise InputError(
+            f"{folder / _IDENTITY} is damaged, so this run cannot resume. Choose another --out."
+        ) from error
     changes = [
         f"other {name.replace('_', ' ')}"
         if name.endswith("data")
@@ -39,7 +41,7 @@ def check_identity(folder: Path, identity: dict[str, Any]) -> None:
     ]
     if changes:
         raise InputError(
-            f"Cannot resume: the run in {folder} had {'; '.join(changes)}. Repeat its settings, or choose another --out."
+            f"Cannot resume: the run in {folder} had {'; '.join(changes)}. Repeat its settings, or change --out."
         )
 
 

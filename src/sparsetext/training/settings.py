@@ -46,7 +46,7 @@ class TrainSettings:
     fsdp: bool = _setting(False, "Model", "Shard the model over the GPUs that a launcher started.")
     device: str | None = _setting(None, "Model", "Such as cpu or cuda. Default: a GPU if there is one.", free=True)
 
-    eval_data: Any = _setting(None, "Progress", "Scored at every save, and the best checkpoint wins.", free=True)
+    eval_data: Any = _setting(None, "Progress", "Scored at every save; the best one wins.", free=True)  # noqa: RUF009
     eval_tokens: int = _setting(16_384, "Progress", "About how many tokens of it to score.")
     best_metric: str = _setting("epsilon_perplexity", "Progress", "The metric that picks the best checkpoint.")
     save_steps: int = _setting(200, "Progress", "Steps between checkpoints.", free=True)
@@ -125,7 +125,7 @@ def read_config(path: Path) -> dict[str, Any]:
         entries, node = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(entries, dict):
+    if node is None or not isinstance(entries, dict):
         raise InputError(f"{path} must hold one setting per line, such as `alpha: 1.2`.")
     settings = {str(key).strip().lower().lstrip("-").replace("-", "_"): value for key, value in entries.items()}
     if len(settings) < len(node.value):

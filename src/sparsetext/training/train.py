@@ -15,12 +15,13 @@ from transformers.integrations import get_available_reporting_integrations
 from sparsetext import ranks
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
+from sparsetext.decoders import sparse_alpha
 from sparsetext.errors import InputError
 from sparsetext.models.enable import core_model, enable_entmax
 from sparsetext.models.folders import checkpoints, discard, holds_model
-from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, restore
+from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, load, restore
 from sparsetext.terminal import logger, progress
-from sparsetext.training.calibrate import fit_temperature, own_alpha
+from sparsetext.training.calibrate import fit_temperature
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
 from sparsetext.training.run_folder import check_folder, check_identity, claim
 from sparsetext.training.settings import TrainSettings
@@ -80,7 +81,9 @@ def _check_against_machine(settings: TrainSettings, source: LanguageModel) -> No
     if settings.precision == "fp16" and on_cpu:
         raise InputError("fp16 training needs a GPU. On a CPU, use --precision bf16.")
     if settings.fsdp and (on_cpu or ranks.count() == 1):
-        raise InputError("--fsdp needs several GPUs and a launcher: torchrun --nproc-per-node N -m sparsetext train ...")
+        raise InputError(
+            "--fsdp needs several GPUs and a launcher: torchrun --nproc-per-node N -m sparsetext train ..."
+        )
     if source.adapter_base and (settings.lora_rank or settings.from_scratch):
         raise InputError(f"{source.name} is an adapter. To train it further, drop --lora-rank and --from-scratch.")
     if source.in_memory and settings.from_scratch:
@@ -98,7 +101,7 @@ def _loggers(settings: TrainSettings) -> list[str]:
 
 def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared) -> None:
     new_weights = settings.lora_rank or settings.from_scratch or source.adapter_base
-    settings.alpha = settings.alpha or own_alpha(source)
+    settings.alpha = settings.alpha or sparse_alpha(source.native)
     settings.lr = settings.lr or (_NEW_WEIGHTS_RATE if new_weights else _FULL_RATE)
     settings.block_size = examples.block_size
     settings.epochs = None if settings.max_steps else settings.epochs or 1.0
@@ -212,9 +215,7 @@ def _finish(trainer: EntmaxTrainer, examples: Prepared) -> dict[str, Any]:
     trainer.optimizer = trainer.lr_scheduler = None
     trainer.accelerator.free_memory()
     if trainer.is_fsdp_enabled:
-        whole = LanguageModel(saved[kept], str(source.device))
-        assert whole.native is not None
-        model = enable_entmax(whole.model, *whole.native)
+        model = load(saved[kept], device=str(source.device))[0]
     else:
         model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
         if kept != steps:

@@ -17,8 +17,8 @@ from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.causal_loss import Extras
 from sparsetext.models.enable import core_model
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
-from sparsetext.models.loading import LanguageModel, restore
-from sparsetext.models.record import read_native, save_adapter_record, write_native
+from sparsetext.models.loading import LanguageModel, quietly, restore
+from sparsetext.models.record import enabled_native, save_adapter_record, write_native
 from sparsetext.terminal import logger
 from sparsetext.training.publish import native_metrics, saving, way_back
 from sparsetext.training.settings import TrainSettings
@@ -81,8 +81,7 @@ class EntmaxTrainer(Trainer):
         if not math.isfinite(loss):
             raise self._diverged("loss is")
         if slope and math.isfinite(slope):
-            native = read_native(self._core.config)
-            assert native is not None
+            native = enabled_native(self._core.config)
             factor = math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))
             write_native(self._core.config, native._replace(temperature=round(native.temperature * factor, 4)))
         self._since_log = [sum(pair) for pair in zip(self._since_log, (support, covered, tokens), strict=True)]
@@ -90,6 +89,7 @@ class EntmaxTrainer(Trainer):
         self.on_step(1, f"step {self.state.global_step}/{self.state.max_steps}  loss {loss:.3f}{figures}")
         if stop:
             self.stopped = control.should_save = control.should_training_stop = True
+        control.should_log |= control.should_training_stop
         if control.should_save:
             self._check_weights()
 
@@ -109,7 +109,7 @@ class EntmaxTrainer(Trainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         support, covered, tokens = self._since_log
         if "loss" in logs and tokens:
-            temperature = self._core.config.sparsetext["temperature"]
+            temperature = enabled_native(self._core.config).temperature
             logs.update(support=support / tokens, coverage=covered / tokens, temperature=temperature)
             self._since_log = [0.0, 0.0, 0.0]
         super().log(logs, *args, **kwargs)
@@ -120,7 +120,7 @@ class EntmaxTrainer(Trainer):
         logger.info("Step %d, held out: %s.", self.state.global_step, shown)
         logs = {f"eval_{key}": value for key, value in metrics.items()}
         self.log(dict(logs))
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
 
     def best_evaluation(self) -> tuple[int, dict[str, Any]] | None:
@@ -141,7 +141,7 @@ class EntmaxTrainer(Trainer):
         first = ranks.rank() == 0
         self._saving = True
         try:
-            with saving(self.folder):
+            with saving(self.folder), quietly():
                 super()._save_checkpoint(model, trial)
             with saving(self.folder):
                 if first:
@@ -164,7 +164,7 @@ class EntmaxTrainer(Trainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         if self.is_fsdp_enabled:
             super()._load_from_checkpoint(resume_from_checkpoint, model)
-            write_native(self._core.config, LanguageModel(Path(resume_from_checkpoint)).native)
+            write_native(self._core.config, enabled_native(LanguageModel(Path(resume_from_checkpoint)).config))
         else:
             restore(self.model, Path(resume_from_checkpoint))
 

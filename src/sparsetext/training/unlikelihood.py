@@ -55,7 +55,9 @@ def repeated_tokens(tokens: list[int]) -> list[bool]:
     return repeated
 
 
-def greedy_batch(model: Any, batch: dict[str, Tensor], stops: Collection[int], context: int | None) -> dict[str, Tensor]:
+def greedy_batch(
+    model: Any, batch: dict[str, Tensor], stops: Collection[int], context: int | None
+) -> dict[str, Tensor]:
     """The model's own continuations of the batch's prefixes, about as many tokens as the batch had."""
     prefix = min(_PREFIX, max(1, context // 3)) if context else _PREFIX
     rows = [row[mask == 1].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]

@@ -1,0 +1,219 @@
+"""The CPU table: `python -m benchmarks.cpu [PART...]`. Run nothing else beside it."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import entmax as package
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional
+
+import sparsetext
+from benchmarks.timing import Work, in_new_process, race, resident_megabytes, row, seconds
+from sparsetext import entmax, entmax_sample, linear_entmax_loss
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.python_reference import training_and_held_out
+from sparsetext.models.loading import LanguageModel
+from sparsetext.training.calibrate import fit_temperature
+
+GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
+SCALES = {"narrow": 1.0, "wide": 0.35}
+ALPHAS = 1.2, 1.3, 1.5, 2.0
+SIX_DECODERS = ["softmax", "softmax@0.95", "greedy", "top-k:50", "top-p:0.9", "entmax:1.2@2.5"]
+
+
+@functools.cache
+def text() -> str:
+    return OPTIONS.text.read_text(encoding="utf-8") if OPTIONS.text.exists() else training_and_held_out()[0]
+
+
+def blocks(tokenizer: Any, count: int) -> Tensor:
+    return torch.tensor(tokenizer(text()[: 5000 * count], verbose=False).input_ids[: 512 * count]).view(count, 512)
+
+
+@functools.cache
+@torch.no_grad()
+def head() -> tuple[Tensor, Tensor, Tensor]:
+    """gpt2's hidden states for 1,024 tokens, its output weight, and the true tokens."""
+    model, tokenizer = sparsetext.load(GPT2, device="cpu")
+    tokens = blocks(tokenizer, 2)
+    hidden = model.transformer(tokens).last_hidden_state.flatten(0, 1)
+    return hidden, model.lm_head.weight.clone(), tokens.flatten().roll(-1)
+
+
+def logits(rows: int) -> Tensor:
+    hidden, weight, _ = head()
+    return hidden[:: len(hidden) // rows][:rows] @ weight.T
+
+
+def support(values: Tensor, alpha: float) -> str:
+    return f"support {float((entmax(values, alpha) > 0).sum() / len(values)):,.0f}"
+
+
+def mapping() -> None:
+    real = logits(768)
+    larger = (real - real.amax(-1, keepdim=True)).view(256, -1)[:, :150_000].contiguous()  # three rows end to end
+    for values, alphas in ((logits(256), ALPHAS), (larger, ALPHAS[:1])):
+        inputs, out = {name: values * scale for name, scale in SCALES.items()}, torch.zeros_like(values)
+        works: dict[Any, Work] = {(a, name): partial(entmax, inputs[name], a) for a in alphas for name in SCALES}
+        peers = {"new": partial(values.softmax, -1), "reused": partial(torch.softmax, values, -1, out=out)}
+        times, shape = race(works | peers, 15), f"256 × {values.shape[1]:,}"
+        for alpha, name in works:
+            target = {"at_most": {1.2: 1.0, 1.3: 1.5}[alpha]} if alpha < 1.5 and len(alphas) > 1 else {}
+            label = f"`entmax`, {shape}, α = {alpha:g}, {name} ({support(inputs[name], alpha)})"
+            row(label, times[alpha, name], "`softmax`", times["new"], **target)
+        for name in SCALES if len(alphas) > 1 else ():
+            label, ours = f"`entmax`, {shape}, α = 1.2, {name}", times[1.2, name]
+            row(label, ours, "`softmax` into a reused output", times["reused"])
+            bisect = 1e3 * seconds(partial(package.entmax_bisect, inputs[name], 1.2))
+            row(label, ours, "`entmax_bisect` (one run)", bisect, faster=100)
+
+
+def attention() -> None:
+    scores, upstream = torch.randn(8, 12, 128, 128, requires_grad=True), torch.randn(8, 12, 128, 128)
+
+    def both_ways(function: Callable[[Tensor], Tensor]) -> Work:
+        return lambda: torch.autograd.grad(function(scores), scores, upstream)
+
+    times = race({"ours": both_ways(partial(entmax, alpha=1.5)), "peer": both_ways(package.entmax15)}, 31)
+    row("`entmax`, 8 × 12 × 128 × 128, α = 1.5, both ways", times["ours"], "`entmax15`", times["peer"], faster=10)
+
+
+def sampling() -> None:
+    top_p = transformers.TopPLogitsWarper(0.9)
+    for rows in (1, 32):
+        values = logits(64)[32 : 32 + rows]
+        works: dict[str, Work] = {name: partial(entmax_sample, values * scale, 1.2) for name, scale in SCALES.items()}
+        times = race({**works, "peer": lambda values=values: top_p(None, values).softmax(-1).multinomial(1)}, 31)
+        for name in SCALES:
+            row(f"`entmax_sample`, {rows} × 50,257, {name}", times[name], "top-p", times["peer"], faster=20)
+
+
+def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: bool = False) -> Work:
+    inputs = hidden.detach().requires_grad_(), weight.detach().requires_grad_()
+
+    def loss() -> Tensor:
+        if kind == "linear + `cross_entropy`":
+            return functional.cross_entropy(functional.linear(*inputs), target)
+        if kind == "`linear_cross_entropy`":
+            return functional.linear_cross_entropy(*inputs, target, options=torch.nn.LinearCrossEntropyOptions())
+        return linear_entmax_loss(*inputs, target, kind[0], temperature=1 / SCALES[kind[1]])
+
+    def both_ways() -> object:
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            value = loss()
+        return torch.autograd.grad(value, inputs)
+
+    return both_ways
+
+
+def fused_loss() -> None:
+    hidden, weight, _ = head()
+    peers = "linear + `cross_entropy`", "`linear_cross_entropy`"
+    for dtype, alphas, limit in ((torch.float32, ALPHAS, 0.45), (torch.bfloat16, ALPHAS[:1], 0.6)):
+        kinds = [*((alpha, name) for alpha in alphas for name in SCALES), (1.05, "wide")]
+        works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds, *peers)}
+        out = torch.zeros(len(hidden), len(weight), dtype=dtype)
+        times = race({**works, "floor": partial(torch.mm, hidden.to(dtype), weight.to(dtype).T, out=out)}, 3)
+        peer, precision = min(peers, key=times.get), str(dtype).removeprefix("torch.")
+        for alpha, name in kinds:
+            target = {"at_most": {1.2: limit, 1.05: 1.5}[alpha]} if alpha < 1.3 else {}
+            row(f"fused loss, {precision}, α = {alpha:g}, {name}", times[alpha, name], peer, times[peer], **target)
+        row(f"the floor: the forward product alone, {precision}", times["floor"], peer, times[peer])
+
+
+def _extra_memory(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor) -> float:
+    _loss_work(kind, hidden[:8], weight, target[:8])()
+    before, peak = resident_megabytes(_loss_work(kind, hidden.repeat(8, 1), weight, target.repeat(8)))
+    return peak - before
+
+
+def memory() -> None:
+    peer = "linear + `cross_entropy`"
+    ours, theirs = (in_new_process(_extra_memory, kind, *head()) for kind in ((1.2, "wide"), peer))
+    row("fused loss, extra peak memory at 8,192 tokens", ours, peer, theirs, "MB", at_most=0.1)
+
+
+def training_step() -> None:
+    def step_of(sparse: bool) -> Work:
+        source = LanguageModel(DISTILGPT2, "cpu")
+        model, tokens = source.model, blocks(source.tokenizer, 2)
+        if sparse:
+            examples = source.prepare(Corpus([text()]), 512, max_tokens=1024)
+            sparsetext.enable_entmax(model, 1.2, fit_temperature(model, examples, 1.2))
+        optimiser = torch.optim.AdamW(model.train().parameters(), 1e-6, fused=True)
+
+        def step() -> None:
+            model(tokens, labels=tokens, use_cache=False).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimiser.step()
+            optimiser.zero_grad()
+
+        return step
+
+    times = race({sparse: step_of(sparse) for sparse in (True, False)}, 3)
+    row("training step, distilgpt2, 2 × 512, calibrated", times[True], "stock step", times[False], at_most=0.8)
+
+
+def generation() -> None:
+    model, tokenizer = sparsetext.load(GPT2, device="cpu")
+    tokenizer.eos_token = model.generation_config.eos_token_id = None  # both sides make every token
+    prompt = "The history of the city begins"
+    for rows, factor in ((1, 1.1), (16, 1.3)):
+        inputs = tokenizer([prompt] * rows, return_tensors="pt")
+        ours = partial(sparsetext.generate, (model, tokenizer), prompt, decoder="entmax:1.2@2.4", samples=rows)
+        stock = partial(model.generate, **inputs, do_sample=True, top_k=0, top_p=0.9)
+        times = race({work: partial(work, max_new_tokens=32) for work in (ours, stock)}, 5)
+        row(f"`generate`, gpt2, {rows} × 32 tokens", times[ours], "stock, top-p 0.9", times[stock], faster=factor)
+
+
+def evaluation() -> None:
+    model, tokenizer = sparsetext.load(GPT2, device="cpu")
+    tokens, data = blocks(tokenizer, 4), [text()[:20_000]]
+
+    @torch.no_grad()
+    def forward() -> None:
+        for block in tokens:
+            model(block[None], use_cache=False)
+
+    ours = partial(sparsetext.evaluate, (model, tokenizer), data, decoders=SIX_DECODERS, max_tokens=2048)
+    times = race({"ours": ours, "peer": forward}, 3)
+    row("`evaluate`, gpt2, six decoders, 2,048 tokens", times["ours"], "forward pass", times["peer"], at_most=1.5)
+
+
+def _evaluation_cost(data: str, tokens: int) -> tuple[float, float]:
+    work = partial(sparsetext.evaluate, sparsetext.load(DISTILGPT2, device="cpu"), [data], decoders=SIX_DECODERS)
+    work(max_tokens=64)
+    taken = []
+    peak = resident_megabytes(lambda: taken.append(seconds(partial(work, max_tokens=tokens))))[1]
+    return taken[0], peak
+
+
+def scaling() -> None:
+    small, large = (in_new_process(_evaluation_cost, text(), tokens) for tokens in (2048, 20_480))
+    row("`evaluate`, distilgpt2, 20,480 tokens", large[0], "2,048 tokens", small[0], "s")
+    row("its peak memory", large[1], "2,048 tokens", small[1], "MB", at_most=1.1)
+
+
+PARTS = mapping, attention, sampling, fused_loss, memory, training_step, generation, evaluation, scaling
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(part.__name__ for part in PARTS)}")
+    parser.add_argument("--text", type=Path, default=Path("../shared/data/wikitext-2-raw/wiki.test.raw"))
+    OPTIONS = parser.parse_args()
+    if unknown := set(OPTIONS.parts) - {part.__name__ for part in PARTS}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    source = OPTIONS.text.name if OPTIONS.text.exists() else "the Python reference"
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, text from {source}\n")
+    print("| work | sparsetext | peer | peer's | ratio | target |\n|---|--:|---|--:|--:|---|")
+    for part in PARTS:
+        if part.__name__ in OPTIONS.parts or not OPTIONS.parts:
+            part()

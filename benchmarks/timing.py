@@ -1,0 +1,56 @@
+"""Timing and memory on the CPU, always beside a peer in the same run."""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+Work = Callable[[], object]
+_Name = TypeVar("_Name", bound=Hashable)
+
+
+def seconds(work: Work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def race(works: dict[_Name, Work], rounds: int) -> dict[_Name, float]:
+    """Median milliseconds, after a round that warms up. They take turns, so that a slow spell hits all alike."""
+    times = [{name: seconds(work) for name, work in works.items()} for _ in range(rounds + 1)][1:]
+    return {name: 1e3 * statistics.median(turn[name] for turn in times) for name in works}
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def resident_megabytes(work: Work) -> tuple[float, float]:
+    """Before the work, and at its peak. Linux only."""
+
+    def read(key: str) -> float:
+        return int(re.findall(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = read("VmRSS")
+    work()
+    return before, read("VmHWM")
+
+
+def row(work: str, ours: float, peer_name: str, peer: float, unit: str = "ms", **target: float) -> None:
+    """A target is `at_most` a share of the peer's figure, or `faster` by a factor."""
+    ratio, verdict = f"{ours / peer:.2f}×", ""
+    if "faster" in target:
+        ratio = f"{peer / ours:,.{1 if peer > 3 * ours else 2}f}× as fast"
+        verdict = f"{target['faster']:g}×: {'met' if peer >= target['faster'] * ours else '**missed**'}"
+    elif "at_most" in target:
+        verdict = f"≤ {target['at_most']:g}×: {'met' if ours <= target['at_most'] * peer else '**missed**'}"
+    ours_text, peer_text = (
+        f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f} {unit}" for value in (ours, peer)
+    )
+    print(f"| {work} | {ours_text} | {peer_name} | {peer_text} | {ratio} | {verdict} |", flush=True)

@@ -1,0 +1,3 @@
+from sparsetext.cli import main
+
+main()

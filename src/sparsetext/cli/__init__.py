@@ -1,0 +1,58 @@
+"""Flags in, tables out. Each command imports what it needs when it runs, so help and bad flags answer at once."""
+
+import logging
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from sparsetext.cli import decoding, demo, environment, measuring, training
+from sparsetext.errors import InputError, TrainingStopped
+from sparsetext.terminal import is_first_rank, logger, printable
+
+app = typer.Typer(
+    help="Natively sparse language models: train with entmax, sample from it, measure it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo,
+    training.train,
+    training.calibrate,
+    training.merge,
+    decoding.generate,
+    decoding.chat,
+    decoding.self_play,
+    measuring.evaluate,
+    measuring.tune,
+    measuring.compare,
+    measuring.report,
+    environment.env,
+):
+    app.command()(command)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)  # looked up each time: a progress bar replaces it
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
+    try:
+        app(arguments, prog_name="sparsetext")
+    except InputError as error:
+        _fail(error, 2)
+    except TrainingStopped as error:
+        _fail(error, 1)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"Error: {printable(str(error))}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,168 @@
+"""The commands that measure."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import sparsetext
+from sparsetext.checks import check_epsilon
+from sparsetext.cli import options as o
+from sparsetext.cli import output
+from sparsetext.errors import InputError
+from sparsetext.metrics.catalogue import ranking_metric
+from sparsetext.report.files import check_page_path, read_results
+
+_GENERATED = "Generated text"
+
+
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    decoders: o.Decoders = None,
+    baseline: o.Baseline = None,
+    block_size: o.BlockSize = None,
+    max_tokens: o.MaxTokens = None,
+    epsilon: Annotated[float | None, Option(help="The ε of ε-perplexity. Default: each decoder's best.")] = None,
+    continuations: Annotated[
+        int | None, Option(help="Also generate this many continuations or replies.", rich_help_panel=_GENERATED)
+    ] = None,
+    prefix_tokens: Annotated[int, Option(help="Tokens of real text before each.", rich_help_panel=_GENERATED)] = 50,
+    max_new_tokens: Annotated[int, Option(help="Tokens to generate for each.", rich_help_panel=_GENERATED)] = 150,
+    mauve: Annotated[bool, Option("--mauve", help="Add MAUVE. Needs mauve-text.", rich_help_panel=_GENERATED)] = False,
+    mauve_model: Annotated[
+        str, Option(help="The model whose features MAUVE compares.", rich_help_panel=_GENERATED)
+    ] = "openai-community/gpt2-large",
+    seed: Annotated[int, Option(help="Makes the samples repeat.", rich_help_panel=_GENERATED)] = 0,
+    report: o.Report = None,
+    json: o.Json = False,
+    per_block: Annotated[bool, Option("--per-block", help="Put each block's sums into the JSON.")] = False,
+    batch_size: o.BatchSize = 1,
+    device: o.Device = None,
+    encoding: o.Encoding = "utf-8",
+    text_column: o.TextColumn = None,
+    split: o.Split = None,
+) -> None:
+    """Score decoders on real text, in one pass and with error bars."""
+    check_epsilon(epsilon)
+    check_page_path(report)
+    result = sparsetext.evaluate(
+        model,
+        o.locations(data),
+        decoders=decoders,
+        baseline=baseline,
+        block_size=block_size,
+        max_tokens=max_tokens,
+        epsilon=epsilon,
+        continuations=continuations,
+        prefix_tokens=prefix_tokens,
+        max_new_tokens=max_new_tokens,
+        mauve=mauve_model if mauve else None,
+        for_report=report is not None,
+        per_block=per_block,
+        seed=seed,
+        batch_size=batch_size,
+        encoding=encoding,
+        text_column=text_column,
+        split=split,
+        device=device,
+    )
+    deliver([result], json, report, lambda: output.show_scores(result))
+
+
+def tune(
+    model: o.Model,
+    data: o.Data,
+    metric: Annotated[str, Option(help="Such as epsilon_perplexity, sparsemax_score or js.")] = "epsilon_perplexity",
+    family: Annotated[list[str] | None, Option(help="Sweep only this family. Repeatable.")] = None,
+    alpha: Annotated[list[float] | None, Option(help="Sweep entmax only at this alpha. Repeatable.")] = None,
+    match_support: Annotated[float | None, Option(help="Bring every family to this mean support.")] = None,
+    block_size: o.BlockSize = None,
+    max_tokens: o.MaxTokens = None,
+    report: o.Report = None,
+    json: o.Json = False,
+    batch_size: o.BatchSize = 1,
+    device: o.Device = None,
+    encoding: o.Encoding = "utf-8",
+    text_column: o.TextColumn = None,
+    split: o.Split = None,
+) -> None:
+    """Find each decoder family's best setting on validation text."""
+    ranking_metric(metric)
+    check_page_path(report)
+    result = sparsetext.tune(
+        model,
+        o.locations(data),
+        metric=metric,
+        families=family,
+        alphas=alpha,
+        match_support=match_support,
+        block_size=block_size,
+        max_tokens=max_tokens,
+        batch_size=batch_size,
+        encoding=encoding,
+        text_column=text_column,
+        split=split,
+        device=device,
+    )
+    deliver([result], json, report, lambda: output.show_scores(result))
+
+
+def compare(
+    models: Annotated[list[str], Argument(help="Two or more, with one vocabulary.", show_default=False)],
+    data: o.Data,
+    decoders: o.Decoders = None,
+    passages: Annotated[int, Option(help="How many disputed passages to show.")] = 10,
+    block_size: o.BlockSize = None,
+    max_tokens: o.MaxTokens = None,
+    report: o.Report = None,
+    json: o.Json = False,
+    device: o.Device = None,
+    encoding: o.Encoding = "utf-8",
+    text_column: o.TextColumn = None,
+    split: o.Split = None,
+) -> None:
+    """Find where models disagree. Give one decoder for all, or one for each."""
+    check_page_path(report)
+    result = sparsetext.compare(
+        models,
+        o.locations(data),
+        decoders=decoders or None,
+        passages=passages,
+        block_size=block_size,
+        max_tokens=max_tokens,
+        encoding=encoding,
+        text_column=text_column,
+        split=split,
+        device=device,
+    )
+    deliver([result], json, report, lambda: output.show_comparison(result))
+
+
+def report(
+    results: Annotated[list[Path], Argument(help="Files saved with --json.", show_default=False)],
+    out: Annotated[Path, Option(help="The page to write.", metavar="FILE.html")] = Path("report.html"),
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Make one page from saved results, side by side."""
+    check_page_path(out)
+    loaded = [result for path in results for result in read_results(path, encoding)]
+    try:
+        deliver(loaded, False, out, lambda: None)
+    except InputError:
+        raise
+    except Exception as error:  # whatever an edited file makes the template or the plots raise
+        raise InputError(f"These results are incomplete or edited ({error!r}). Save them again with --json.") from error
+
+
+def deliver(results: list[dict[str, Any]], json: bool, page: Path | None, show: Callable[[], None]) -> None:
+    """The figures come first, so that a page which cannot be written does not lose them."""
+    if json:
+        output.print_json(results)
+    else:
+        show()
+    if page:
+        from sparsetext.report.page import write_page
+
+        write_page(results, page)

@@ -1,0 +1,100 @@
+"""The commands that write a model."""
+
+import shlex
+from dataclasses import Field, fields
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import sparsetext
+from sparsetext.checks import check_model_alpha
+from sparsetext.cli import options as o
+from sparsetext.cli.output import say
+from sparsetext.errors import InputError
+from sparsetext.models.folders import check_unused
+from sparsetext.terminal import logger
+from sparsetext.training.settings import TrainSettings, read_config
+
+
+def train(
+    model: Annotated[str | None, Argument(help="A hub name or a model folder.", show_default=False)] = None,
+    data: Annotated[list[str] | None, Option(help=o.escaped(o.DATA_HELP), metavar="FILE")] = None,
+    out: Annotated[Path | None, Option(help="A new or empty folder for the model.", metavar="DIR")] = None,
+    config: Annotated[Path | None, Option(help="Any of these settings. Flags win.", metavar="FILE.yaml")] = None,
+    **flags: Any,
+) -> None:
+    """Fine-tune a causal model with the entmax loss."""
+    given = {"model": model, "data": data, "out": out, **flags}
+    settings = read_config(config) if config else {}
+    if flags["epochs"] is not None or flags["max_steps"] is not None:
+        settings.update(epochs=None, max_steps=None)
+    settings.update({name: value for name, value in given.items() if value not in (None, [])})
+    for name, shown in (("model", "MODEL"), ("data", "--data"), ("out", "--out")):
+        if name not in settings:
+            raise InputError(f"Missing {shown}. Try: sparsetext train distilbert/distilgpt2 --data FILE --out DIR")
+    for name in settings.keys() & {"data", "eval_data"}:
+        settings[name] = o.locations(settings[name] if isinstance(settings[name], list) else [settings[name]])
+    model, data, out = str(settings.pop("model")), settings.pop("data"), Path(str(settings.pop("out")))
+    TrainSettings.from_keywords(settings)
+    try:
+        summary = sparsetext.train(model, data, out, **settings)
+    except KeyboardInterrupt as interruption:
+        logger.warning("%s", interruption)
+        raise typer.Exit(130) from None
+    _tell(summary, out)
+
+
+def _flag(setting: Field[Any]) -> Parameter:
+    """Every flag defaults to None, so that one which was not typed cannot override the YAML file."""
+    kind: Any = list[str] if setting.name == "eval_data" else setting.type
+    note = "" if setting.default is None or kind is bool else f" Default: {setting.default}."
+    option = Option(help=setting.metadata["help"] + note, rich_help_panel=setting.metadata["group"], show_default=False)
+    return Parameter(setting.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+
+
+_PARAMETERS = [*list(signature(train).parameters.values())[:-1], *map(_flag, fields(TrainSettings))]
+train.__signature__ = signature(train).replace(parameters=_PARAMETERS)  # type: ignore[attr-defined]
+train.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}
+
+
+def calibrate(
+    model: o.Model,
+    data: o.Data,
+    out: o.Out,
+    alpha: Annotated[float | None, Option(help="Default: the model's own, or else 1.2.")] = None,
+    block_size: o.BlockSize = None,
+    device: o.Device = None,
+    encoding: o.Encoding = "utf-8",
+    text_column: o.TextColumn = None,
+    split: o.Split = None,
+) -> None:
+    """Make a model sparse with no training, by fitting its temperature."""
+    if alpha is not None:
+        check_model_alpha(alpha)
+    check_unused(out)
+    reading: dict[str, Any] = {"encoding": encoding, "text_column": text_column, "split": split}
+    summary = sparsetext.calibrate(
+        model, o.locations(data), out, alpha=alpha, block_size=block_size, device=device, **reading
+    )
+    _tell(summary, out)
+
+
+def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora-rank.")], out: o.Out) -> None:
+    """Fold a LoRA adapter into its base model."""
+    from sparsetext.training.merge import merge
+
+    merge(adapter, out)
+    say(f"Wrote {out}.")
+
+
+def _tell(summary: dict[str, Any], out: Path) -> None:
+    metrics = summary["metrics"]
+    text = "held-out text" if summary["metrics_are_held_out"] else "its own data"
+    say(
+        f"Wrote {out}: alpha {summary['alpha']:g}, temperature {summary['temperature']:g}. On {text}, mean support is "
+        f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.\n"
+        f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'"
+    )

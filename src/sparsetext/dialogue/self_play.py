@@ -1,0 +1,137 @@
+"""A model in conversation with itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sparsetext.checks import RESULT_FORMAT, check_positive, check_seed
+from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
+from sparsetext.data.corpus import Corpus, DataLike
+from sparsetext.data.records import Conversation, Message
+from sparsetext.data.tokens import decode
+from sparsetext.decoders import DecoderLike, resolve_all
+from sparsetext.errors import InputError
+from sparsetext.generation.engine import Sampler, new_samples
+from sparsetext.metrics.text import diversity, words
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.terminal import logger, progress
+
+MAX_UTTERANCES = 20
+_OVERLAP = 0.8
+
+
+@dataclass
+class _Scene:
+    personas: tuple[str, str]  # of the speaker who opens, and of the other
+    real: list[str]  # the conversation as the data has it
+
+    def messages(self, utterances: list[str]) -> list[Message]:
+        """As the next speaker sees them."""
+        speaker = len(utterances) % 2
+        roles = ("assistant" if turn % 2 == speaker else "user" for turn in range(len(utterances)))
+        turns = [{"role": role, "content": text} for role, text in zip(roles, utterances, strict=True)]
+        return with_system(self.personas[speaker], turns)
+
+
+def self_play(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    decoders: DecoderLike | Sequence[DecoderLike] | None = None,
+    conversations: int = 20,
+    max_new_tokens: int = 40,
+    seed: int = 0,
+    batch_size: int = 16,
+    encoding: str = "utf-8",
+    split: str | None = None,
+    device: str | None = None,
+) -> list[dict[str, Any]]:
+    """For each decoder, conversations between two personas of `data` from a real opening line, and their figures.
+
+    Lengths count the opening line. Diversity leaves it out, as the model did not write it.
+    """
+    check_positive(conversations=conversations, max_new_tokens=max_new_tokens, batch_size=batch_size)
+    check_seed(seed)
+    corpus = Corpus(data, encoding, split=split, held_out=True)
+    scenes = _scenes(corpus, conversations)
+    source = LanguageModel(model, device)
+    chosen, chat = resolve_all(decoders, source.native), ChatFormat(source.tokenizer)
+    stops = source.stop_tokens | chat.end_tokens()
+    results = []
+    for decoder in chosen:
+        sampler = Sampler(decoder, max_new_tokens, stops, source.context, batch_size)
+        played = _play(source, chat, sampler, scenes, seed)
+        results.append(
+            {
+                "format": RESULT_FORMAT,
+                "kind": "self-play",
+                "model": source.name,
+                "data": corpus.name,
+                "decoder": decoder.spec,
+                "max_new_tokens": max_new_tokens,
+                "seed": seed,
+                **_figures(played),
+                "human": _figures([scene.real for scene in scenes]),
+                "personas": [list(scene.personas) for scene in scenes],
+                "conversations": played,
+            }
+        )
+    return results
+
+
+def is_over(utterances: list[str]) -> bool:
+    """Long enough, or the last utterance mostly repeats one of the two before it."""
+    if len(utterances) >= MAX_UTTERANCES:
+        return True
+    *earlier, last = (words(text) or text.split() for text in utterances[-3:])
+    return any(sum(word in other for word in last) / len(last) >= _OVERLAP for other in earlier)
+
+
+def _play(
+    source: LanguageModel, chat: ChatFormat, sampler: Sampler, scenes: list[_Scene], seed: int
+) -> list[list[str]]:
+    played, going = [scene.real[:1] for scene in scenes], list(range(len(scenes)))
+    limit = prompt_limit(source.context, sampler.max_new_tokens)
+    with progress(f"Talking with {sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
+        while going:
+            samples = new_samples([[] for _ in scenes], [seed, len(played[going[0]])])
+            for index in going:
+                samples[index].prompt = chat.prompt(scenes[index].messages(played[index]), limit)
+            sampler.run(source.model, [samples[index] for index in going])
+            for index in list(going):
+                if text := decode(source.tokenizer, samples[index].content, after=samples[index].prompt).strip():
+                    played[index].append(text)
+                if not text or is_over(played[index]):
+                    going.remove(index)
+            advance()
+    return played
+
+
+def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
+    """Each conversation's own persona meets that of the next one."""
+    found = []
+    for record in islice(corpus.records(), count + 1):
+        if not isinstance(record, Conversation):
+            raise InputError(f"{corpus.name} holds plain text. Self-play needs PersonaChat or 'messages' records.")
+        persona = " ".join(turn["content"] for turn in record.messages if turn["role"] == "system")
+        turns = [turn for turn in record.messages if turn["role"] != "system" and turn["content"].strip()]
+        if not turns:
+            raise InputError(f"{record.where}: this conversation has no line to open with. Remove it.")
+        found.append((persona, turns))
+    if len(found) < count:
+        logger.warning("%s has only %d of the %d conversations.", corpus.name, len(found), count)
+    scenes = []
+    for index, (own, turns) in enumerate(found[:count]):
+        other = found[(index + 1) % len(found)][0]
+        personas = (own, other) if turns[0]["role"] == "assistant" else (other, own)
+        scenes.append(_Scene(personas, [turn["content"].strip() for turn in turns]))
+    return scenes
+
+
+def _figures(conversations: list[list[str]]) -> dict[str, float]:
+    figures = diversity([text for utterances in conversations for text in utterances[1:]])
+    return {
+        "mean_length": sum(map(len, conversations)) / len(conversations),
+        **{key: figures[key] for key in ("unique_words", "distinct_1", "distinct_2", "mean_words")},
+    }

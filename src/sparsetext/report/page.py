@@ -1,0 +1,67 @@
+"""Results as one HTML file that needs no network and runs no script."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sparsetext.errors import InputError
+from sparsetext.report import plots, tables
+from sparsetext.report.files import PAGE_MARK
+from sparsetext.report.shading import SHADES, shade_of
+from sparsetext.terminal import is_first_rank, logger, printable
+
+_CURVES = "epsilon_perplexity", "sparsemax_score"
+
+
+def write_page(results: list[dict[str, Any]], path: Path) -> None:
+    if not is_first_rank():
+        return
+    page, partial = _render(results), path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(page, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    logger.info("Wrote %s.", path)
+
+
+def _render(results: list[dict[str, Any]]) -> str:
+    environment = Environment(
+        loader=PackageLoader("sparsetext.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(base64=lambda data: base64.b64encode(data).decode(), shade=shade_of)
+    runs = [result for result in results if result["kind"] in ("evaluate", "tune")]
+    plays: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    for result in results:
+        if result["kind"] == "self-play":
+            plays.setdefault((result["model"], result["data"], str(result["human"])), []).append(result)
+    return environment.get_template("page.html").render(
+        mark=PAGE_MARK,
+        tables=tables,
+        shades=SHADES,
+        runs=[(run, _plots(run)) for run in runs],
+        overview=_overview(runs) if len(runs) > 1 else None,
+        plays=list(plays.values()),
+        comparisons=[result for result in results if result["kind"] == "compare"],
+    )
+
+
+def _plots(run: dict[str, Any]) -> list[plots.Plot]:
+    # Softmax has one support at every temperature, so its sweep makes no curve.
+    swept = [row for row in run.get("sweep", ()) if row["family"] != "softmax"]
+    curves = plots.curves_of([*swept, *run["decoders"]])
+    drawn = [*(plots.against_support(curves, key) for key in _CURVES), plots.support_sizes(run["decoders"])]
+    return [*drawn, plots.distinct(run["generated"])] if run.get("generated") else drawn
+
+
+def _overview(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    texts = {(run["data"], run["tokens"], run["block_size"]) for run in runs}
+    return {"table": tables.side_by_side(runs), "same_text": len(texts) == 1}

@@ -1,0 +1,132 @@
+import json
+
+import pytest
+
+from tests import tiny
+
+
+def test_the_main_job(cli, base, corpus, tmp_path):
+    trained = cli("train", base, "--data", corpus, "--out", tmp_path / "m", "--block-size", 32, "--max-steps", 2)
+    assert trained.status == 0
+    assert "Calibrated" in trained.err
+
+    flags = (
+        "generate",
+        tmp_path / "m",
+        "--prompt",
+        "The cat",
+        "--seed",
+        1,
+        "--max-new-tokens",
+        3,
+        "--decoder",
+        "top-k:2",
+    )
+    sample = json.loads(cli(*flags, "--json").out)
+    assert sample["support"] == [2] * len(sample["token_ids"])
+    assert cli(*flags).out == f"The cat{sample['text']}\n"
+    assert len(cli(*flags, "--samples", 3, "--json").out.splitlines()) == 3
+
+    flags = "evaluate", tmp_path / "m", "--data", corpus, "--decoder", "entmax", "--decoder", "greedy"
+    result, table = json.loads(cli(*flags, "--json").out), cli(*flags).out
+    assert result["format"] == 1
+    for row in result["decoders"]:
+        assert f"{row['sparsemax_score']:.4f}" in next(
+            line for line in table.splitlines() if line.startswith(row["decoder"])
+        )
+    assert "human text" in table
+
+
+def test_the_other_commands_print_their_results(cli, base, trained, corpus, tmp_path):
+    chats = tiny.write_lines(tmp_path / "chats.jsonl", tiny.conversations(2))
+    data = "--data", corpus, "--max-tokens", 100
+    assert "alpha 1.5" in cli("calibrate", base, "--data", corpus, "--out", tmp_path / "m", "--alpha", 1.5).out
+    assert "top-k:10 " in cli("tune", trained, *data, "--family", "top-k", "--match-support", 10).out
+    assert "Generalised JS 0." in cli("compare", base, trained, *data).out
+    assert "distinct-2" in cli("self-play", trained, "--data", chats, "--max-new-tokens", 2).out
+    assert "back end      " in cli("env").out
+
+
+def test_flags_override_the_yaml_file(cli, base, corpus, tmp_path):
+    config = tmp_path / "run.yaml"
+    lines = [
+        f"Model: {base}",
+        f"data: [{corpus}]",
+        "alpha: 1.5",
+        "LR: 1e-3",
+        "block-size: 32",
+        "epochs: 9",
+        "calibrate: no",
+    ]
+    config.write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
+    assert cli("train", "--config", config, "--out", tmp_path / "m", "--alpha", 1.3, "--max-steps", 1).status == 0
+    run = json.loads((tmp_path / "m/sparsetext-run.json").read_text())["run"]
+    expected = {"alpha": 1.3, "lr": 1e-3, "block_size": 32, "max_steps": 1, "calibrate": False}
+    assert {key: run[key] for key in expected} == expected
+    for text, message in (("alpha: 1.2\nAlpha: 1.3", "twice"), ("alpha: [", "not valid YAML"), ("", "one setting")):
+        config.write_text(text)
+        assert message in cli("train", "--config", config).err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("evaluate BASE --data missing.txt", "missing.txt does not exist"),
+        ("evaluate BASE --data empty.txt", "is empty"),
+        ("evaluate BASE --data latin.txt", "--encoding"),
+        ("evaluate BASE --data TEXT --encoding klingon", "Unknown encoding"),
+        ("evaluate ./no/such/model --data TEXT", "does not exist"),
+        ("evaluate full --data TEXT", "no config.json"),
+        ("evaluate BASE --data TEXT --decoder top-p:2", "as in top-p:0.9"),
+        ("evaluate BASE --data TEXT --block-size 129", "--block-size 128"),
+        ("evaluate BASE --data TEXT --epsilon -1", "epsilon must"),
+        ("evaluate BASE --data TEXT --report full/mine.txt", "not overwritten"),
+        ("train BASE --data TEXT --out new --alpha 0.5", "at least 1"),
+        ("train BASE --data TEXT --out new --alpha nan", "at least 1"),
+        ("train BASE --data empty.txt --out new", "is empty"),
+        ("train BASE --data TEXT --out full", "already holds"),
+        ("train BASE --data TEXT --out full --resume", "already holds"),
+        ("train BASE --out new", "Missing --data"),
+        ("calibrate BASE --data TEXT --out full", "already holds"),
+        ("merge BASE --out new", "whole model already"),
+        ("demo --out full", "already holds"),
+        ("generate BASE", "--prompt"),
+        ("generate BASE --prompts missing.txt", "missing.txt"),
+        (f"generate BASE --prompt {'z' * 200}", "context of 128"),
+        ("report full/mine.txt", "not valid JSON"),
+    ],
+)
+def test_bad_input_gets_status_2_and_changes_nothing(cli, base, corpus, tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "full").mkdir()
+    for name, content in {"empty.txt": b"", "latin.txt": b"caf\xe9 au lait", "full/mine.txt": b"mine"}.items():
+        (tmp_path / name).write_bytes(content)
+    before = sorted(tmp_path.rglob("*"))
+    result = cli(*({"BASE": base, "TEXT": corpus}.get(word, word) for word in command.split()))
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+    assert sorted(tmp_path.rglob("*")) == before
+    assert (tmp_path / "full/mine.txt").read_text() == "mine"
+
+
+def test_text_stays_text_in_the_terminal(cli, base):
+    printed = cli("generate", base, "--prompt", "\x1b[2J[bold]:smile:", "--max-new-tokens", 1, "--samples", 2).out
+    assert "\\x1b[2J[bold]:smile:" in printed
+    assert "\x1b" not in printed
+
+
+def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
+    from sparsetext.cli import demo
+
+    training, held_out = (set(text.split("\n")) for text in demo.training_and_held_out())
+    assert not training & held_out
+    assert len(training) > 5 * len(held_out) > 0
+    changes = {"MODEL": str(tiny.save(tmp_path / "base")), "STEPS": 2, "BLOCK_SIZE": 64, "_SCORED_TOKENS": 256}
+    for name, value in changes.items():
+        monkeypatch.setattr(demo, name, value)
+    monkeypatch.chdir(tmp_path)
+    result = cli("demo")
+    assert result.status == 0
+    assert result.out.count("top-p:0.9") == 3  # before, after, and a sample
+    assert "sparsetext generate sparsetext-demo" in result.out
+    assert (tmp_path / "sparsetext-demo/report.html").is_file()

@@ -1,0 +1,92 @@
+"""Models, a tokenizer and text, all made on the spot."""
+
+import functools
+import json
+import random
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+SHARED = Path(__file__).parents[2] / "shared"
+END = "<|end|>"
+VOCABULARY = 320
+
+_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
+_GROUPED = {**_SIZES, "num_key_value_heads": 2}
+FAMILIES = {
+    "gpt2": {"n_embd": 32, "n_layer": 1, "n_head": 2},
+    "llama": _GROUPED,
+    "qwen2": _GROUPED,
+    "gemma2": {**_GROUPED, "head_dim": 16, "final_logit_softcapping": 2.0},
+    "granite": {**_GROUPED, "logits_scaling": 4.0},
+    "cohere": {**_GROUPED, "logit_scale": 0.25},
+    "phi": _SIZES,
+    "mixtral": {**_GROUPED, "num_local_experts": 4, "output_router_logits": True, "router_aux_loss_coef": 0.1},
+}
+
+
+def text(sentences=300, seed=0):
+    pick = random.Random(seed).choice
+    parts = (
+        ["The cat", "A dog", "My aunt", "Every sailor", "That café"],
+        ["sees", "paints", "follows", "forgets"],
+        ["the moon.", "a red boat.", "three apples.", "the old bridge.\n"],
+    )
+    return " ".join(pick(part) for _ in range(sentences) for part in parts)
+
+
+def conversations(count=12, seed=0):
+    def lines(number):
+        return [text(1, seed + 10 * number + turn).strip() for turn in range(5)]
+
+    roles = "system", "user", "assistant", "user", "assistant"
+    return [
+        {"messages": [{"role": role, "content": line} for role, line in zip(roles, lines(number), strict=True)]}
+        for number in range(count)
+    ]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+@functools.cache
+def _rules():
+    rules = Tokenizer(models.BPE())
+    rules.pre_tokenizer, rules.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    options = {"special_tokens": [END], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "show_progress": False}
+    rules.train_from_iterator([text()], trainers.BpeTrainer(vocab_size=VOCABULARY, **options))
+    return rules.to_str()
+
+
+def tokenizer(start_token=False):
+    rules = Tokenizer.from_str(_rules())
+    if start_token:
+        rules.post_processor = processors.TemplateProcessing(f"{END} $A", special_tokens=[(END, 0)])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=rules, bos_token=END, eos_token=END, pad_token=END)
+
+
+def model(family="gpt2", seed=0, **changes):
+    shared = {"vocab_size": VOCABULARY, "max_position_embeddings": 128, "initializer_range": 0.2}
+    special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(family, **{**shared, **special, **FAMILIES[family], **changes})
+    torch.manual_seed(seed)
+    made = transformers.AutoModelForCausalLM.from_config(config)
+    if (bias := made.get_output_embeddings().bias) is not None:
+        torch.nn.init.normal_(bias)
+    return made.eval()
+
+
+def save(folder, family="gpt2", **changes):
+    model(family, **changes).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def weights(folder):
+    from safetensors.torch import load_file
+
+    return load_file(next(Path(folder).glob("*model.safetensors")))

@@ -1,0 +1,122 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import sparsetext
+from sparsetext import InputError, TrainingStopped
+from sparsetext.training.trainer import EntmaxTrainer
+from tests import tiny
+
+TEXT = [tiny.text(40)]  # a few steps per epoch, so that runs cross from one to the next
+SETTINGS = {"block_size": 32, "max_steps": 9, "lr": 3e-3, "save_steps": 2, "batch_size": 2, "grad_accum": 2}
+
+KILLED_WHILE_SAVING = """
+import json, os, signal, sys, torch, sparsetext
+save = torch.save
+def dying_save(value, path, *args, **kwargs):
+    if "checkpoint-6" in str(path) and "optimizer" in str(path):
+        open(path, "wb").write(b"half")
+        os.kill(os.getpid(), signal.SIGKILL)
+    save(value, path, *args, **kwargs)
+torch.save = dying_save
+model, data, out, settings = json.loads(sys.argv[1])
+sparsetext.train(model, data, out, **settings)
+"""
+
+
+def assert_same_as_unbroken(folder, base, **settings):
+    sparsetext.train(base, TEXT, folder.with_name("unbroken"), **SETTINGS, **settings)
+    torch.testing.assert_close(tiny.weights(folder), tiny.weights(folder.with_name("unbroken")), atol=0, rtol=0)
+
+
+def before_step(monkeypatch, step, action):
+    original = EntmaxTrainer.get_batch_samples
+
+    def get_batch_samples(trainer, *arguments):
+        if trainer.state.global_step + 1 == step:
+            action(trainer)
+        return original(trainer, *arguments)
+
+    monkeypatch.setattr(EntmaxTrainer, "get_batch_samples", get_batch_samples)
+
+
+def interrupt(monkeypatch, base, folder, step=3, **settings):
+    with monkeypatch.context() as patch:
+        before_step(patch, step, lambda trainer: os.kill(os.getpid(), signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt, match=f"checkpoint-{step} is intact"):
+            sparsetext.train(base, TEXT, folder, **SETTINGS, **settings)
+
+
+def test_a_process_killed_in_the_middle_of_a_save_resumes_to_the_same_weights(base, tmp_path):
+    out = tmp_path / "out"
+    job = json.dumps([str(base), TEXT, str(out), SETTINGS])
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, job]).returncode == -signal.SIGKILL
+    assert [path.name for path in out.glob("checkpoint-*")] == ["checkpoint-4"]
+    assert sparsetext.generate(out, "The", max_new_tokens=2)[0]["decoder"].startswith("entmax:1.2@")
+    sparsetext.train(base, TEXT, out, resume=True, **SETTINGS)
+    assert_same_as_unbroken(out, base)
+
+
+@pytest.mark.parametrize(
+    ("family", "step", "settings"),
+    [
+        ("gpt2", 3, {"lora_rank": 2}),
+        ("gpt2", 5, {"learn_temperature": True, "unlikelihood": "both", "eval_data": [tiny.text(9, seed=3)]}),
+        ("mixtral", 3, {"from_scratch": True}),
+        ("gpt2", 9, {}),
+    ],
+)
+def test_ctrl_c_saves_and_the_run_resumes_to_the_same_weights(tmp_path, monkeypatch, family, step, settings):
+    base = tiny.save(tmp_path / "base", family)
+    interrupt(monkeypatch, base, tmp_path / "out", step, **settings)
+    sparsetext.train(base, TEXT, tmp_path / "out", resume=True, **SETTINGS, **settings)
+    assert_same_as_unbroken(tmp_path / "out", base, **settings)
+
+
+def test_resuming_with_other_data_or_alpha_is_refused(base, tmp_path, monkeypatch):
+    interrupt(monkeypatch, base, tmp_path)
+    with pytest.raises(InputError, match="add --resume"):
+        sparsetext.train(base, TEXT, tmp_path, **SETTINGS)
+    with pytest.raises(InputError, match="other data"):
+        sparsetext.train(base, [tiny.text(40, seed=1)], tmp_path, resume=True, **SETTINGS)
+    with pytest.raises(InputError, match=r"alpha 1\.2, not 1\.5"):
+        sparsetext.train(base, TEXT, tmp_path, resume=True, alpha=1.5, **SETTINGS)
+    assert (tmp_path / "checkpoint-3").is_dir()
+
+
+def test_resume_starts_a_new_run_and_leaves_a_finished_one_alone(base, tmp_path):
+    first = sparsetext.train(base, TEXT, tmp_path, resume=True, **SETTINGS)
+    written = (tmp_path / "model.safetensors").stat().st_mtime_ns
+    assert sparsetext.train(base, TEXT, tmp_path, resume=True, **SETTINGS) == first
+    assert (tmp_path / "model.safetensors").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("what", ["loss", "weights"])
+def test_a_non_finite_step_stops_with_the_last_good_checkpoint(base, tmp_path, monkeypatch, what):
+    def poison(trainer):
+        weight = trainer.model.transformer.ln_f.weight
+        weight.data.fill_(torch.nan) if what == "loss" else weight.register_hook(lambda grad: grad * torch.nan)
+
+    before_step(monkeypatch, 4, poison)
+    with pytest.raises(TrainingStopped, match=rf"{what} \w+ not finite at step 4.*checkpoint-2"):
+        sparsetext.train(base, TEXT, tmp_path, **{**SETTINGS, "grad_accum": 1})
+    assert all(weight.isfinite().all() for weight in tiny.weights(tmp_path / "checkpoint-2").values())
+
+
+def test_a_full_disk_stops_with_a_checkpoint_that_resumes(base, tmp_path, monkeypatch):
+    def no_room(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        before_step(patch, 3, lambda trainer: patch.setattr(os, "fsync", no_room))
+        with pytest.raises(TrainingStopped, match=r"No space left.*checkpoint-2 is intact"):
+            sparsetext.train(base, TEXT, tmp_path / "out", **SETTINGS)
+    assert not (tmp_path / "out/.partial").exists()
+    sparsetext.train(base, TEXT, tmp_path / "out", resume=True, **SETTINGS)
+    assert_same_as_unbroken(tmp_path / "out", base)

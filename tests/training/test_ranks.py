@@ -1,0 +1,65 @@
+"""Two CPU ranks on loopback give what one process gives."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import sparsetext
+from tests import tiny, truth
+
+PAIRS = [{"prompt": "The cat", "completion": " sees the moon." * size} for size in (1, 4, 2, 9)]
+SETTINGS = {"max_steps": 3, "lr": 1e-2, "dropout": False, "calibrate": False, "learn_temperature": True}
+FLAGS = "--max-steps 3 --lr 1e-2 --no-dropout --no-calibrate --learn-temperature --batch-size 1 --save-steps 2"
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory, corpus):
+    folder = tmp_path_factory.mktemp("ranks")
+    base, data = tiny.save(folder / "base", "llama"), tiny.write_lines(folder / "pairs.jsonl", PAIRS)
+    commands = [
+        ["train", base, "--data", data, "--eval-data", data, "--out", folder / "out", *FLAGS.split()],
+        ["evaluate", base, "--data", corpus, "--decoder", "top-p:0.9", "--max-tokens", 300, "--json"],
+    ]
+    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    script = ["--local-addr", "127.0.0.1", "-m", "tests.training.on_two_ranks", folder]
+    job = json.dumps([list(map(str, command)) for command in commands])
+    run = subprocess.run([sys.executable, *launcher.split(), *script, job], capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0, run.stderr
+    sharded = json.loads((folder / "sharded.json").read_text())
+    return SimpleNamespace(base=base, trained=folder / "out", printed=run.stdout.splitlines(), **sharded)
+
+
+def assert_same_scores(actual, expected):
+    assert actual["blocks"] == expected["blocks"] == 3  # so the ranks' shares are unequal
+    for key in ("sparsemax_score", "js", "epsilon_perplexity", "support_mean", "support_median", "rep"):
+        assert actual["decoders"][0][key] == pytest.approx(expected["decoders"][0][key], rel=1e-5)
+
+
+@pytest.mark.parametrize("split", [{"batch_size": 2}, {"batch_size": 1, "grad_accum": 2}])
+def test_one_batch_two_batches_and_two_ranks_give_the_same_update(launched, tmp_path, split):
+    summary = sparsetext.train(launched.base, PAIRS, tmp_path, **SETTINGS, **split)
+    torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(launched.trained), atol=2e-4, rtol=0)
+    on_ranks = json.loads((launched.trained / "sparsetext-summary.json").read_text())
+    assert on_ranks["temperature"] == pytest.approx(summary["temperature"], abs=2e-4)
+    ours, theirs = (next(entry for entry in run["history"] if "loss" in entry) for run in (on_ranks, summary))
+    for key in ("loss", "grad_norm", "support", "coverage"):  # Adam alone would hide a wrong scale
+        assert ours[key] == pytest.approx(theirs[key], rel=1e-4)
+
+
+def test_two_ranks_print_one_evaluation_and_it_equals_that_of_one(launched, corpus):
+    (printed,) = (json.loads(line) for line in launched.printed if line.startswith("{"))
+    assert_same_scores(printed, sparsetext.evaluate(launched.base, corpus, decoders="top-p:0.9", max_tokens=300))
+
+
+def test_a_model_sharded_with_fsdp_gets_the_dense_gradients_and_the_same_scores(launched):
+    model = tiny.model("llama")
+    for tokens in map(torch.tensor, ([5, 6, 7, 8], [9, 10])):
+        (truth.loss(model(tokens[None]).logits[0, :-1] / 1.5, tokens[1:], 1.3).sum() / 4).backward()
+    for name, weight in model.named_parameters():
+        truth.assert_near(launched.gradients[name], weight.grad, 1e-5)
+    pair = sparsetext.enable_entmax(model, 1.3, 1.5), tiny.tokenizer()
+    assert_same_scores(launched.scores, sparsetext.evaluate(pair, [tiny.text(20)], block_size=64, max_tokens=150))

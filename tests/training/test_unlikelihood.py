@@ -1,0 +1,85 @@
+import pytest
+import torch
+
+import sparsetext
+from sparsetext.data.examples import Example, collate
+from sparsetext.models.causal_loss import Extras
+from sparsetext.training.unlikelihood import FLOOR, greedy_batch, repeated_tokens, sequence_penalty, token_penalty
+from tests import tiny, truth
+
+ROWS = [Example([5, 9, 5, 7, 9, 9, 3, 5, 8], [[1, 9]]), Example([4, 6, 4, 2, 6], [[2, 5]])]
+BATCH = collate(ROWS)
+
+
+def unlikely(p):
+    return -(1 - p).clamp(min=FLOOR).log()
+
+
+def assert_matches(extras, dense, family, alpha, rows=ROWS):
+    model, twin = sparsetext.enable_entmax(tiny.model(family), alpha, 1.5), tiny.model(family).double()
+    loss = model(**collate(rows), loss_extras=extras).loss
+    expected = 0
+    for row, example in enumerate(rows):
+        logits = twin(torch.tensor([example.tokens])).logits[0] / 1.5
+        p = truth.entmax(logits, alpha)
+        expected += sum(dense(row, at, example.tokens, logits[at - 1], p[at - 1]) for at in example.scored_positions())
+    expected = expected / sum(example.scored_count() for example in rows)
+    assert expected > 1e-3
+    truth.assert_near(loss, expected, 1e-5)
+    loss.backward()
+    expected.backward()
+    for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        truth.assert_near(ours.grad, theirs.grad, 2e-5)
+
+
+@pytest.mark.parametrize("alpha", [1.0, 1.2])
+@pytest.mark.parametrize("family", ["gpt2", "phi", "granite"])
+def test_the_token_term_matches_a_dense_computation(family, alpha, monkeypatch):
+    monkeypatch.setattr("sparsetext.ops.chunked_head._ROWS", 4)
+
+    def dense(row, at, tokens, logits, p):
+        penalty = sum(unlikely(p[candidate]) for candidate in set(tokens[:at]) - {tokens[at]})
+        return truth.loss(logits, torch.tensor(tokens[at]), alpha) + 30 * penalty
+
+    assert_matches(Extras(token_penalty(BATCH["input_ids"], 30)), dense, family, alpha)
+
+
+@pytest.mark.parametrize("alpha", [1.0, 1.2])
+def test_the_sequence_term_matches_a_dense_computation(alpha):
+    batch = greedy_batch(tiny.model(), BATCH, stops=(), context=30)
+    rows = [
+        Example(tokens[mask == 1].tolist(), [[int((labels >= 0).nonzero()[0]), int(mask.sum())]])
+        for tokens, mask, labels in zip(batch["input_ids"], batch["attention_mask"], batch["labels"], strict=True)
+    ]
+    assert [row.tokens[: row.spans[0][0]] for row in rows] == [row.tokens for row in ROWS]
+
+    def dense(row, at, tokens, logits, p):
+        assert logits.argmax() == tokens[at]
+        start = rows[row].spans[0][0]
+        grams = [tokens[first : first + 4] for first in range(start, len(tokens) - 3)]
+        inside = any(gram in grams[:i] and i <= at - start < i + 4 for i, gram in enumerate(grams))
+        return 2 * unlikely(p[tokens[at]]) * inside
+
+    extras = Extras(sequence_penalty(batch["input_ids"], batch["repeated"], 2), penalty_only=True)
+    assert_matches(extras, dense, "gpt2", alpha, rows)
+
+
+def test_only_later_occurrences_of_a_4_gram_count():
+    assert repeated_tokens([1, 2, 3, 4, 9, 1, 2, 3, 4, 8, 2, 3, 4]) == [False] * 5 + [True] * 4 + [False] * 4
+
+
+def test_a_certain_candidate_costs_a_finite_amount_and_one_outside_the_support_nothing():
+    penalty = token_penalty(torch.tensor([[0, 1, 2]]), 1)
+    assert penalty(torch.tensor([[1.0, 0, 0]]), torch.tensor([1])) == pytest.approx(11.5129, abs=1e-3)
+    assert penalty(torch.tensor([[0.0, 0, 1]]), torch.tensor([1])) == 0
+
+
+@pytest.mark.parametrize("level", ["sequence", "both"])
+def test_training_with_it_reduces_greedy_repetition(base, corpus, tmp_path, level):
+    def repetition(name, **settings):
+        sparsetext.train(base, corpus, tmp_path / name, alpha=1, block_size=64, max_steps=12, lr=3e-3, **settings)
+        options = {"max_tokens": 64, "continuations": 16, "prefix_tokens": 20, "max_new_tokens": 60}
+        return sparsetext.evaluate(tmp_path / name, corpus, decoders="greedy", **options)["generated"]["decoders"][0]
+
+    penalised = repetition("with", unlikelihood=level, unlikelihood_weight=10)
+    assert penalised["seq_rep_4"] < repetition("without")["seq_rep_4"]
