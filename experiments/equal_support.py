@@ -14,14 +14,14 @@ RECIPES = {
 def train_and_tune(lab: Lab, run: tuple[str, str]) -> Result:
     recipe, length = run
     base = "distilbert/distilgpt2" if lab.small else "openai-community/gpt2-medium"
-    epochs = {"short": 0.25, "long": 1} if lab.small else {"short": 1, "long": 3}
+    epochs = {"short": 0.2, "long": 1} if lab.small else {"short": 1, "long": 3}
     model = lab.train(
         f"{recipe}-{length}", f"{base} {lab.wikitext('train')} {RECIPES[recipe]} --epochs {epochs[length]}"
     )
     if recipe != BASELINE:
         families = f"--family entmax --alpha {RECIPES[recipe].split()[1]}"
     else:
-        families = "--family eta" if length == "short" else "--alpha 1.1 --alpha 1.2"
+        families = "--family eta" if length == "short" else "--alpha 1.2"
     validation = f"{lab.wikitext('validation')} --max-tokens {8192 if lab.small else 65_536}"
     return lab.measure(f"{model.name}.tune", f"tune {model} {validation} {families} --match-support {SUPPORT}")
 

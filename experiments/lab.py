@@ -59,7 +59,7 @@ class Lab:
         return f"--data {shlex.quote(str(self.data / name))}"
 
     def train(self, name: str, flags: str) -> Path:
-        # Dropout takes a third of a CPU's step, and has little to prevent within one epoch.
+        # Dropout is slow on a CPU, and has little to prevent within one epoch.
         budget = "--batch-size 2 --no-dropout" if self.small else ""
         out = self.folder / name
         self.record(f"{name}.train", f"train {budget} {flags} --precision {self.precision} --out {out} --resume", out)

@@ -81,6 +81,15 @@ def test_gradient_checkpointing_changes_no_weight(trained, base, corpus, tmp_pat
     torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(trained))
 
 
+@pytest.mark.parametrize(("family", "rates"), [("gpt2", {}), ("llama", {"attention_dropout": 0.5})])
+def test_without_dropout_the_training_loss_is_the_exact_one(family, rates, tmp_path):
+    model, text = tiny.model(family, **rates), tiny.text(3)
+    tokens = torch.tensor(tiny.tokenizer()(text).input_ids)
+    expected = truth.loss(model(tokens[None]).logits[0, :-1], tokens[1:], 1.2).mean()
+    summary = sparsetext.train((model, tiny.tokenizer()), [text], tmp_path, calibrate=False, dropout=False)
+    truth.assert_near(summary["history"][0]["loss"], expected, 1e-5)
+
+
 def test_a_model_in_memory_is_trained_in_place(tmp_path):
     pair = tiny.model(), tiny.tokenizer()
     sparsetext.train(pair, [tiny.text(50)], tmp_path, **QUICK)

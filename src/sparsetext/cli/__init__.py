@@ -1,5 +1,6 @@
 """Flags in, tables out. Each command imports what it needs when it runs, so help and bad flags answer at once."""
 
+import io
 import logging
 import os
 import sys
@@ -43,6 +44,8 @@ class _Notices(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     try:

@@ -15,6 +15,7 @@ from sparsetext.data.examples import batched
 from sparsetext.decoders import Decoder, Logits, support_sizes
 from sparsetext.errors import InputError
 from sparsetext.models.enable import core_model
+from sparsetext.models.head import deferred_head
 from sparsetext.models.loading import inference
 from sparsetext.ops.backends.interface import widest_dtype
 from sparsetext.ops.backends.portable import draw
@@ -76,7 +77,7 @@ class Sampler:
         tokens = [[0] * pad + sample.prompt for pad, sample in zip(padding, batch, strict=True)]
         mask = [[0] * pad + [1] * (longest - pad) for pad in padding]
         chooser = _Chooser(self, batch)
-        with inference(model), _without_defaults(model):
+        with inference(model), deferred_head(model), _without_defaults(model):
             model.generate(
                 input_ids=torch.tensor(tokens, device=model.device),
                 attention_mask=torch.tensor(mask, device=model.device),

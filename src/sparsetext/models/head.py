@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from sparsetext.errors import InputError
 
+_FEW_ROWS = range(8, 33)  # as in batched generation, where a CPU multiplies faster with the weight on the left
 _DESCRIPTIONS = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "requires_grad", "is_cuda")),
     Tensor.size,
@@ -47,8 +48,7 @@ class DeferredLogits(Tensor):
                     "Read `.logits` before the optimiser step, or call the model without labels."
                 )
             with torch.set_grad_enabled(self.hidden.requires_grad or torch.is_grad_enabled()):
-                logits = nn.functional.linear(self.hidden.to(self.weight.dtype), self.weight, self.bias)
-                self._real = logits.to(self.dtype)
+                self._real = _linear(self.hidden, self.weight, self.bias).to(self.dtype)
         return self._real
 
     @classmethod
@@ -64,6 +64,13 @@ class DeferredLogits(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         args, kwargs = tree_map_only(cls, cls.computed, (args, kwargs or {}))
         return func(*args, **kwargs)
+
+
+def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    hidden = hidden.to(weight.dtype)
+    if hidden.is_cpu and bias is None and hidden.shape[:-1].numel() in _FEW_ROWS:
+        return (weight @ hidden.flatten(0, -2).T).T.contiguous().view(*hidden.shape[:-1], -1)
+    return nn.functional.linear(hidden, weight, bias)
 
 
 def is_untouched(logits: Tensor) -> bool:
@@ -93,5 +100,5 @@ def deferred_head(model: Any) -> Iterator[None]:
 def logits_at(logits: Tensor, row: int, positions: Tensor) -> Tensor:
     """`logits[row, positions]`, computing no others."""
     if isinstance(logits, DeferredLogits) and is_untouched(logits):
-        return nn.functional.linear(logits.hidden[row, positions].to(logits.weight.dtype), logits.weight, logits.bias)
+        return _linear(logits.hidden[row, positions], logits.weight, logits.bias)
     return logits[row, positions]

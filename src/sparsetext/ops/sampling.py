@@ -14,10 +14,16 @@ def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | 
     """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
     rows = as_rows(logits).detach()
     uniform = torch.rand(rows.shape[0], dtype=widest_dtype(rows.device), device=rows.device, generator=generator)
-    return _sample(rows, check_alpha(alpha), uniform).view(logits.shape[:-1])
+    sample = _sample_operator if torch.compiler.is_compiling() else _sample  # dispatch costs as much as one row
+    return sample(rows, check_alpha(alpha), uniform).view(logits.shape[:-1])
 
 
-def check_drawn(chosen: Tensor) -> Tensor:
+def _sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+    if len(logits) == 0:
+        return _like_sample(logits, alpha, uniform)
+    if logits.shape[1] == 0:
+        raise InputError("Cannot sample from logits with no classes.")
+    chosen = backend_for(logits).sample(logits.contiguous(), alpha, uniform)
     if int(chosen.min()) < 0:
         raise InputError(
             f"Cannot sample from row {int(chosen.argmin())}: its logits hold NaN or +inf, or are all -inf. "
@@ -26,15 +32,9 @@ def check_drawn(chosen: Tensor) -> Tensor:
     return chosen
 
 
-@torch.library.custom_op("sparsetext::entmax_sample", mutates_args=())
-def _sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
-    if len(logits) == 0:
-        return _like_sample(logits, alpha, uniform)
-    if logits.shape[1] == 0:
-        raise InputError("Cannot sample from logits with no classes.")
-    return check_drawn(backend_for(logits).sample(logits.contiguous(), alpha, uniform))
+_sample_operator = torch.library.custom_op("sparsetext::entmax_sample", _sample, mutates_args=())
 
 
-@_sample.register_fake
+@_sample_operator.register_fake
 def _like_sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
     return torch.empty_like(uniform, dtype=torch.int64)

@@ -134,6 +134,8 @@ def _trainable_model(source: LanguageModel, settings: TrainSettings, examples: P
         transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
         options = {"target_modules": "all-linear", "task_type": "CAUSAL_LM", "fan_in_fan_out": transposed}
         model = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, **options))
+    if not settings.dropout:
+        _remove_dropout(model)
     if settings.gradient_checkpointing:
         core = core_model(model)
         if not core.supports_gradient_checkpointing and not getattr(core, "supports_activation_checkpointing", False):
@@ -141,6 +143,14 @@ def _trainable_model(source: LanguageModel, settings: TrainSettings, examples: P
         # `transformers` renamed this within the versions we support.
         (getattr(core, "activation_checkpointing_enable", None) or core.gradient_checkpointing_enable)()
     return model
+
+
+def _remove_dropout(model: Any) -> None:
+    """Fused attention takes its rate as a plain number. The config, and so the saved model, keeps every rate."""
+    for module in model.modules():
+        for name, value in list(vars(module).items()):
+            if isinstance(value, float) and ("dropout" in name or isinstance(module, torch.nn.Dropout)):
+                setattr(module, name, 0.0)
 
 
 def _arguments(settings: TrainSettings, source: LanguageModel, folder: Path, examples: Prepared) -> TrainingArguments:

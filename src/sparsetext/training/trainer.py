@@ -61,9 +61,6 @@ class EntmaxTrainer(Trainer):
             extras.penalty = token_penalty(inputs["input_ids"], weight)
         if self.settings.learn_temperature and repeated is None:
             extras.scale = self._scale
-        if not self.settings.dropout:
-            for module in model.modules():
-                module.training &= not isinstance(module, torch.nn.Dropout)
         loss = super().compute_loss(model, {**inputs, "use_cache": False, "loss_extras": extras}, *args, **kwargs)
         self._step[0] += loss.detach()
         if repeated is None:

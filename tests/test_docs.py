@@ -1,0 +1,88 @@
+"""Every example in the README and the docs runs, in order, in a folder that has the files they name."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HUB_NAMES = "openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def examples(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def furnished(tmp_path_factory):
+    import sparsetext
+
+    folder = tmp_path_factory.mktemp("docs")
+    for name in HUB_NAMES:  # a folder wins over a hub name
+        tiny.save(folder / name, max_position_embeddings=1024)
+    for name, text in {"train.txt": tiny.text(), "valid.txt": tiny.text(100, 1), "prompts.txt": "The\nA\n"}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    tiny.write_lines(folder / "chats.jsonl", tiny.conversations())
+    sparsetext.calibrate(folder / HUB_NAMES[0], folder / "valid.txt", folder / "my-model")
+    task = {"task": "my_task", "dataset_path": "text", "dataset_kwargs": {"data_files": {"test": "prompts.txt"}}}
+    scoring = {"test_split": "test", "output_type": "loglikelihood_rolling", "doc_to_text": "", "doc_to_target": "text"}
+    (folder / "tasks").mkdir()
+    (folder / "tasks/my_task.yaml").write_text(json.dumps({**task, **scoring}))
+    return folder
+
+
+def run_line(line, cli):
+    command, _, output = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "sparsetext":
+        result = cli(*arguments)
+        assert result.status == 0, (line, result.err)
+        if output:
+            Path(output).write_text(result.out, encoding="utf-8")
+    elif program == "make":
+        subprocess.run(["make", "--dry-run", "-C", ROOT, *arguments], check=True, capture_output=True)
+    elif program == "pip":
+        assert arguments == ["install", "."]  # as test_install.py does
+    else:
+        if program == "torchrun":
+            arguments = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *arguments]
+        run = subprocess.run([Path(sys.executable).with_name(program), *arguments], capture_output=True, text=True)
+        assert run.returncode == 0, (line, run.stderr)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli):
+    writes_it = any(re.search(r"train\b.*my-model", code) for _, code in examples(page))
+    shutil.copytree(furnished, tmp_path / "work", ignore=shutil.ignore_patterns("my-model") if writes_it else None)
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
+    monkeypatch.setattr("builtins.input", lambda _, lines=iter(["Hello", "/quit"]): next(lines))  # noqa: B008
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "yaml":
+            Path(code.split()[1]).write_text(code, encoding="utf-8")
+        else:
+            assert language == "sh"
+            for line in code.splitlines():
+                run_line(line, cli)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
