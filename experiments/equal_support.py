@@ -28,7 +28,8 @@ def train_and_tune(lab: Lab, run: tuple[str, str]) -> Result:
 
 def train_longer_and_test(lab: Lab, recipe: str) -> None:
     tuned = train_and_tune(lab, (recipe, "long"))
-    decoders = decoder_flags([*winners(tuned), "softmax" if recipe == BASELINE else "entmax"])
+    # Supports drift between validation and test text, so eta also runs at a clearly smaller one.
+    decoders = decoder_flags([*winners(tuned), *(["eta:1e-4", "softmax"] if recipe == BASELINE else ["entmax"])])
     test = f"{lab.wikitext('test')} {'--max-tokens 32768' if lab.small else ''}"
     lab.measure(f"{recipe}-long.test", f"evaluate {tuned['model']} {test} {decoders} --per-block")
 

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 logger = logging.getLogger("sparsetext")
 
@@ -50,8 +50,7 @@ def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callabl
             last_line = time.monotonic()
             logger.info("%s: %.0f%%  %s", label, display.tasks[0].percentage, note)
 
-    if not live:
+    with display if live else nullcontext():
         yield advance
-        return
-    with display:
-        yield advance
+    if note := display.tasks[0].fields["note"]:
+        logger.info("%s ended: %s", label, note)

@@ -8,7 +8,7 @@ from tests import tiny
 def test_the_main_job(cli, base, corpus, tmp_path):
     trained = cli("train", base, "--data", corpus, "--out", tmp_path / "m", "--block-size", 32, "--max-steps", 2)
     assert trained.status == 0
-    assert "Calibrated" in trained.err
+    assert all(word in trained.err for word in ("Calibrated", "loss", "support", "coverage"))
 
     flags = (
         "generate",
