@@ -38,7 +38,7 @@ class Lab:
         parser.add_argument("--size", choices=["small", "paper"], default="small", help="for 2 cores, or for a GPU")
         parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the small size's corpora")
         parser.add_argument("--jobs", type=int, default=1, help="runs side by side, which share the cores")
-        parser.add_argument("--precision", default="bf16", help="fp32 for a processor without bfloat16")
+        parser.add_argument("--precision", default="fp32", help="bf16 is faster where the hardware has it")
         return cls(recipe, **vars(parser.parse_args()))
 
     @property

@@ -32,7 +32,7 @@ def stories(lab: Lab, loss: str) -> None:
 def dialogue(lab: Lab, loss: str) -> None:
     files = (lab.file(f"personachat/{name}_self_original_no_cands.txt") for name in ("train_part", "valid"))
     train, test = files if lab.small else ["--data AlekseyKorshuk/persona-chat"] * 2
-    budget = "--batch-size 4 --epochs 0.5" if lab.small else "--epochs 3"
+    budget = "--batch-size 4 --epochs 0.4" if lab.small else "--epochs 3"
     model = lab.train(f"dialogue-{loss}", f"{_base(lab)} {train} {budget} --alpha {1.3 if loss == 'entmax' else 1}")
     amount = "--max-tokens 16384 --continuations 128" if lab.small else "--continuations 7801"
     lab.measure(f"{model.name}.test", f"evaluate {model} {test} {amount} --max-new-tokens 40 {_DECODERS[loss]}")
