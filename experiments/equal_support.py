@@ -14,7 +14,7 @@ RECIPES = {
 def train_and_tune(lab: Lab, run: tuple[str, str]) -> Result:
     recipe, length = run
     base = "distilbert/distilgpt2" if lab.small else "openai-community/gpt2-medium"
-    epochs = {"short": 0.2, "long": 1} if lab.small else {"short": 1, "long": 3}
+    epochs = {"short": 0.1, "long": 0.5} if lab.small else {"short": 1, "long": 3}
     model = lab.train(
         f"{recipe}-{length}", f"{base} {lab.wikitext('train')} {RECIPES[recipe]} --epochs {epochs[length]}"
     )

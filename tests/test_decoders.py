@@ -19,9 +19,11 @@ WARPERS = {
 }
 
 
+@pytest.mark.parametrize("backend", ["numba", "portable"])
 @pytest.mark.parametrize("temperature", [1, 0.7])
 @pytest.mark.parametrize(("family", "value"), [(name, v) for name, (_, values) in WARPERS.items() for v in values])
-def test_each_rule_keeps_what_the_transformers_warper_keeps(family, value, temperature):
+def test_each_rule_keeps_what_the_transformers_warper_keeps(family, value, temperature, backend, monkeypatch):
+    monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
     logits = torch.randn(24, 2000, dtype=torch.float64) * torch.linspace(0.05, 6, 24)[:, None] - 80
     logits[3, ::2] = -torch.inf
     expected = WARPERS[family][0](value)(None, logits / temperature).softmax(-1)

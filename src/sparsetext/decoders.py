@@ -131,7 +131,3 @@ def sparse_alpha(native: Native | None) -> float:
 def usual_temperature(alpha: float) -> float:
     """Roughly where calibration lands for a model trained with softmax."""
     return 1 + 7 * (alpha - 1)
-
-
-def support_sizes(probabilities: Tensor) -> Tensor:
-    return probabilities.sign().sum(-1).long()  # several times as fast as counting booleans

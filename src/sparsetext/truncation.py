@@ -6,8 +6,9 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from sparsetext.ops.backends.interface import widest_dtype
+from sparsetext.ops.backends import backend_for
 
 _BINS = 2048
 _BINS_PER_NAT = 64
@@ -28,11 +29,11 @@ class Softmax:
 
     @cached_property
     def by_probability(self) -> "_Ranking":
-        return _Ranking(-self.gaps, self.p)
+        return _Ranking(self.gaps, self.p)
 
     @cached_property
     def by_typicality(self) -> "_Ranking":
-        return _Ranking((self.gaps - self.mean_gap).abs_(), self.p)
+        return _Ranking((self.gaps - self.mean_gap).abs_().neg_(), self.p)
 
     def above(self, gap: Tensor | float) -> Tensor:
         return torch.ge(self.gaps, gap, out=torch.empty_like(self.p)).mul_(self.p)
@@ -44,13 +45,10 @@ class Softmax:
 class _Ranking:
     """Tokens in order of a cost, known only up to a histogram. Just the bin where a mass is reached gets sorted."""
 
-    def __init__(self, costs: Tensor, p: Tensor) -> None:
-        self.costs, self.p = costs, p
-        self.bins = (costs * _BINS_PER_NAT).clamp_(max=_BINS - 1).floor_()
-        wide = p.to(widest_dtype(p.device))
-        masses = wide.new_zeros(len(p), _BINS + 1)
-        masses[:, 1:].scatter_add_(1, self.bins.long(), wide)
-        self.mass_before = masses.cumsum(-1)
+    def __init__(self, negated_costs: Tensor, p: Tensor) -> None:
+        self.negated_costs, self.p = negated_costs, p
+        self.bins = (negated_costs * -_BINS_PER_NAT).clamp_(max=_BINS - 1).floor_()
+        self.mass_before = pad(backend_for(p).histograms(self.bins, p, _BINS), (1, 0)).cumsum(-1)
 
     def cheapest(self, share: float, keep_ties: bool) -> Tensor:
         """`p` on the fewest cheapest tokens that hold `share` of the mass, and zero elsewhere."""
@@ -60,13 +58,13 @@ class _Ranking:
         edge = (self.mass_before < wanted).sum(-1, keepdim=True) - 1
         kept = torch.lt(self.bins, edge.to(self.bins.dtype), out=torch.empty_like(self.p)).mul_(self.p)
 
-        rows, columns = (self.bins == edge.to(self.bins.dtype)).nonzero(as_tuple=True)
+        rows, columns = backend_for(kept).matches(self.bins, edge.to(self.bins.dtype))
         sizes = rows.bincount(minlength=len(edge))
         # Filled from the right: among equal tokens, the `transformers` warper keeps the later ones.
         slots = sizes.cumsum(0)[rows] - 1 - torch.arange(len(rows), device=rows.device)
-        costs = self.costs.new_full((len(edge), int(sizes.max())), torch.inf)
+        costs = kept.new_full((len(edge), int(sizes.max())), torch.inf)
         masses, tokens = torch.zeros_like(costs), torch.zeros_like(costs, dtype=torch.int64)
-        costs[rows, slots], masses[rows, slots] = self.costs[rows, columns], self.p[rows, columns]
+        costs[rows, slots], masses[rows, slots] = -self.negated_costs[rows, columns], self.p[rows, columns]
         tokens[rows, slots] = columns
         costs, order = costs.sort(stable=True)
         masses = masses.gather(1, order)

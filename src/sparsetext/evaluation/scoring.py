@@ -52,7 +52,7 @@ def score(model: Any, examples: Sequence[Example], decoders: Sequence[Decoder], 
     """Under a launcher each rank reads its share of the examples, and all get the whole result."""
     mine = range(ranks.rank(), len(examples), ranks.count())
     longest_share = -(-len(examples) // ranks.count())
-    blocks, counter = {}, _SupportCounter(len(decoders))
+    blocks, counter = {}, _SupportCounter()
     with progress("Scoring", len(mine)) as advance:
         for start in range(0, longest_share, batch_size):
             batch = {index: examples[index] for index in mine[start : start + batch_size]}
@@ -70,14 +70,13 @@ def score(model: Any, examples: Sequence[Example], decoders: Sequence[Decoder], 
 
 
 class _SupportCounter:
-    def __init__(self, decoders: int) -> None:
-        self.decoders = decoders
-        self.counts: np.ndarray | None = None
+    counts: np.ndarray | None = None
 
-    def add(self, decoder: int, sizes: np.ndarray, vocabulary: int) -> None:
+    def add(self, sizes: np.ndarray, vocabulary: int) -> None:
+        """`sizes` is [decoders, rows]."""
         if self.counts is None:
-            self.counts = np.zeros((self.decoders, vocabulary + 1), np.int64)
-        np.add.at(self.counts[decoder], sizes.astype(np.intp), 1)
+            self.counts = np.zeros((len(sizes), vocabulary + 1), np.int64)
+        np.add.at(self.counts, (np.arange(len(sizes))[:, None], sizes.astype(np.intp)), 1)
 
 
 def _score_block(
@@ -90,9 +89,9 @@ def _score_block(
         block = block or Block(example.tokens, values.device)
         logits, truth = Logits(values), block.truth(positions)
         result.human_repeats += truth.repeated.sum(0).cpu().numpy()
-        for index, decoder in enumerate(decoders):
-            true[index, done : done + len(positions)], figures = score_positions(decoder(logits), truth, logits.best)
-            result.sums[index] += figures.sum(0)
-            counter.add(index, figures[:, _SUPPORT], values.shape[1])
+        distributions = (decoder(logits) for decoder in decoders)
+        true[:, done : done + len(positions)], figures = score_positions(distributions, truth, logits.best)
+        result.sums += figures.sum(1)
+        counter.add(figures[..., _SUPPORT], values.shape[1])
         done += len(positions)
     return result

@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from sparsetext.data.examples import batched
-from sparsetext.decoders import Decoder, Logits, support_sizes
+from sparsetext.decoders import Decoder, Logits
 from sparsetext.errors import InputError
 from sparsetext.models.enable import core_model
 from sparsetext.models.head import deferred_head
 from sparsetext.models.loading import inference
+from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import widest_dtype
 from sparsetext.ops.backends.portable import draw
 
@@ -101,7 +102,8 @@ class _Chooser(LogitsProcessor):
         uniform = [sample.random.random() for sample in self.batch]
         chosen = draw(p, torch.tensor(uniform, dtype=widest_dtype(p.device), device=p.device))
         shares, others = (part.tolist() for part in p.topk(min(sampler.alternatives, p.shape[1])))
-        for row, (token, support) in enumerate(zip(chosen.tolist(), support_sizes(p).tolist(), strict=True)):
+        supports = backend_for(p).summaries(p).support.tolist()
+        for row, (token, support) in enumerate(zip(chosen.tolist(), supports, strict=True)):
             if self.done[row]:
                 continue
             sample = self.batch[row]

@@ -1,13 +1,14 @@
 """Figures for single positions of real text, where the model reads the true prefix."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sparsetext.decoders import support_sizes
+from sparsetext.ops.backends import backend_for
 
 WINDOWS = (16, 32, 128, 512)
 REP = tuple(f"rep_{window}" for window in WINDOWS)
@@ -45,27 +46,37 @@ class Block:
 
 
 def _window_sums(values: Tensor) -> Tensor:
-    return torch.stack([values[:, :window].sum(-1) for window in WINDOWS], 1)
+    return torch.stack([values[..., :window].sum(-1) for window in WINDOWS], -1)
 
 
-def score_positions(p: Tensor, truth: Truth, best_logit: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The true tokens' probabilities, and [rows, COLUMNS] in float64."""
-    best = best_logit.clone()
-    overruled = (p.gather(1, best)[:, 0] < p.amax(-1)).nonzero()[:, 0]  # typical sampling can drop the best logit
-    best[overruled] = p[overruled].argmax(-1, keepdim=True)
-    repeats = p.gather(1, truth.recent) * truth.distinct
+def score_positions(distributions: Iterable[Tensor], truth: Truth, best_logit: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The true tokens' probabilities, [decoders, rows], and [decoders, rows, COLUMNS] in float64."""
+    tokens = torch.cat([best_logit, truth.target, truth.recent], 1)
+    # One distribution is held at a time, and the many small steps after it run once for all.
+    picked, best, squares, support = map(torch.stack, zip(*(_reduced(p, tokens) for p in distributions), strict=True))
+    repeats = picked[..., 2:] * truth.distinct
     parts = (
-        p.gather(1, truth.target),
-        p.square().sum(-1, keepdim=True),
+        picked[..., 1:2],
+        squares[..., None],
         best == truth.target,
-        support_sizes(p)[:, None],
+        support[..., None],
         _window_sums(repeats),
         _window_sums(repeats * (truth.recent != truth.target)),
     )
     true, squares, correct, support, rep, wrep = (part.cpu().double() for part in parts)
     js = math.log(2) + (torch.xlogy(true, true) - (1 + true) * true.log1p()) / 2
-    figures = torch.cat([true + (1 - squares) / 2, js, true > 0, correct, support, rep, wrep], 1)
-    return true[:, 0].float().numpy(), figures.numpy()
+    figures = torch.cat([true + (1 - squares) / 2, js, true > 0, correct, support, rep, wrep], -1)
+    return true[..., 0].float().numpy(), figures.numpy()
+
+
+def _reduced(p: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`p` at the tokens, of which the best logit is first; the most probable token; the sum of squares; the support."""
+    picked, best = p.gather(1, tokens), tokens[:, :1]
+    peak, squares, support = backend_for(p).summaries(p)
+    overruled = picked[:, 0] < peak  # typical sampling can drop the best logit
+    if overruled.any():
+        best = best.index_put((overruled,), p[overruled].argmax(-1, keepdim=True))
+    return picked, best, squares, support
 
 
 def generalised_js(distributions: list[Tensor]) -> Tensor:

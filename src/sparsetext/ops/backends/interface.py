@@ -17,6 +17,12 @@ class RowLosses(NamedTuple):
     gradient: Tensor | None  # [rows, classes]: p - e_y, maybe rounded to the logits' type
 
 
+class RowSummaries(NamedTuple):
+    peak: Tensor  # [rows]: the largest probability
+    squares: Tensor  # [rows]: their sum, float32 or better
+    support: Tensor  # [rows], int64
+
+
 class HeadGradients(NamedTuple):
     """Where one chunk adds its share, in float32 or better. None means not wanted."""
 
@@ -47,6 +53,15 @@ class Backend(Protocol):
 
     def sample(self, logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
         """Per row, the index where the cumulative distribution reaches `uniform`; -1 for an invalid row."""
+
+    def summaries(self, probabilities: Tensor) -> RowSummaries:
+        """What the metrics need of whole rows, for any decoder."""
+
+    def histograms(self, bins: Tensor, weights: Tensor, count: int) -> Tensor:
+        """[rows, count] in the widest type: each row's weights summed by `bins`, floats that hold whole numbers."""
+
+    def matches(self, values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows and columns, in reading order, where `values` equals its row's `wanted`, [rows, 1]."""
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

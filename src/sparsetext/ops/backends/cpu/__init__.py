@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.cpu import products, rows
+from sparsetext.ops.backends.cpu import products, reductions, rows
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, working_dtype
+from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowSummaries, working_dtype
 
-_LARGE_BYTES = 1 << 25  # below this, malloc reuses memory that is already mapped
+_LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
 # The share of non-zero gradient entries up to which the sparse products beat two dense ones. Dense 16-bit products
 # run about four times as fast as 32-bit ones, where the processor has instructions for them.
@@ -24,8 +24,8 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE_BYTES:
         return torch.zeros(shape, dtype=dtype, device=device)
-    # NumPy asks for huge pages, which the system zeroes on first touch. PyTorch faults in 4 kB at a time and then
-    # fills them, which takes longer than entmax itself.
+    # The system zeroes huge pages on first touch. PyTorch faults in 4 kB at a time and then fills them, which takes
+    # longer than entmax itself.
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return torch.frombuffer(memory[start : start + size], dtype=dtype).view(shape).detach()
@@ -93,3 +93,21 @@ def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
     chosen = logits.new_empty(len(logits), dtype=torch.int64)
     _over_rows(rows.samples, rows.samples_threaded, _widened(logits), alpha, uniform, chosen)
     return chosen
+
+
+def summaries(probabilities: Tensor) -> RowSummaries:
+    p = _widened(probabilities)
+    result = RowSummaries(*(p.new_empty(len(p), dtype=dtype) for dtype in (p.dtype, torch.float64, torch.int64)))
+    _over_rows(reductions.summaries, reductions.summaries_threaded, p, *result)
+    return result
+
+
+def histograms(bins: Tensor, weights: Tensor, count: int) -> Tensor:
+    result = bins.new_zeros(len(bins), count, dtype=torch.float64)
+    _over_rows(reductions.histograms, reductions.histograms_threaded, _widened(bins), _widened(weights), result)
+    return result
+
+
+def matches(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    places = torch.from_numpy(np.flatnonzero(values.detach().numpy() == wanted.numpy()))  # vectorised, unlike torch
+    return places // values.shape[1], places % values.shape[1]

@@ -26,10 +26,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def kernel(reorder: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(
+    reorder: bool = True, forceinline: bool = False, parallel: bool = False
+) -> Callable[[Callable[..., Any]], Any]:
     def compile_lazily(function: Callable[..., Any]) -> Any:
         fastmath = _FAST_MATH if reorder else {"contract"}
-        compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, **options)(function)
+        # Left unsaid, `forceinline` is inherited from whichever caller compiles the function first.
+        options = {"fastmath": fastmath, "forceinline": forceinline, "parallel": parallel}
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
         with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
             compiled.enable_caching()
         return compiled

@@ -12,7 +12,7 @@ from sparsetext.ops.backends.cpu.vector import exp_nonpositive, log_near_one
 
 
 @kernel(forceinline=True)
-def _share(part: int, parts: int, rows: int) -> range:
+def share(part: int, parts: int, rows: int) -> range:
     return range(rows * part // parts, rows * (part + 1) // parts)
 
 
@@ -21,7 +21,7 @@ def probabilities(part: int, parts: int, arguments: Any) -> None:
     logits, alphas, zeroed = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
-    for row in _share(part, parts, len(logits)):
+    for row in share(part, parts, len(logits)):
         count, total, _ = solve_row(logits[row], clamped_excess(alphas[row]), 1.0, scratch)
         out, inverse = zeroed[row], 1 / total
         if count == 0:
@@ -43,7 +43,7 @@ def losses(part: int, parts: int, arguments: Any) -> None:
     _, columns, gaps, weights = scratch
     excess = clamped_excess(alpha)
     kept = np.empty(logits.shape[1], logits.dtype)
-    for row in _share(part, parts, len(logits)):
+    for row in share(part, parts, len(logits)):
         values, target = logits[row], targets[row]
         count, total, top = solve_row(values, excess, scale, scratch)
         inverse = 1 / total
@@ -83,7 +83,7 @@ def samples(part: int, parts: int, arguments: Any) -> None:
     logits, alpha, uniform, chosen = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
-    for row in _share(part, parts, len(logits)):
+    for row in share(part, parts, len(logits)):
         count, total, _ = solve_row(logits[row], clamped_excess(alpha), 1.0, scratch)
         remaining = uniform[row] * total
         last = -1
@@ -106,7 +106,7 @@ def samples_threaded(parts: int, arguments: Any) -> None:
 def jacobian_products(part: int, parts: int, arguments: Any) -> None:
     """For alpha <= 2, where the slopes p ** (2 - alpha) are at most 1."""
     distributions, upstreams, alpha, results = arguments
-    for row in _share(part, parts, len(distributions)):
+    for row in share(part, parts, len(distributions)):
         p, upstream, slopes = distributions[row], upstreams[row], results[row]
         if alpha == 1.5:
             for i in range(len(p)):

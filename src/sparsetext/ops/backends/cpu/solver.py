@@ -42,12 +42,12 @@ def solve_row(row: ndarray, excess: float, scale: float, scratch: Scratch) -> tu
     width = 1 / excess
     if len(lanes) >= _MIN_LANES:
         _fold_maxima(row, lanes)
-        top = _maximum(lanes)
+        top = maximum(lanes)
         if math.isfinite(top) and excess <= 1:
             count = _gather(lanes, top, width, scale, columns, gaps)
             width = _newton(gaps, weights, count, excess, width, 0.05)[0]
     else:
-        top = _maximum(row)
+        top = maximum(row)
     if not math.isfinite(top):
         return 0, math.nan, math.nan
     count = _gather(row, top, width, scale, columns, gaps)
@@ -66,8 +66,8 @@ def _fold_maxima(row: ndarray, lanes: ndarray) -> None:
             lanes[i] = value if (value > best) | (value != value) else best
 
 
-@kernel(forceinline=True)
-def _maximum(values: ndarray) -> float:
+@kernel()  # inlined, its loop is not vectorised
+def maximum(values: ndarray) -> float:
     """The largest value, or NaN. Integer maxima vectorise where floating ones do not, so compare the bits."""
     sign_free = np.int64(np.iinfo(np.int64).max)
     best = np.int64(np.iinfo(np.int64).min)
@@ -112,7 +112,9 @@ def _newton(
     count += -count % _VECTOR
     total = 1.0
     for _ in range(MAX_STEPS):
-        if integer:
+        if power == 2:  # a constant degree compiles to no squaring at all, for attention's usual alpha
+            total, slope = _weigh_integer(gaps, weights, count, 1 / width, 1)
+        elif integer:
             total, slope = _weigh_integer(gaps, weights, count, 1 / width, whole - 1)
         else:
             total, slope = _weigh(gaps, weights, count, 1 / width, power)

@@ -26,7 +26,7 @@ _REGISTER_CAP = {} if torch.version.hip else {"maxnreg": 128}
 _MAX_INTEGER_POWER = 10  # above it, repeated multiplication rounds more than the logarithm does
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
-zeros = portable.zeros
+zeros, summaries, histograms, matches = portable.zeros, portable.summaries, portable.histograms, portable.matches
 
 
 def _has_kernel(rows: Tensor, alpha: float) -> bool:

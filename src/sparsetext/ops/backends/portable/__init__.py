@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, working_dtype
+from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowSummaries, widest_dtype, working_dtype
 from sparsetext.ops.backends.portable.derivatives import entmax_gradients
 from sparsetext.ops.backends.portable.solver import MAX_EXCESS, MIN_EXCESS, entmax_rows
 
@@ -53,6 +53,20 @@ def backpropagate(
 
 def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
     return draw(entmax_rows(logits, alpha), uniform)
+
+
+def summaries(probabilities: Tensor) -> RowSummaries:
+    return RowSummaries(probabilities.amax(-1), probabilities.square().sum(-1), (probabilities > 0).sum(-1))
+
+
+def histograms(bins: Tensor, weights: Tensor, count: int) -> Tensor:
+    wide = weights.to(widest_dtype(weights.device))
+    return wide.new_zeros(len(wide), count).scatter_add_(1, bins.long(), wide)
+
+
+def matches(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    rows, columns = (values == wanted).nonzero(as_tuple=True)
+    return rows, columns
 
 
 def draw(probabilities: Tensor, uniform: Tensor) -> Tensor:
