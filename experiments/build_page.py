@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
+from experiments.equal_support import RECIPES
 from experiments.lab import RESULTS, Result
 from sparsetext.metrics.bootstrap import interval, resampled_means
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY
@@ -55,6 +56,11 @@ def nats(row: Result) -> tuple[float, float]:
     return outside, math.log(row["epsilon_perplexity"]) - outside
 
 
+def at_own_temperature(tuned: Result, trained: Result) -> Result:
+    """The sweep's row nearest the temperature that the model was trained at."""
+    return min(tuned["sweep"], key=lambda row: abs(float(row["decoder"].split("@")[1]) - trained["temperature"]))
+
+
 def best_recipe() -> str:
     names = [name.removesuffix("-long.test") for name in load("equal-support") if name.endswith("-long.test")]
     return next(name for name in names if name != "cross-entropy")
@@ -62,7 +68,8 @@ def best_recipe() -> str:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.globals.update(pick=pick, show=show, paired=paired, percent=percent, nats=nats, best=best_recipe())
+    helpers = {helper.__name__: helper for helper in (pick, show, paired, percent, nats, at_own_temperature)}
+    environment.globals.update(helpers, best=best_recipe(), recipes=RECIPES)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
     return template.render(lm=load("language-modelling"), eq=load("equal-support"), gen=load("stories-and-dialogue"))
 

@@ -4,17 +4,18 @@ from experiments.lab import SUPPORT, Lab, Result, decoder_flags, winners
 
 BASELINE = "cross-entropy"
 RECIPES = {
-    "alpha-1.2-unlikelihood": "--alpha 1.2 --unlikelihood token",
     BASELINE: "--alpha 1",
     **{f"alpha-{alpha}": f"--alpha {alpha}" for alpha in (1.1, 1.2, 1.3, 1.5)},
     "alpha-1.2-learned-temperature": "--alpha 1.2 --learn-temperature",
+    "alpha-1.2-unlikelihood": "--alpha 1.2 --unlikelihood token",
 }
+_TIE = 1.001  # among recipes this close, the earliest wins, as it is the simplest
 
 
 def train_and_tune(lab: Lab, run: tuple[str, str]) -> Result:
     recipe, length = run
     base = "distilbert/distilgpt2" if lab.small else "openai-community/gpt2-medium"
-    epochs = {"short": 0.1, "long": 0.5} if lab.small else {"short": 1, "long": 3}
+    epochs = {"short": 0.1, "long": 0.3} if lab.small else {"short": 1, "long": 3}
     model = lab.train(
         f"{recipe}-{length}", f"{base} {lab.wikitext('train')} {RECIPES[recipe]} --epochs {epochs[length]}"
     )
@@ -37,7 +38,8 @@ def train_longer_and_test(lab: Lab, recipe: str) -> None:
 def main() -> None:
     lab = Lab.from_flags("equal-support", __doc__)
     tuned = dict(zip(RECIPES, lab.each(train_and_tune, [(recipe, "short") for recipe in RECIPES]), strict=True))
-    best = min(RECIPES.keys() - {BASELINE}, key=lambda recipe: tuned[recipe]["decoders"][0]["epsilon_perplexity"])
+    scores = {recipe: tuned[recipe]["decoders"][0]["epsilon_perplexity"] for recipe in RECIPES if recipe != BASELINE}
+    best = next(recipe for recipe, score in scores.items() if score <= _TIE * min(scores.values()))
     lab.each(train_longer_and_test, [BASELINE, best])
 
 

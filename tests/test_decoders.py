@@ -10,7 +10,7 @@ from sparsetext.specs import format_number, parse_spec
 from tests import truth
 
 WARPERS = {
-    "top-k": (transformers.TopKLogitsWarper, [1, 50, 5000]),
+    "top-k": (transformers.TopKLogitsWarper, [1, 20, 50, 5000]),
     "top-p": (transformers.TopPLogitsWarper, [0.01, 0.5, 0.9, 0.999, 1.0]),
     "min-p": (transformers.MinPLogitsWarper, [0.0, 0.05, 1.0]),
     "typical": (transformers.TypicalLogitsWarper, [0.2, 0.9]),
@@ -24,7 +24,7 @@ WARPERS = {
 @pytest.mark.parametrize(("family", "value"), [(name, v) for name, (_, values) in WARPERS.items() for v in values])
 def test_each_rule_keeps_what_the_transformers_warper_keeps(family, value, temperature, backend, monkeypatch):
     monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
-    logits = torch.randn(24, 2000, dtype=torch.float64) * torch.linspace(0.05, 6, 24)[:, None] - 80
+    logits = torch.randn(24, 2007, dtype=torch.float64) * torch.linspace(0.05, 6, 24)[:, None] - 80
     logits[3, ::2] = -torch.inf
     expected = WARPERS[family][0](value)(None, logits / temperature).softmax(-1)
     actual = resolve(f"{family}:{value}@{temperature}", None)(Logits(logits))

@@ -40,6 +40,8 @@ class Logits:
 
     @cached_property
     def best(self) -> Tensor:
+        if self.values.is_cpu:  # NumPy's is vectorised
+            return torch.from_numpy(self.values.detach().numpy().argmax(-1, keepdims=True))
         return self.values.argmax(-1, keepdim=True)
 
     def softmax(self, temperature: float) -> Softmax:

@@ -12,6 +12,7 @@ from sparsetext.ops.backends import backend_for
 
 _BINS = 2048
 _BINS_PER_NAT = 64
+_LANE_DEPTH = 16
 
 
 class Softmax:
@@ -19,7 +20,7 @@ class Softmax:
 
     def __init__(self, gaps: Tensor, temperature: float) -> None:
         self.gaps = gaps if temperature == 1 else gaps / temperature  # [rows, vocabulary], 0 at the best token
-        self.p = self.gaps.exp()
+        self.p = self.gaps.exp()  # in float32, the rows of `softmax` can miss 1 by 2e-5
         self.total = self.p.sum(-1, keepdim=True)
         self.p /= self.total
 
@@ -74,8 +75,19 @@ class _Ranking:
         return kept.scatter_add_(1, tokens.gather(1, order), masses * needed)
 
 
+def _contenders(values: Tensor, k: int) -> Tensor:
+    """Few columns that hold each row's k largest values: these all lie in the k lanes with the largest maxima."""
+    lanes = values.shape[1] // _LANE_DEPTH
+    if 4 * k > lanes:
+        return values
+    folded = values[:, : lanes * _LANE_DEPTH].unflatten(1, (_LANE_DEPTH, lanes))
+    best = folded.amax(1).topk(k, sorted=False).indices[:, None].expand(-1, _LANE_DEPTH, -1)
+    return torch.cat([folded.gather(2, best).flatten(1), values[:, lanes * _LANE_DEPTH :]], 1)
+
+
 def _top_k(softmax: Softmax, k: float) -> Tensor:
-    kept = softmax.gaps.topk(min(int(k), softmax.gaps.shape[1]), sorted=False).values
+    candidates = _contenders(softmax.gaps, int(k))
+    kept = candidates.topk(min(int(k), candidates.shape[1]), sorted=False).values
     return softmax.above(kept.amin(-1, keepdim=True))
 
 

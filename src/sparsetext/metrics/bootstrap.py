@@ -3,6 +3,7 @@
 import numpy as np
 
 RESAMPLES = 2000
+_PICKS_AT_ONCE = 1 << 20
 
 
 def resampled_means(sums: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -10,9 +11,10 @@ def resampled_means(sums: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     generator = np.random.default_rng(0)
     flat = sums.reshape(len(tokens), -1)
     means = np.empty((RESAMPLES, flat.shape[1]))
-    for mean in means:
-        picks = np.bincount(generator.integers(len(tokens), size=len(tokens)), minlength=len(tokens))
-        mean[:] = picks @ flat / (picks @ tokens)
+    for part in np.array_split(means, min(RESAMPLES, -(-RESAMPLES * len(tokens) // _PICKS_AT_ONCE))):
+        draws = generator.integers(len(tokens), size=(len(part), len(tokens)))
+        picks = np.stack([np.bincount(draw, minlength=len(tokens)) for draw in draws])
+        part[:] = picks @ flat / (picks @ tokens)[:, None]
     return means.reshape(RESAMPLES, *sums.shape[1:])
 
 

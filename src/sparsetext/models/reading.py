@@ -12,7 +12,7 @@ from sparsetext.models.head import deferred_head, is_sharded, logits_at
 from sparsetext.models.loading import inference
 
 # Decoders make many passes over a chunk, so on a CPU it should stay in the cache; a GPU wants fewer, larger launches.
-_CPU_ELEMENTS = 1 << 19
+_CPU_ELEMENTS = 1 << 20
 _ACCELERATOR_ELEMENTS = 1 << 25
 _ROWS_PER_PRODUCT = 256  # enough for the matrix product to run at full speed
 

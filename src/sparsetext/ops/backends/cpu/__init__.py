@@ -98,7 +98,8 @@ def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
 def summaries(probabilities: Tensor) -> RowSummaries:
     p = _widened(probabilities)
     result = RowSummaries(*(p.new_empty(len(p), dtype=dtype) for dtype in (p.dtype, torch.float64, torch.int64)))
-    _over_rows(reductions.summaries, reductions.summaries_threaded, p, *result)
+    bits = (tensor.numpy().view(f"i{p.itemsize}") for tensor in (p, result.peak))
+    _over_rows(reductions.summaries, reductions.summaries_threaded, p, *bits, *result[1:])
     return result
 
 

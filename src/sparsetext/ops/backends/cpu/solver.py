@@ -42,12 +42,12 @@ def solve_row(row: ndarray, excess: float, scale: float, scratch: Scratch) -> tu
     width = 1 / excess
     if len(lanes) >= _MIN_LANES:
         _fold_maxima(row, lanes)
-        top = maximum(lanes)
+        top = _maximum(lanes)
         if math.isfinite(top) and excess <= 1:
             count = _gather(lanes, top, width, scale, columns, gaps)
             width = _newton(gaps, weights, count, excess, width, 0.05)[0]
     else:
-        top = maximum(row)
+        top = _maximum(row)
     if not math.isfinite(top):
         return 0, math.nan, math.nan
     count = _gather(row, top, width, scale, columns, gaps)
@@ -67,7 +67,7 @@ def _fold_maxima(row: ndarray, lanes: ndarray) -> None:
 
 
 @kernel()  # inlined, its loop is not vectorised
-def maximum(values: ndarray) -> float:
+def _maximum(values: ndarray) -> float:
     """The largest value, or NaN. Integer maxima vectorise where floating ones do not, so compare the bits."""
     sign_free = np.int64(np.iinfo(np.int64).max)
     best = np.int64(np.iinfo(np.int64).min)
