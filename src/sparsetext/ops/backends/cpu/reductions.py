@@ -8,7 +8,7 @@ from numba import prange
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.rows import share
 
-_PIECE = 1024  # summed in the row's own type, which is twice as fast in float32; the pieces add up in float64
+_PIECE = 1024  # summed in the row's own type, which is faster in float32; the pieces add up in float64
 
 
 @kernel()
