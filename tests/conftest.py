@@ -63,7 +63,7 @@ def trained(tmp_path_factory, base, corpus):
 def cli(capsys):
     """Runs the command line in this process."""
     from sparsetext.cli import main
-    from sparsetext.terminal import logger
+    from sparsetext.common.terminal import logger
 
     def run(*arguments):
         capsys.readouterr()

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparsetext import InputError
-from sparsetext.decoders import Logits, Native, resolve, resolve_all
-from sparsetext.specs import format_number, parse_spec
+from sparsetext.decoding.decoders import Logits, Native, resolve, resolve_all
+from sparsetext.decoding.specs import format_number, parse_spec
 from tests import truth
 
 WARPERS = {

@@ -8,12 +8,13 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src"
 FLOORS = [
-    ["errors", "checks", "specs", "terminal", "ranks"],
+    ["common"],
     ["ops.backends"],
     ["ops"],
-    ["decoders", "truncation", "metrics", "compat"],
+    ["decoding", "metrics", "compat"],
     ["models", "data"],
-    ["training", "evaluation", "generation", "dialogue", "integrations"],
+    ["generation"],
+    ["training", "evaluation", "dialogue", "integrations"],
     ["report"],
     [""],  # the package's own front door
     ["cli", "__main__"],

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparsetext.errors import InputError, TrainingStopped
+from sparsetext.common.errors import InputError, TrainingStopped
 
 if TYPE_CHECKING:
     from sparsetext.dialogue.self_play import self_play

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sparsetext.checks import check_alpha
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_alpha
+from sparsetext.common.errors import InputError
 from sparsetext.ops.loss import row_losses
 from sparsetext.ops.mapping import entmax
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets

@@ -102,7 +102,7 @@ def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand
 
 
 def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true():
-    from sparsetext.decoders import Native
+    from sparsetext.decoding.decoders import Native
     from sparsetext.models.travel import fit_stand_in
 
     logits = torch.randn(64, 500) * 3

@@ -9,8 +9,8 @@ from typing import NoReturn
 import typer
 
 from sparsetext.cli import decoding, demo, environment, measuring, training
-from sparsetext.errors import InputError, TrainingStopped
-from sparsetext.terminal import is_first_rank, logger, printable
+from sparsetext.common.errors import InputError, TrainingStopped
+from sparsetext.common.terminal import is_first_rank, logger, printable
 
 app = typer.Typer(
     help="Natively sparse language models: train with entmax, sample from it, measure it.",

@@ -6,10 +6,10 @@ from contextlib import suppress
 from rich.console import Console
 from rich.text import Text
 
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, printable
 from sparsetext.dialogue.chat import Chat
-from sparsetext.errors import InputError
 from sparsetext.report.shading import SHADES, shade_of
-from sparsetext.terminal import logger, printable
 
 _HELP = """/reset          forget the conversation
 /persona TEXT   start again with this persona or system prompt

@@ -9,10 +9,10 @@ import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
 from sparsetext.cli.measuring import deliver
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
 from sparsetext.data.prompts import read_prompts
-from sparsetext.errors import InputError
 from sparsetext.report.files import check_page_path
-from sparsetext.terminal import logger
 
 
 def generate(

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Option
 
 import sparsetext
-from sparsetext.checks import DEFAULT_ALPHA
 from sparsetext.cli.output import heading, say, show_scores
+from sparsetext.common.checks import DEFAULT_ALPHA
 from sparsetext.data.python_reference import training_and_held_out
 from sparsetext.models.folders import check_unused
 

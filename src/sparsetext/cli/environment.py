@@ -12,8 +12,8 @@ def env() -> None:
     """Print versions, the device and the back end in use."""
     import torch
 
+    from sparsetext.common.ranks import pick_device
     from sparsetext.ops.backends import backend_name
-    from sparsetext.ranks import pick_device
 
     device = pick_device(None)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()

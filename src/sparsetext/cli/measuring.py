@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import sparsetext
-from sparsetext.checks import check_epsilon
 from sparsetext.cli import options as o
 from sparsetext.cli import output
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_epsilon
+from sparsetext.common.errors import InputError
 from sparsetext.metrics.catalogue import ranking_metric
 from sparsetext.report.files import check_page_path, read_results
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sparsetext.data.corpus import Location
-from sparsetext.specs import parse_spec
+from sparsetext.decoding.specs import parse_spec
 
 _SPEC = "name[:value][@temperature], such as entmax:1.2 or top-p:0.9@0.8. Default: what the model was trained for."
 _READING = "Reading data"

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.report import tables
-from sparsetext.terminal import is_first_rank, printable
 
 if TYPE_CHECKING:
     from rich.console import Console

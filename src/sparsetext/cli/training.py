@@ -10,12 +10,12 @@ import typer
 from typer import Argument, Option
 
 import sparsetext
-from sparsetext.checks import check_model_alpha
 from sparsetext.cli import options as o
 from sparsetext.cli.output import say
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_model_alpha
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
 from sparsetext.models.folders import check_unused
-from sparsetext.terminal import logger
 from sparsetext.training.settings import TrainSettings, read_config
 
 

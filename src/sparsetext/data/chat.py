@@ -6,10 +6,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from sparsetext.common.errors import InputError
 from sparsetext.data.examples import Example
 from sparsetext.data.records import Message
 from sparsetext.data.tokens import encode, start_tokens
-from sparsetext.errors import InputError
 
 _PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message['role'] | capitalize }}: {{ message['content'] | trim }}"

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
 from sparsetext.data.formats import READERS, TEXT_SUFFIXES, ReadOptions, format_of, read_file
 from sparsetext.data.records import Record, to_record
-from sparsetext.errors import InputError
-from sparsetext.terminal import logger
 
 # One string is a path or a hub name. In a list, a Path is a file, a string is a text and a dict is a record.
 DataLike = str | Path | Iterable[Any]

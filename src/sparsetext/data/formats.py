@@ -14,6 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from sparsetext.common.errors import InputError
 from sparsetext.data.records import (
     Document,
     Record,
@@ -24,7 +25,6 @@ from sparsetext.data.records import (
     to_record,
     wanted_keys,
 )
-from sparsetext.errors import InputError
 
 TEXT_SUFFIXES = (".txt", ".text", ".raw", ".md", ".rst", ".tokens")
 _PIECE = 1 << 16

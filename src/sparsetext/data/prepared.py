@@ -9,12 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example
 from sparsetext.data.packing import Packer
 from sparsetext.data.tokens import start_tokens
-from sparsetext.errors import InputError
-from sparsetext.terminal import logger, progress
 
 _CACHE_FORMAT = 1  # raise it whenever the same input would give other examples
 _SMALL_ENOUGH_TO_HOLD = 1 << 18

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from sparsetext.common.errors import InputError
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.formats import READERS, format_of, open_text
 from sparsetext.data.records import Completion, Document
-from sparsetext.errors import InputError
 
 
 def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 Message = dict[str, str]
 _ROLES = ("system", "user", "assistant", "tool")

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sparsetext.checks import check_positive, check_seed, check_unicode
+from sparsetext.common.checks import check_positive, check_seed, check_unicode
 from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
 from sparsetext.data.records import Message
 from sparsetext.data.tokens import decode
-from sparsetext.decoders import resolve
+from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.engine import Sample, Sampler
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel, ModelLike

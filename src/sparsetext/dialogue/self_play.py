@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from sparsetext.checks import RESULT_FORMAT, check_positive, check_seed
+from sparsetext.common.checks import RESULT_FORMAT, check_positive, check_seed
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.records import Conversation, Message
 from sparsetext.data.tokens import decode
-from sparsetext.decoders import DecoderLike, resolve_all
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import DecoderLike, resolve_all
 from sparsetext.generation.engine import Sampler, new_samples
 from sparsetext.metrics.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.terminal import logger, progress
 
 MAX_UTTERANCES = 20
 _OVERLAP = 0.8

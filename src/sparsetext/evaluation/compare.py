@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.checks import check_positive
+from sparsetext.common.checks import check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.tokens import decode
-from sparsetext.decoders import Decoder, DecoderLike, Logits, resolve
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Decoder, DecoderLike, Logits, resolve
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.metrics.tokens import generalised_js
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
-from sparsetext.terminal import progress
 
 _TOP_TOKENS = 5
 # A mean over very few tokens would top the list by chance, and one over very many would hide the dispute.

@@ -7,17 +7,17 @@ from importlib.util import find_spec
 from itertools import islice, takewhile
 from typing import Any
 
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.packing import Packer
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.tokens import decode, start_tokens
-from sparsetext.decoders import Decoder
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Decoder
 from sparsetext.generation.engine import Sample, Sampler, new_samples
 from sparsetext.generation.streaming import TextStream
 from sparsetext.metrics.text import diversity, f1, seq_rep
 from sparsetext.models.loading import LanguageModel
-from sparsetext.terminal import logger, progress
 
 _SHOWN_SAMPLES = 3
 _ALTERNATIVES = 5

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sparsetext import ranks
-from sparsetext.checks import RESULT_FORMAT, check_epsilon, check_positive, check_seed
+from sparsetext.common import ranks
+from sparsetext.common.checks import RESULT_FORMAT, check_epsilon, check_positive, check_seed
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import DecoderLike, resolve, resolve_all, sparse_alpha
+from sparsetext.decoding.decoders import DecoderLike, resolve, resolve_all, sparse_alpha
 from sparsetext.evaluation.continuations import check_mauve, pick_continuations
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsetext import ranks
+from sparsetext.common import ranks
+from sparsetext.common.terminal import progress
 from sparsetext.data.examples import Example
-from sparsetext.decoders import Decoder, Logits
+from sparsetext.decoding.decoders import Decoder, Logits
 from sparsetext.metrics.tokens import COLUMNS, WINDOWS, Block, score_positions
 from sparsetext.models.head import is_sharded
 from sparsetext.models.reading import Chunks, read_batch
-from sparsetext.terminal import progress
 
 _SUPPORT = COLUMNS.index("support_mean")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sparsetext.decoders import Decoder, Native, resolve, sparse_alpha, usual_temperature
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
+from sparsetext.decoding.decoders import Decoder, Native, resolve, sparse_alpha, usual_temperature
 
 VALUES: dict[str, tuple[float, ...]] = {
     "top-k": (2, 5, 10, 20, 50, 200, 1000, 5000),

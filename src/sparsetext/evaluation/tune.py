@@ -7,18 +7,18 @@ from typing import Any
 
 from scipy.special import expit, logit
 
-from sparsetext import ranks
-from sparsetext.checks import check_model_alpha, check_positive
+from sparsetext.common import ranks
+from sparsetext.common.checks import check_model_alpha, check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus, DataLike
-from sparsetext.decoders import Decoder, Native
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Decoder, Native
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise
 from sparsetext.evaluation.sweeps import check_families, entmax_decoder, sweep
 from sparsetext.metrics.catalogue import REAL_TEXT, ranking_metric
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.terminal import logger
 
 _MATCH_TOLERANCE = 0.01
 _MATCH_PASSES = 5

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
+from sparsetext.common.errors import InputError
 from sparsetext.data.examples import batched
-from sparsetext.decoders import Decoder, Logits
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Decoder, Logits
 from sparsetext.models.enable import core_model
 from sparsetext.models.head import deferred_head
 from sparsetext.models.loading import inference

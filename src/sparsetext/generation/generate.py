@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sparsetext.checks import check_positive, check_seed, check_unicode
+from sparsetext.common.checks import check_positive, check_seed, check_unicode
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.tokens import decode, encode, start_tokens
-from sparsetext.decoders import DecoderLike, resolve
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import DecoderLike, resolve
 from sparsetext.generation.engine import Sampler, new_samples
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.terminal import logger, progress
 
 
 def generate(

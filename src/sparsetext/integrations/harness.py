@@ -13,17 +13,17 @@ from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import register_model
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from sparsetext.checks import check_epsilon, check_positive, check_seed
+from sparsetext.common.checks import check_epsilon, check_positive, check_seed
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import progress
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.examples import Example, batched
 from sparsetext.data.tokens import decode
-from sparsetext.decoders import Logits, resolve
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Logits, resolve
 from sparsetext.generation.engine import Sample, Sampler
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
-from sparsetext.terminal import progress
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 
 class Metric(NamedTuple):

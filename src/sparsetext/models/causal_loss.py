@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparsetext.decoders import Native
+from sparsetext.decoding.decoders import Native
 from sparsetext.models.head import DeferredLogits, is_untouched
 from sparsetext.ops.chunked_head import chunked_sum
 from sparsetext.ops.linear_loss import linear_losses

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedModel
 
-from sparsetext.checks import check_model_alpha, check_positive
-from sparsetext.decoders import Native
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_model_alpha, check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
+from sparsetext.decoding.decoders import Native
 from sparsetext.models.causal_loss import CausalLoss, Extras
 from sparsetext.models.head import deferred_head
 from sparsetext.models.other_trainers import in_place_of_trl_forward, is_trl_forward, refuse_bypass
@@ -20,7 +21,6 @@ from sparsetext.models.record import enabled_native, write_native
 from sparsetext.models.sampling import EntmaxLogitsProcessor
 from sparsetext.models.stock_generate import generate_exactly
 from sparsetext.models.travel import write_custom_generate
-from sparsetext.terminal import logger
 
 
 def enable_entmax(model: Any, alpha: float, temperature: float = 1.0) -> Any:

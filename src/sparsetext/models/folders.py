@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 STAGING = ".partial"
 ADAPTER_CONFIG = "adapter_config.json"

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 _FEW_ROWS = range(8, 33)  # as in batched generation, where a CPU multiplies faster with the weight on the left
 _DESCRIPTIONS = {

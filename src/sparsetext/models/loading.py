@@ -14,16 +14,16 @@ from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import cached_file, logging
 
-from sparsetext.checks import check_positive
+from sparsetext.common.checks import check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.common.ranks import pick_device
+from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import Native
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import Native
 from sparsetext.models.enable import check_causal, core_model, enable_entmax
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.record import ADAPTER_RECORD, read_native, save_adapter_record
-from sparsetext.ranks import pick_device
-from sparsetext.terminal import logger
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
 ModelLike = str | Path | tuple[Any, Any]

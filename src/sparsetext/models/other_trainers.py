@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from transformers.utils import ModelOutput
 
-from sparsetext.decoders import Logits, Native, resolve
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
+from sparsetext.decoding.decoders import Logits, Native, resolve
 from sparsetext.models.causal_loss import IGNORED, next_tokens
 from sparsetext.models.head import logits_at
 

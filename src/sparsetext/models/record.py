@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sparsetext.checks import check_model_alpha, check_positive
-from sparsetext.decoders import Native
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_model_alpha, check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.decoding.decoders import Native
 
 FORMAT = 1
 # `transformers` takes any folder with a config.json for a whole model, so an adapter keeps its record here.

@@ -1,6 +1,6 @@
 """Entmax as a `transformers` logits processor."""
 
-from sparsetext.checks import check_alpha, check_positive
+from sparsetext.common.checks import check_alpha, check_positive
 from sparsetext.models.stock_generate import EntmaxStep
 from sparsetext.ops.mapping import entmax
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize
 from torch import Tensor
 
-from sparsetext.decoders import Decoder, Logits, Native
+from sparsetext.decoding.decoders import Decoder, Logits, Native
 from sparsetext.models import stock_generate
 from sparsetext.ops.backends.portable import solver
 

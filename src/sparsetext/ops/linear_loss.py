@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.checks import check_alpha, check_positive
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_alpha, check_positive
+from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import HeadGradients, working_dtype
 from sparsetext.ops.loss import LossReport

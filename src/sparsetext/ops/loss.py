@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sparsetext.checks import check_alpha
+from sparsetext.common.checks import check_alpha
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 from sparsetext.ops.mapping import entmax

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.checks import check_alpha
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_alpha
+from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 from sparsetext.ops.backends.portable.derivatives import entmax_gradients

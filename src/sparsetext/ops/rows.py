@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 
 def as_rows(tensor: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sparsetext.checks import check_alpha
-from sparsetext.errors import InputError
+from sparsetext.common.checks import check_alpha
+from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import widest_dtype
 from sparsetext.ops.rows import as_rows

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sparsetext.checks import RESULT_FORMAT
+from sparsetext.common.checks import RESULT_FORMAT
+from sparsetext.common.errors import InputError
 from sparsetext.data.formats import json_lines, open_text
-from sparsetext.errors import InputError
 
 PAGE_MARK = '<meta name="generator" content="sparsetext">'
 _KINDS = ("evaluate", "tune", "compare", "self-play")

@@ -6,11 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import is_first_rank, logger, printable
 from sparsetext.report import plots, tables
 from sparsetext.report.files import PAGE_MARK
 from sparsetext.report.shading import SHADES, shade_of
-from sparsetext.terminal import is_first_rank, logger, printable
 
 _CURVES = "epsilon_perplexity", "sparsemax_score"
 

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from sparsetext.common.terminal import printable
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.terminal import printable
 
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sparsetext", "font.size": 10}
 _LEGEND: Any = {"fontsize": 8, "frameon": False}

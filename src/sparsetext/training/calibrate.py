@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
 
-from sparsetext import ranks
-from sparsetext.checks import check_model_alpha
+from sparsetext.common import ranks
+from sparsetext.common.checks import check_model_alpha
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import sparse_alpha, usual_temperature
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import sparse_alpha, usual_temperature
 from sparsetext.models.enable import enable_entmax
 from sparsetext.models.folders import check_unused
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
 from sparsetext.ops.loss import row_losses
-from sparsetext.terminal import logger, progress
 from sparsetext.training.publish import publish
 
 _TOKENS = 4096

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 from sparsetext.models.enable import core_model, enable_entmax
 from sparsetext.models.folders import check_unused
 from sparsetext.models.loading import LanguageModel

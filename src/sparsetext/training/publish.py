@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from sparsetext import ranks
-from sparsetext.checks import RESULT_FORMAT
+from sparsetext.common import ranks
+from sparsetext.common.checks import RESULT_FORMAT
+from sparsetext.common.errors import TrainingStopped
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import resolve
-from sparsetext.errors import TrainingStopped
+from sparsetext.decoding.decoders import resolve
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
 from sparsetext.metrics.catalogue import REAL_TEXT

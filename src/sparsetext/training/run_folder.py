@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sparsetext import ranks
-from sparsetext.errors import InputError
+from sparsetext.common import ranks
+from sparsetext.common.errors import InputError
 from sparsetext.models.folders import STAGING, check_unused, staged
 from sparsetext.training.publish import saving
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from sparsetext.checks import check_model_alpha, check_positive, check_seed
+from sparsetext.common.checks import check_model_alpha, check_positive, check_seed
+from sparsetext.common.errors import InputError
 from sparsetext.data.formats import open_text
-from sparsetext.errors import InputError
 from sparsetext.metrics.catalogue import ranking_metric
 
 

@@ -12,15 +12,15 @@ import torch
 from transformers import AutoModelForCausalLM, TrainerState, TrainingArguments, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
-from sparsetext import ranks
+from sparsetext.common import ranks
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoders import sparse_alpha
-from sparsetext.errors import InputError
+from sparsetext.decoding.decoders import sparse_alpha
 from sparsetext.models.enable import core_model, enable_entmax
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, load, restore
-from sparsetext.terminal import logger, progress
 from sparsetext.training.calibrate import fit_temperature
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
 from sparsetext.training.run_folder import check_folder, check_identity, claim

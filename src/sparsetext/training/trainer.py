@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
-from sparsetext import ranks
+from sparsetext.common import ranks
+from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.terminal import logger
 from sparsetext.data.examples import Example, collate
-from sparsetext.errors import TrainingStopped
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.causal_loss import Extras
 from sparsetext.models.enable import core_model
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
 from sparsetext.models.loading import LanguageModel, quietly, restore
 from sparsetext.models.record import enabled_native, save_adapter_record, write_native
-from sparsetext.terminal import logger
 from sparsetext.training.publish import native_metrics, saving, way_back
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.unlikelihood import greedy_batch, sequence_penalty, token_penalty

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparsetext.data.examples import Example, collate
-from sparsetext.decoders import Decoder
+from sparsetext.decoding.decoders import Decoder
 from sparsetext.generation.engine import Sampler, new_samples
 from sparsetext.metrics.text import ngrams
 from sparsetext.models.causal_loss import next_tokens

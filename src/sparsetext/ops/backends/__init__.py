@@ -6,7 +6,7 @@ from typing import cast
 
 import torch
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 from sparsetext.ops.backends.interface import Backend
 
 _MODULES = {"numba": "cpu", "portable": "portable", "triton": "cuda"}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import portable
 from sparsetext.ops.backends.interface import HeadGradients, RowLosses
 from sparsetext.ops.backends.portable.solver import MIN_EXCESS

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 
 class _Values(NamedTuple):

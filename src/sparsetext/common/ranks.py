@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 
 def join() -> None:

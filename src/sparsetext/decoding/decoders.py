@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparsetext.checks import DEFAULT_ALPHA
-from sparsetext.errors import InputError
+from sparsetext.common.checks import DEFAULT_ALPHA
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
+from sparsetext.decoding.specs import format_number, parse_spec
+from sparsetext.decoding.truncation import RULES, Softmax
 from sparsetext.ops.backends.interface import working_dtype
 from sparsetext.ops.mapping import entmax
-from sparsetext.specs import format_number, parse_spec
-from sparsetext.terminal import logger
-from sparsetext.truncation import RULES, Softmax
 
 # A spec, or a function from logits [rows, vocabulary] to non-negative weights of the same shape.
 DecoderLike = str | Callable[[Tensor], Tensor]

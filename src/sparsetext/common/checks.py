@@ -2,7 +2,7 @@
 
 import math
 
-from sparsetext.errors import InputError
+from sparsetext.common.errors import InputError
 
 DEFAULT_ALPHA = 1.2
 RESULT_FORMAT = 1

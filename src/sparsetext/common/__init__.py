@@ -1,0 +1,1 @@
+"""What every floor shares: errors, checks on plain values, notices, and the ranks of a launcher."""
