@@ -15,15 +15,18 @@ from torch.nn import functional
 
 import sparsetext
 from benchmarks.timing import Work, in_new_process, race, resident_megabytes, row, seconds
-from sparsetext import entmax, entmax_sample, linear_entmax_loss
+from sparsetext import entmax, entmax_sample, floormax, floormax_sample, linear_entmax_loss, linear_floormax_loss
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.python_reference import training_and_held_out
+from sparsetext.models.enable import set_native
 from sparsetext.models.loading import LanguageModel
-from sparsetext.training.calibrate import fit_temperature
+from sparsetext.ops.entmax import Entmax
+from sparsetext.training.calibrate import calibrated
 
 GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
 SCALES = {"narrow": 1.0, "wide": 0.35}
 ALPHAS = 1.2, 1.3, 1.5, 2.0
+FLOOR = 2e-5
 SIX_DECODERS = ["softmax", "softmax@0.95", "greedy", "top-k:50", "top-p:0.9", "entmax:1.2@2.5"]
 
 
@@ -51,8 +54,8 @@ def logits(rows: int) -> Tensor:
     return hidden[:: len(hidden) // rows][:rows] @ weight.T
 
 
-def support(values: Tensor, alpha: float) -> str:
-    return f"support {float((entmax(values, alpha) > 0).sum() / len(values)):,.0f}"
+def support(p: Tensor) -> str:
+    return f"support {float((p > 0).sum() / len(p)):,.0f}"
 
 
 def mapping() -> None:
@@ -62,10 +65,14 @@ def mapping() -> None:
         inputs, out = {name: values * scale for name, scale in SCALES.items()}, torch.zeros_like(values)
         works: dict[Any, Work] = {(a, name): partial(entmax, inputs[name], a) for a in alphas for name in SCALES}
         peers = {"new": partial(values.softmax, -1), "reused": partial(torch.softmax, values, -1, out=out)}
-        times, shape = race(works | peers, 15), f"256 × {values.shape[1]:,}"
+        floored = partial(floormax, values, FLOOR)
+        times, shape = race({"floormax": floored, **works, **peers}, 15), f"256 × {values.shape[1]:,}"
+        label, target = f"`floormax`, {shape} ({support(floored())})", {"at_most": 1.0} if len(alphas) > 1 else {}
+        row(label, times["floormax"], "`softmax`", times["new"], **target)
+        row(label, times["floormax"], "`softmax` into a reused output", times["reused"])
         for alpha, name in works:
             target = {"at_most": {1.2: 1.0, 1.3: 1.5}[alpha]} if alpha < 1.5 and len(alphas) > 1 else {}
-            label = f"`entmax`, {shape}, α = {alpha:g}, {name} ({support(inputs[name], alpha)})"
+            label = f"`entmax`, {shape}, α = {alpha:g}, {name} ({support(works[alpha, name]())})"
             row(label, times[alpha, name], "`softmax`", times["new"], **target)
         for name in SCALES if len(alphas) > 1 else ():
             label, ours = f"`entmax`, {shape}, α = 1.2, {name}", times[1.2, name]
@@ -89,7 +96,9 @@ def sampling() -> None:
     for rows in (1, 32):
         values = logits(64)[32 : 32 + rows]
         works: dict[str, Work] = {name: partial(entmax_sample, values * scale, 1.2) for name, scale in SCALES.items()}
+        works["floormax"] = partial(floormax_sample, values, FLOOR)
         times = race({**works, "peer": lambda values=values: top_p(None, values).softmax(-1).multinomial(1)}, 31)
+        row(f"`floormax_sample`, {rows} × 50,257", times["floormax"], "top-p", times["peer"], faster=20)
         for name in SCALES:
             row(f"`entmax_sample`, {rows} × 50,257, {name}", times[name], "top-p", times["peer"], faster=20)
 
@@ -102,6 +111,8 @@ def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: 
             return functional.cross_entropy(functional.linear(*inputs), target)
         if kind == "`linear_cross_entropy`":
             return functional.linear_cross_entropy(*inputs, target, options=torch.nn.LinearCrossEntropyOptions())
+        if kind == "floormax":
+            return linear_floormax_loss(*inputs, target, FLOOR)
         return linear_entmax_loss(*inputs, target, kind[0], temperature=1 / SCALES[kind[1]])
 
     def both_ways() -> object:
@@ -117,14 +128,15 @@ def fused_loss() -> None:
     peers = "linear + `cross_entropy`", "`linear_cross_entropy`"
     for dtype, alphas, limit in ((torch.float32, ALPHAS, 0.45), (torch.bfloat16, ALPHAS[:1], 0.6)):
         kinds = [*((alpha, name) for alpha in alphas for name in SCALES), (1.05, "wide")]
-        works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds, *peers)}
+        works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in ("floormax", *kinds, *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
-        times = race({**works, "floor": partial(torch.mm, hidden.to(dtype), weight.to(dtype).T, out=out)}, 3)
+        times = race({**works, "product": partial(torch.mm, hidden.to(dtype), weight.to(dtype).T, out=out)}, 3)
         peer, precision = min(peers, key=times.get), str(dtype).removeprefix("torch.")
+        row(f"fused loss, {precision}, floormax", times["floormax"], peer, times[peer], at_most=limit)
         for alpha, name in kinds:
             target = {"at_most": {1.2: limit, 1.05: 1.5}[alpha]} if alpha < 1.3 else {}
             row(f"fused loss, {precision}, α = {alpha:g}, {name}", times[alpha, name], peer, times[peer], **target)
-        row(f"the floor: the forward product alone, {precision}", times["floor"], peer, times[peer])
+        row(f"the forward product alone, {precision}", times["product"], peer, times[peer])
 
 
 def _extra_memory(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor) -> float:
@@ -135,17 +147,21 @@ def _extra_memory(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor) -> 
 
 def memory() -> None:
     peer = "linear + `cross_entropy`"
-    ours, theirs = (in_new_process(_extra_memory, kind, *head()) for kind in ((1.2, "wide"), peer))
-    row("fused loss, extra peak memory at 8,192 tokens", ours, peer, theirs, "MB", at_most=0.1)
+    theirs = in_new_process(_extra_memory, peer, *head())
+    for name, kind in {"floormax": "floormax", "α = 1.2, wide": (1.2, "wide")}.items():
+        ours = in_new_process(_extra_memory, kind, *head())
+        row(f"fused loss, {name}, extra peak memory at 8,192 tokens", ours, peer, theirs, "MB", at_most=0.1)
 
 
 def training_step() -> None:
-    def step_of(sparse: bool) -> Work:
+    def step_of(loss: str) -> Work:
         source = LanguageModel(DISTILGPT2, "cpu")
         model, tokens = source.model, blocks(source.tokenizer, 2)
-        if sparse:
+        if loss == "floormax":
+            sparsetext.enable(model, f"floormax:{FLOOR}")
+        elif loss == "calibrated entmax":
             examples = source.prepare(Corpus([text()]), 512, max_tokens=1024)
-            sparsetext.enable_entmax(model, 1.2, fit_temperature(model, examples, 1.2))
+            set_native(model, calibrated(model, examples, Entmax(1.2)))
         optimiser = torch.optim.AdamW(model.train().parameters(), 1e-6, fused=True)
 
         def step() -> None:
@@ -156,8 +172,10 @@ def training_step() -> None:
 
         return step
 
-    times = race({sparse: step_of(sparse) for sparse in (True, False)}, 3)
-    row("training step, distilgpt2, 2 × 512, calibrated", times[True], "stock step", times[False], at_most=0.8)
+    limits = {"floormax": 0.75, "calibrated entmax": 0.8}
+    times = race({loss: step_of(loss) for loss in (*limits, "stock")}, 5)
+    for loss, limit in limits.items():
+        row(f"training step, distilgpt2, 2 × 512, {loss}", times[loss], "stock step", times["stock"], at_most=limit)
 
 
 def generation() -> None:

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparsetext import entmax, entmax_sample, linear_entmax_loss
-from sparsetext.ops.backends.portable.solver import entmax_rows
+from sparsetext.ops.backends.portable.entmax import probabilities
 
 BACKENDS = "portable", "triton"
 DTYPE = torch.bfloat16
@@ -95,7 +95,7 @@ def compare(
 
 
 def mean_support(logits: Tensor, alpha: float) -> float:
-    return float((entmax_rows(logits, alpha) > 0).sum() / len(logits))
+    return float((probabilities(logits, alpha) > 0).sum() / len(logits))
 
 
 def scale_for_support(logits: Tensor, alpha: float, support: int) -> float:

@@ -5,12 +5,11 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from experiments.equal_support import RECIPES
 from experiments.lab import RESULTS, Result
-from sparsetext.metrics.bootstrap import interval, resampled_means
+from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY
 from sparsetext.report import plots
 
@@ -37,11 +36,7 @@ def paired(row: Result, base: Result, key: str) -> str:
     """The figure, then its difference from a row of another run on the same blocks, with half of a 95% interval."""
     if row is base:
         return show(row, key)
-    ours, theirs = row["block_sums"], base["block_sums"]
-    assert ours["tokens"] == theirs["tokens"]
-    means = resampled_means(np.array([ours[key], theirs[key]]).T, np.array(ours["tokens"]))
-    means = np.exp(means) if key == "epsilon_perplexity" else means
-    low, high = interval(means[:, 0] - means[:, 1]) or (math.nan, math.nan)
+    low, high = paired_interval(row, base, key) or (math.nan, math.nan)
     style, mark = _METRICS[key].format, r"\*" if low > 0 or high < 0 else ""
     return f"{show(row, key)} ({row[key] - base[key]:+{style}} ±{(high - low) / 2:{style}}{mark})"
 

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from types import SimpleNamespace
@@ -57,6 +58,24 @@ def trained(tmp_path_factory, base, corpus):
     folder = tmp_path_factory.mktemp("trained")
     sparsetext.train(base, corpus, folder, block_size=32, max_steps=8, lr=3e-3)
     return folder
+
+
+@pytest.fixture(scope="session")
+def floormax_trained(tmp_path_factory, base, corpus):
+    import sparsetext
+
+    folder = tmp_path_factory.mktemp("floormax")
+    sparsetext.train(base, corpus, folder, distribution="floormax:2e-3", block_size=32, max_steps=8, lr=3e-3)
+    return folder
+
+
+@pytest.fixture(params=["trained", "floormax_trained"])
+def native_model(request):
+    """A folder trained for each native distribution, and that distribution's spec."""
+    folder = request.getfixturevalue(request.param)
+    record = json.loads((folder / "config.json").read_text())["sparsetext"]
+    rule = f"floormax:{record['floor']}" if "floor" in record else f"entmax:{record['alpha']}"
+    return folder, f"{rule}@{record['temperature']}"
 
 
 @pytest.fixture

@@ -5,8 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparsetext import InputError
-from sparsetext.decoding.decoders import Logits, Native, resolve, resolve_all
+from sparsetext.decoding.decoders import resolve, resolve_all
+from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import format_number, parse_spec
+from sparsetext.ops.entmax import Entmax
+from sparsetext.ops.floormax import Floormax
 from tests import truth
 
 WARPERS = {
@@ -50,9 +53,28 @@ def test_temperature_goes_before_entmax():
     ],
 )
 def test_specs_resolve_against_the_checkpoint(spec, resolved):
-    native = Native(1.2, 2.4)
+    native = Entmax(1.2, 2.4)
     assert resolve(spec, native).spec == resolved
     assert resolve(resolved, native) == resolve(spec, native)
+
+
+@pytest.mark.parametrize(
+    ("spec", "native", "resolved"),
+    [
+        (None, Floormax(1e-4), "floormax:1e-4"),
+        ("floormax", Floormax(1e-4, 0.9), "floormax:1e-4@0.9"),
+        ("floormax@1", Floormax(1e-4, 0.9), "floormax:1e-4@1"),
+        ("floormax:0.02", Floormax(1e-4, 0.9), "floormax:0.02"),
+        ("floormax:0", Floormax(1e-4), "floormax:0"),
+        (None, Floormax(0), "softmax"),
+        ("floormax", Entmax(1.2, 2.4), "floormax:2e-5"),
+        ("floormax", None, "floormax:2e-5"),
+    ],
+)
+def test_floormax_resolves_alike_and_needs_no_calibration(spec, native, resolved, caplog):
+    assert resolve(spec, native).spec == resolved
+    assert resolve(resolved, native) == resolve(spec, native)
+    assert not caplog.text
 
 
 def test_a_plain_model_decodes_with_softmax_and_entmax_on_it_brings_a_hint(caplog):
@@ -64,7 +86,19 @@ def test_a_plain_model_decodes_with_softmax_and_entmax_on_it_brings_a_hint(caplo
 
 @pytest.mark.parametrize(
     "spec",
-    ["beam", "top-k", "top-k:1.5", "top-p:1.1", "entmax:0.5", "entmax:nan", "greedy:1", "softmax@0", "softmax@x"],
+    [
+        "beam",
+        "top-k",
+        "top-k:1.5",
+        "top-p:1.1",
+        "entmax:0.5",
+        "entmax:nan",
+        "greedy:1",
+        "softmax@0",
+        "softmax@x",
+        "floormax:1",
+        "floormax:-1",
+    ],
 )
 def test_bad_specs_are_refused(spec):
     with pytest.raises(InputError, match=r"such as|as in|write"):

@@ -15,6 +15,7 @@ FLOORS = [
     ["models", "data"],
     ["generation"],
     ["training", "evaluation", "dialogue", "integrations"],
+    ["studies"],
     ["report"],
     [""],  # the package's own front door
     ["cli", "__main__"],

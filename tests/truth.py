@@ -1,5 +1,8 @@
 """The definitions, computed slowly in float64 by methods the product does not use."""
 
+import math
+import re
+
 import torch
 
 
@@ -39,3 +42,56 @@ def assert_near(actual, expected, tolerance):
     """Largest absolute difference, in float64."""
     actual, expected = (torch.as_tensor(value, dtype=torch.float64, device="cpu") for value in (actual, expected))
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
+
+
+def _floormax_level(logits, floor):
+    """Bisection on tau, the logit that would get probability 1, measured from the row's best."""
+    gaps = logits - logits.amax(-1, keepdim=True)
+    low = torch.zeros_like(gaps[..., :1])
+    high = low + math.log(gaps.shape[-1]) + (1 - math.log(floor) if floor else 1)
+    for _ in range(70):
+        middle = (low + high) / 2
+        p = (gaps - middle).exp()
+        heavy = (p * (p > floor)).sum(-1, keepdim=True) >= 1
+        low, high = torch.where(heavy, middle, low), torch.where(heavy, high, middle)
+    return gaps, high
+
+
+def floormax(logits, floor):
+    """Differentiable, by solving for tau again on the tokens that the bisection found."""
+    logits = logits.double()
+    gaps, level = _floormax_level(logits.detach(), floor)
+    found = (gaps - level).exp()
+    at_floor = ((found - floor).abs() <= 1e-13 * floor) & (found > 0)
+    above, ties = (found > floor) & ~at_floor, at_floor.sum(-1, keepdim=True)
+    tied = logits.where(at_floor, 0).sum(-1, keepdim=True) / ties.clamp(min=1) - math.log(floor or 1)
+    tau = tied.where(ties > 0, logits.masked_fill(~above & (ties == 0), -math.inf).logsumexp(-1, keepdim=True))
+    p = (logits - tau).exp() * above
+    return p + at_floor * (1 - p.sum(-1, keepdim=True)) / ties.clamp(min=1)
+
+
+def floormax_loss(logits, target, floor):
+    """Per row; zero where the target is -100. As p·z less the regulariser, which the product does not use."""
+    logits = logits.double()
+    p = floormax(logits.detach(), floor)
+    regulariser = torch.where(p > floor, torch.xlogy(p, p) - p + floor, torch.xlogy(p, floor)).sum(-1) + 1 - floor
+    true = logits.gather(-1, target.clamp(min=0)[..., None])[..., 0]
+    return ((p * logits.masked_fill(p == 0, 0)).sum(-1) - true - regulariser) * (target != -100)
+
+
+def probabilities_of(spec):
+    """The function of the logits for a spec such as "floormax:1e-3@1.5"."""
+    name, value, temperature = _parts(spec)
+    return lambda logits: {"entmax": entmax, "floormax": floormax}[name](logits.double() / temperature, value)
+
+
+def loss_of(spec):
+    """Likewise, of the logits and the target."""
+    name, value, temperature = _parts(spec)
+    function = {"entmax": loss, "floormax": floormax_loss}[name]
+    return lambda logits, target: function(logits.double() / temperature, target, value)
+
+
+def _parts(spec):
+    name, value, temperature = re.fullmatch(r"(\w+):([^@]+)@?(.*)", spec).groups()
+    return name, float(value), float(temperature or 1)

@@ -1,4 +1,4 @@
-"""Natively sparse language models: train with entmax, sample from it, measure it."""
+"""Natively sparse language models: train with a sparse distribution, sample from it, measure it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,11 @@ if TYPE_CHECKING:
     from sparsetext.evaluation.evaluate import evaluate
     from sparsetext.evaluation.tune import tune
     from sparsetext.generation.generate import generate
-    from sparsetext.models.enable import enable_entmax
+    from sparsetext.models.enable import enable, enable_entmax
     from sparsetext.models.loading import load
     from sparsetext.models.sampling import EntmaxLogitsProcessor
-    from sparsetext.ops.linear_loss import linear_entmax_loss
-    from sparsetext.ops.loss import entmax_loss
-    from sparsetext.ops.mapping import entmax, sparsemax
-    from sparsetext.ops.sampling import entmax_sample
+    from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
+    from sparsetext.ops.floormax import floormax, floormax_loss, floormax_sample, linear_floormax_loss
     from sparsetext.training.calibrate import calibrate
     from sparsetext.training.train import train
 
@@ -26,16 +24,21 @@ _HOMES = {
     "EntmaxLogitsProcessor": "models.sampling",
     "calibrate": "training.calibrate",
     "compare": "evaluation.compare",
+    "enable": "models.enable",
     "enable_entmax": "models.enable",
-    "entmax": "ops.mapping",
-    "entmax_loss": "ops.loss",
-    "entmax_sample": "ops.sampling",
+    "entmax": "ops.entmax",
+    "entmax_loss": "ops.entmax",
+    "entmax_sample": "ops.entmax",
     "evaluate": "evaluation.evaluate",
+    "floormax": "ops.floormax",
+    "floormax_loss": "ops.floormax",
+    "floormax_sample": "ops.floormax",
     "generate": "generation.generate",
-    "linear_entmax_loss": "ops.linear_loss",
+    "linear_entmax_loss": "ops.entmax",
+    "linear_floormax_loss": "ops.floormax",
     "load": "models.loading",
     "self_play": "dialogue.self_play",
-    "sparsemax": "ops.mapping",
+    "sparsemax": "ops.entmax",
     "train": "training.train",
     "tune": "evaluation.tune",
 }
@@ -46,13 +49,18 @@ __all__ = [
     "TrainingStopped",
     "calibrate",
     "compare",
+    "enable",
     "enable_entmax",
     "entmax",
     "entmax_loss",
     "entmax_sample",
     "evaluate",
+    "floormax",
+    "floormax_loss",
+    "floormax_sample",
     "generate",
     "linear_entmax_loss",
+    "linear_floormax_loss",
     "load",
     "self_play",
     "sparsemax",

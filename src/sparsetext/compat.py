@@ -8,10 +8,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sparsetext.common.checks import check_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.ops.entmax import Entmax, entmax
 from sparsetext.ops.loss import row_losses
-from sparsetext.ops.mapping import entmax
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets
 
 __all__ = [
@@ -58,8 +57,7 @@ def entmax_bisect(
 
 
 def _losses(X: Tensor, target: Tensor, alpha: float | Tensor, with_support: bool, ignore_index: int = -100) -> Any:
-    alpha = check_alpha(float(alpha))
-    rows = row_losses(as_rows(X), flat_targets(target, X, "none"), alpha, ignore_index=ignore_index)
+    rows = row_losses(as_rows(X), flat_targets(target, X, "none"), Entmax(float(alpha)).row_map, ignore_index)
     losses = rows.loss.view(target.shape)
     return (losses, rows.support.view(*target.shape, 1)) if with_support else losses
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -121,12 +122,26 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     training, held_out = (set(text.split("\n")) for text in demo.training_and_held_out())
     assert not training & held_out
     assert len(training) > 5 * len(held_out) > 0
-    changes = {"MODEL": str(tiny.save(tmp_path / "base")), "STEPS": 2, "BLOCK_SIZE": 64, "_SCORED_TOKENS": 256}
+    changes = {
+        "MODEL": str(tiny.save(tmp_path / "base", initializer_range=0.8)),
+        "STEPS": 2,
+        "BLOCK_SIZE": 64,
+        "_SCORED_TOKENS": 256,
+    }
     for name, value in changes.items():
         monkeypatch.setattr(demo, name, value)
     monkeypatch.chdir(tmp_path)
     result = cli("demo")
     assert result.status == 0
-    assert result.out.count("top-p:0.9") == 3  # before, after, and a sample
+    lines = re.sub(r"±\S+", "", result.out.partition("The race")[2]).splitlines()
+    table = [line.split() for line in lines if re.match(r"\S+, \S+:", line)]
+    assert [row[0] for row in table] == ["cross-entropy,"] * 4 + ["entmax,", "floormax,"]
+    supports, perplexities = ([float(row[column].replace(",", "")) for row in table] for column in (3, 4))
+    assert supports == pytest.approx([supports[-1]] * 6, rel=0.011)
+    assert perplexities[0] == min(perplexities[:4])
+    assert float(table[-1][5]) == pytest.approx(perplexities[-1] - perplexities[0], abs=0.011)
+    runs = [json.loads(path.read_text())["run"] for path in tmp_path.glob("sparsetext-demo/*/sparsetext-run.json")]
+    assert len(runs) == 3
+    assert len({(run["data"], run["max_steps"], run["lr"], run["seed"]) for run in runs}) == 1
     assert "sparsetext generate sparsetext-demo" in result.out
     assert (tmp_path / "sparsetext-demo/report.html").is_file()

@@ -18,6 +18,7 @@ DISTRIBUTIONS = {
     "greedy": lambda z: (z == z.max()).double(),
     "top-p:0.8@0.9": lambda z: transformers.TopPLogitsWarper(0.8)(None, z[None] / 0.9)[0].softmax(-1),
     "entmax:1.5@2": lambda z: truth.entmax(z / 2, 1.5),
+    "floormax:0.01@0.8": lambda z: truth.floormax(z / 0.8, 0.01),
 }
 
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.evaluation.sweeps import FAMILIES
+from sparsetext.evaluation.sweeps import SWEPT
 from tests import tiny, truth
 
 TEXT = [tiny.text(20, seed=7)]
@@ -17,7 +17,7 @@ def test_tune_picks_each_familys_best_in_one_pass(trained, metric, pick):
     result = sparsetext.tune(pair, TEXT, metric=metric, max_tokens=100)
     key = result["metric"]
     assert len(passes) == result["blocks"]
-    assert sorted(row["family"] for row in result["decoders"]) == sorted(FAMILIES)
+    assert sorted(row["family"] for row in result["decoders"]) == sorted(SWEPT)
     for row in result["decoders"]:
         assert row[key] == pick(other[key] for other in result["sweep"] if other["family"] == row["family"])
     again = sparsetext.evaluate(pair, TEXT, decoders=[row["decoder"] for row in result["decoders"]], max_tokens=100)
@@ -27,8 +27,8 @@ def test_tune_picks_each_familys_best_in_one_pass(trained, metric, pick):
 def test_tune_matches_every_family_to_one_support():
     pair = tiny.model(initializer_range=0.5), tiny.tokenizer()
     result = sparsetext.tune(pair, TEXT, match_support=40, alphas=[1.3])
-    assert len(result["decoders"]) == len(FAMILIES) - 1
-    assert [row["support_mean"] for row in result["decoders"]] == pytest.approx([40] * 7, rel=0.011)
+    assert len(result["decoders"]) == len(SWEPT) - 1
+    assert [row["support_mean"] for row in result["decoders"]] == pytest.approx([40] * (len(SWEPT) - 1), rel=0.011)
     assert next(row["decoder"] for row in result["decoders"] if row["family"] == "entmax").startswith("entmax:1.3@")
 
 

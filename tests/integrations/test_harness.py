@@ -61,3 +61,16 @@ def test_generation_uses_the_decoder_and_stops_at_the_tasks_string(responses, tr
     (sample,) = sparsetext.generate(trained, DOCUMENT["question"], decoder="entmax:1.5@1", seed=0, max_new_tokens=64)
     assert "a" in sample["text"]
     assert responses["write"] == [sample["text"].partition("a")[0]]
+
+
+def test_a_floormax_model_is_scored_with_its_own_distribution(floormax_trained):
+    from lm_eval.api.instance import Instance
+
+    from sparsetext.integrations.harness import SparsetextLM
+
+    request = Instance("loglikelihood", {}, ("The cat", " sees the"), 0)
+    ((score, _),) = SparsetextLM(str(floormax_trained), epsilon=1e-4).loglikelihood([request])
+    tokens, start = tiny.tokenizer()("The cat sees the").input_ids, len(tiny.tokenizer()("The cat").input_ids)
+    p = truth.floormax(sparsetext.load(floormax_trained)[0](torch.tensor([tokens])).logits[0].detach(), 2e-3)
+    true = p[range(start - 1, len(tokens) - 1), tokens[start:]]
+    assert score == pytest.approx(float(((true + 1e-4) / (1 + 1e-4 * tiny.VOCABULARY)).log().sum()), abs=1e-4)

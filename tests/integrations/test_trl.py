@@ -3,7 +3,7 @@ import pytest
 import torch
 import trl
 
-from sparsetext import InputError, enable_entmax
+from sparsetext import InputError, enable, enable_entmax
 from tests import tiny, truth
 
 TEXTS = ["The cat sees the moon.", "A dog paints"]
@@ -18,13 +18,14 @@ def trainer_for(model, folder, **options):
 
 @pytest.mark.parametrize("family", ["llama", "granite"])
 @pytest.mark.parametrize("enabled_first", [True, False])
-def test_sft_trainer_takes_the_exact_entmax_step(tmp_path, family, enabled_first):
+@pytest.mark.parametrize("spec", ["entmax:1.3@1.5", "floormax:3e-3"])
+def test_sft_trainer_takes_the_exact_step(tmp_path, family, enabled_first, spec):
     model, twin = tiny.model(family), tiny.model(family)
-    trainer = trainer_for(enable_entmax(model, 1.3, 1.5) if enabled_first else model, tmp_path)
-    enable_entmax(model, 1.3, 1.5)
+    trainer = trainer_for(enable(model, spec) if enabled_first else model, tmp_path)
+    enable(model, spec)
     reported = trainer.train().training_loss
     rows = [torch.tensor(tiny.tokenizer()(text + tiny.END).input_ids) for text in TEXTS]
-    loss = torch.cat([truth.loss(twin(row[None]).logits[0, :-1] / 1.5, row[1:], 1.3) for row in rows]).mean()
+    loss = torch.cat([truth.loss_of(spec)(twin(row[None]).logits[0, :-1], row[1:]) for row in rows]).mean()
     loss.backward()
     truth.assert_near(reported, loss, 1e-5)
     for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from sparsetext import InputError, enable_entmax
+from sparsetext import InputError, enable, enable_entmax
 from sparsetext.models.head import is_untouched
 from tests import tiny, truth
 
@@ -15,9 +15,9 @@ LABELS = TOKENS.clone()
 LABELS[1, 4:] = -100
 
 
-def dense_loss(model, alpha, temperature):
+def dense_loss(model, spec):
     output = model(TOKENS)
-    loss = truth.loss(output.logits[:, :-1] / temperature, LABELS[:, 1:], alpha).sum() / (LABELS[:, 1:] >= 0).sum()
+    loss = truth.loss_of(spec)(output.logits[:, :-1], LABELS[:, 1:]).sum() / (LABELS[:, 1:] >= 0).sum()
     return loss + (model.router_aux_loss_coef * output.aux_loss if "aux_loss" in output else 0)
 
 
@@ -31,16 +31,16 @@ def assert_same_gradients(actual, model, expected, twin):
             truth.assert_near(ours.grad, theirs.grad, 1e-5)
 
 
-@pytest.mark.parametrize("alpha", [1.0, 1.3])
+@pytest.mark.parametrize("spec", ["entmax:1@1.7", "entmax:1.3@1.7", "floormax:3e-3"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_loss_and_gradients_equal_the_dense_ones_from_the_models_own_logits(family, alpha, caplog):
-    model, twin = enable_entmax(tiny.model(family), alpha, 1.7), tiny.model(family)
+def test_loss_and_gradients_equal_the_dense_ones_from_the_models_own_logits(family, spec, caplog):
+    model, twin = enable(tiny.model(family), spec), tiny.model(family)
     model(TOKENS, labels=LABELS)
     output = model(TOKENS, labels=LABELS)
     fused = family not in ("gemma2", "granite", "cohere")
     assert is_untouched(output.logits) == fused
     assert caplog.text.count("uses the real logits") == (not fused)
-    assert_same_gradients(output.loss, model, dense_loss(twin, alpha, 1.7), twin)
+    assert_same_gradients(output.loss, model, dense_loss(twin, spec), twin)
     truth.assert_near(output.logits + 0, twin(TOKENS).logits, 1e-5)
 
 
@@ -49,7 +49,7 @@ def test_a_peft_wrapper_gets_the_loss_even_with_lora_on_the_head(targets):
     config = peft.LoraConfig(target_modules=targets, init_lora_weights=False, task_type="CAUSAL_LM")
     twin = peft.get_peft_model(tiny.model("llama"), config)
     model = enable_entmax(copy.deepcopy(twin), 1.3)
-    assert_same_gradients(model(TOKENS, labels=LABELS).loss, model, dense_loss(twin, 1.3, 1), twin)
+    assert_same_gradients(model(TOKENS, labels=LABELS).loss, model, dense_loss(twin, "entmax:1.3"), twin)
 
 
 def test_widening_a_16_bit_models_output_does_not_compute_its_logits():
@@ -70,10 +70,10 @@ def test_logits_read_after_an_update_are_refused_rather_than_wrong():
 
 def test_copies_keep_the_loss_and_other_models_do_not_get_it():
     model = enable_entmax(tiny.model(), 1.3)
-    expected = dense_loss(tiny.model(), 1.3, 1)
+    expected = dense_loss(tiny.model(), "entmax:1.3")
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         truth.assert_near(other(TOKENS, labels=LABELS).loss, expected, 1e-5)
-    truth.assert_near(tiny.model()(TOKENS, labels=LABELS).loss, dense_loss(tiny.model(), 1, 1), 1e-5)
+    truth.assert_near(tiny.model()(TOKENS, labels=LABELS).loss, dense_loss(tiny.model(), "entmax:1"), 1e-5)
 
 
 def test_encoders_and_encoder_decoders_are_refused():
@@ -98,7 +98,7 @@ def test_the_stock_trainer_takes_the_exact_step_with_or_without_accumulation(tmp
     model, twin = enable_entmax(tiny.model(**no_dropout), 1.3), tiny.model()
     options = {"per_device_train_batch_size": 2 // batches, "gradient_accumulation_steps": batches}
     stock_trainer(model, tmp_path, **options).train()
-    dense_loss(twin, 1.3, 1).backward()
+    dense_loss(twin, "entmax:1.3").backward()
     for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
         truth.assert_near(ours, theirs - theirs.grad, 1e-5)
 

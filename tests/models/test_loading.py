@@ -6,6 +6,7 @@ import pytest
 import sparsetext
 from sparsetext import InputError
 from sparsetext.models.record import read_native
+from sparsetext.ops.entmax import Entmax
 
 
 def edited(base, tmp_path, **changes):
@@ -17,13 +18,16 @@ def edited(base, tmp_path, **changes):
 
 def test_a_record_of_format_1_opens(base, tmp_path):
     model, _ = sparsetext.load(edited(base, tmp_path, sparsetext={"format": 1, "alpha": 1.2, "temperature": 2.4}))
-    assert read_native(model.config) == (1.2, 2.4)
+    assert read_native(model.config) == Entmax(1.2, 2.4)
 
 
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"format": 2, "alpha": 1.2, "temperature": 1}, "Upgrade"),
+        ({"format": 3, "alpha": 1.2, "temperature": 1}, "Upgrade"),
+        ({"format": 2, "distribution": "newmax", "temperature": 1}, "'newmax'.*Upgrade"),
+        ({"format": 2, "distribution": "floormax", "floor": 1, "temperature": 1}, "below 1"),
+        ({"format": 2, "floor": 0.1, "temperature": 1}, "names its distribution"),
         ({"format": 1, "alpha": 0.5, "temperature": 1}, "at least 1"),
         ({"format": 1, "alpha": 1.2}, "needs numbers"),
     ],

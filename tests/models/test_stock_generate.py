@@ -7,7 +7,6 @@ import torch
 import transformers
 
 import sparsetext
-from sparsetext.models.record import read_native
 from tests import tiny, truth
 
 PROMPT = torch.tensor([[5, 6, 7]])
@@ -55,7 +54,8 @@ def test_sampled_beams_and_paged_caches_are_refused(model):
         model.generate(PROMPT, cache_implementation="paged")
 
 
-def test_the_pipeline_samples_entmax_with_streaming_and_stop_strings(trained, monkeypatch):
+def test_the_pipeline_samples_exactly_with_streaming_and_stop_strings(native_model, monkeypatch):
+    trained, spec = native_model
     model, tokenizer = sparsetext.load(trained)
     drawn_from, multinomial = [], torch.multinomial
     monkeypatch.setattr(torch, "multinomial", lambda p, *a, **k: drawn_from.append(p) or multinomial(p, *a, **k))
@@ -67,7 +67,7 @@ def test_the_pipeline_samples_entmax_with_streaming_and_stop_strings(trained, mo
     assert len(drawn_from) < 50
     assert "".join(streamer).strip() == text.strip()
     logits = model(**tokenizer("The cat", return_tensors="pt")).logits[:, -1].detach()
-    truth.assert_near(drawn_from[0], truth.entmax(logits / read_native(model.config).temperature, 1.2), 1e-6)
+    truth.assert_near(drawn_from[0], truth.probabilities_of(spec)(logits), 1e-6)
 
 
 WITHOUT_SPARSETEXT = """
@@ -84,14 +84,17 @@ print(json.dumps(found))
 """
 
 
-def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand_in(trained, tmp_path, monkeypatch):
+def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand_in(
+    native_model, tmp_path, monkeypatch
+):
+    trained, spec = native_model
     monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path))
     run = subprocess.run([sys.executable, "-c", WITHOUT_SPARSETEXT, trained], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     exact, fallback = json.loads(run.stdout)
     model, _ = sparsetext.load(trained)
     logits = last_logits(model)
-    expected = truth.entmax(logits / read_native(model.config).temperature, 1.2)
+    expected = truth.probabilities_of(spec)(logits)
     assert (expected > 0).sum() > 50
     truth.assert_near(exact, expected, 1e-6)
 
@@ -102,16 +105,16 @@ def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand
 
 
 def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true():
-    from sparsetext.decoding.decoders import Native
-    from sparsetext.models.travel import fit_stand_in
+    from sparsetext.models.stand_in import fit_stand_in
+    from sparsetext.ops.entmax import Entmax
 
     logits = torch.randn(64, 500) * 3
-    fit = fit_stand_in(logits, Native(1.3, 2.0))
+    fit = fit_stand_in(logits, Entmax(1.3, 2.0))
 
     def distance(rows, temperature, min_p):
         p = transformers.MinPLogitsWarper(min_p)(None, rows.double() / temperature).softmax(-1)
         return float((p - truth.entmax(rows / 2, 1.3)).abs().sum(-1).mean() / 2)
 
-    assert fit.total_variation == pytest.approx(distance(logits[1::2], *fit[:2]), abs=1e-5)
+    assert fit["total_variation"] == pytest.approx(distance(logits[1::2], fit["temperature"], fit["min_p"]), abs=1e-5)
     grid = [distance(logits[::2], t, m) for t in (0.8, 1, 1.2, 1.4, 1.7) for m in (0.003, 0.01, 0.03, 0.1)]
-    assert distance(logits[::2], *fit[:2]) <= min(grid) + 1e-3
+    assert distance(logits[::2], fit["temperature"], fit["min_p"]) <= min(grid) + 1e-3

@@ -12,13 +12,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from sparsetext.ops.backends import cuda
+from sparsetext.ops.backends.interface import RowMap
 
 # Between them: every type, every form of the power, and rows that are long, unaligned and short.
-CASES = [
-    (torch.bfloat16, 128_256, 1.2),
-    (torch.float16, 50_257, 1.3),
-    (torch.float32, 100, 2.0),
-]
+SHAPES = [(torch.bfloat16, 128_256), (torch.float16, 50_257), (torch.float32, 100)]
+VALUES = {"entmax": (1.2, 1.3, 2.0), "floormax": (2e-5, 0.0, 0.1)}
 
 
 def compile_instead_of_launching(capability):
@@ -38,15 +36,16 @@ def compile_instead_of_launching(capability):
     triton.JITFunction.run = compile_only
 
 
-def call_every_kernel(dtype, classes, alpha):
+def call_every_kernel(dtype, classes, row_map):
     logits = torch.zeros(2, classes, dtype=dtype)
-    cuda.probabilities(logits, alpha)
-    cuda.jacobian_product(logits.float(), logits.float(), alpha)
-    cuda.losses(logits, torch.zeros(2, dtype=torch.int64), alpha, 1.0, gradient=alpha < 2)
-    cuda.sample(logits, alpha, torch.zeros(2, dtype=torch.float64))
+    cuda.probabilities(logits, row_map)
+    cuda.jacobian_product(logits.float(), logits.float(), row_map)
+    cuda.losses(logits, torch.zeros(2, dtype=torch.int64), row_map, gradient=classes > 100)
+    cuda.sample(logits, row_map, torch.zeros(2, dtype=torch.float64))
 
 
 if __name__ == "__main__":
     compile_instead_of_launching(int(sys.argv[1]))
-    for case in CASES:
-        call_every_kernel(*case)
+    for name, values in VALUES.items():
+        for shape, value in zip(SHAPES, values, strict=True):
+            call_every_kernel(*shape, RowMap(name, value))

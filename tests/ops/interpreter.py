@@ -17,11 +17,11 @@ def interpreted_kernels():
     from triton.runtime import interpreter
 
     from sparsetext.ops.backends import cuda
-    from sparsetext.ops.backends.cuda import kernels, solver
+    from sparsetext.ops.backends.cuda import entmax, floormax, kernels, tiles
 
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
         patch.setenv("TRITON_INTERPRET", "1")
-        for module in (triton.language, kernels, solver):
+        for module in (triton.language, kernels, entmax, floormax, tiles):
             for name, value in list(vars(module).items()):
                 if isinstance(value, triton.JITFunction):
                     patch.setattr(module, name, _twin(value.fn))

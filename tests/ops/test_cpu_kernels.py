@@ -11,7 +11,16 @@ import pytest
 import torch
 
 import sparsetext
-from sparsetext import entmax, entmax_loss, entmax_sample, linear_entmax_loss
+from sparsetext import (
+    entmax,
+    entmax_loss,
+    entmax_sample,
+    floormax,
+    floormax_loss,
+    floormax_sample,
+    linear_entmax_loss,
+    linear_floormax_loss,
+)
 
 LOGITS = torch.randn(64, 4000, generator=torch.Generator().manual_seed(0)) * 3
 
@@ -66,7 +75,9 @@ def test_torch_compile_makes_one_graph_around_them():
     def work(hidden, weight, target):
         logits = hidden @ weight.T
         losses = entmax_loss(logits, target, 1.5) + linear_entmax_loss(hidden, weight, target, 1.2)
-        return losses + entmax(logits, 1.3).square().sum(), entmax_sample(logits.detach(), float("inf"))
+        losses += floormax_loss(logits, target, 0.01) + linear_floormax_loss(hidden, weight, target, 0.02)
+        drawn = entmax_sample(logits.detach(), float("inf")), floormax_sample(logits.detach(), 0.999999)
+        return losses + (entmax(logits, 1.3) + floormax(logits, 0.01)).square().sum(), drawn
 
     inputs = torch.randn(6, 8, requires_grad=True), torch.randn(50, 8, requires_grad=True), torch.arange(6)
     results = [function(*inputs) for function in (work, torch.compile(work, fullgraph=True, backend="aot_eager"))]

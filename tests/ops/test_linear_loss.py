@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from sparsetext import linear_entmax_loss
+from sparsetext import linear_entmax_loss, linear_floormax_loss
 from sparsetext.ops import linear_loss
 from tests import truth
 from tests.truth import assert_near
@@ -22,18 +22,26 @@ def layer(dtype=torch.float32, classes=4203):
     return [tensor.to(dtype).requires_grad_() for tensor in tensors], target
 
 
-def dense_losses(tensors, target, alpha, temperature):
-    return truth.loss(functional.linear(*(tensor.double() for tensor in tensors)) / temperature, target, alpha)
+def fused_loss(value):
+    """A value below 1 is a floor, and any other an alpha."""
+    return linear_floormax_loss if value < 1 else linear_entmax_loss
 
 
-@pytest.mark.parametrize(("alpha", "temperature"), [(1, 1), (1.05, 2), (1.2, 2.4), (1.3, 1), (2, 9), (3, 20)])
+def dense_losses(tensors, target, value, temperature):
+    loss = truth.floormax_loss if value < 1 else truth.loss
+    return loss(functional.linear(*(tensor.double() for tensor in tensors)) / temperature, target, value)
+
+
+@pytest.mark.parametrize(
+    ("value", "temperature"), [(1, 1), (1.05, 2), (1.2, 2.4), (1.3, 1), (2, 9), (3, 20), (0, 1), (2e-5, 1), (1e-3, 2.4)]
+)
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-6), (torch.float64, 1e-10)])
-def test_loss_and_gradients_match_the_dense_truth(alpha, temperature, reduction, dtype, tolerance):
+def test_loss_and_gradients_match_the_dense_truth(value, temperature, reduction, dtype, tolerance):
     tensors, target = layer(dtype)
     hidden, weight, bias = tensors
-    actual = linear_entmax_loss(hidden, weight, target, alpha, bias=bias, temperature=temperature, reduction=reduction)
-    rows = dense_losses(tensors, target, alpha, temperature)
+    actual = fused_loss(value)(hidden, weight, target, value, bias=bias, temperature=temperature, reduction=reduction)
+    rows = dense_losses(tensors, target, value, temperature)
     expected = {"mean": rows.sum() / 37, "sum": rows.sum(), "none": rows}[reduction]
     upstream = torch.rand(expected.shape) + 0.5
     results = ([loss, *torch.autograd.grad((loss * upstream).sum(), tensors)] for loss in (actual, expected))
@@ -54,15 +62,15 @@ def test_frozen_inputs_and_a_second_backward_pass(trained):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [True, False])
-@pytest.mark.parametrize("alpha", [1, 1.5])
-def test_half_precision_survives_logits_far_from_zero(dtype, autocast, alpha):
+@pytest.mark.parametrize("value", [1, 1.5, 2e-5])
+def test_half_precision_survives_logits_far_from_zero(dtype, autocast, value):
     hidden, weight = torch.randn(24, 32) * 0.3, torch.randn(600, 32)
     hidden[:, 0], weight[:, 0] = 16, -16  # every logit near -256, where bfloat16 steps by 1 or 2
     tensors = [tensor.to(torch.float32 if autocast else dtype).requires_grad_() for tensor in (hidden, weight)]
     target = torch.randint(600, (24,))
     with torch.autocast(hidden.device.type, dtype, enabled=autocast):
-        actual = linear_entmax_loss(*tensors, target, alpha, reduction="none")
-    expected = dense_losses(tensors, target, alpha, 1)
+        actual = fused_loss(value)(*tensors, target, value, reduction="none")
+    expected = dense_losses(tensors, target, value, 1)
     assert_near(actual, expected, 0.05)
     for ours, true in zip(*(torch.autograd.grad(loss.sum(), tensors) for loss in (actual, expected)), strict=True):
         assert (ours - true).float().norm() < 0.02 * true.float().norm()

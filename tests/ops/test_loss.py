@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from sparsetext import entmax_loss, linear_entmax_loss
+from sparsetext import entmax_loss, floormax_loss, linear_entmax_loss, linear_floormax_loss
 from tests import truth
 from tests.truth import assert_near
 
@@ -59,27 +59,33 @@ def fused(logits, target, alpha, **options):
     return linear_entmax_loss(logits, torch.eye(logits.shape[-1]), target, alpha, **options)
 
 
-@pytest.mark.parametrize("loss_of", [entmax_loss, fused])
-class TestBothLosses:
+def fused_floormax(logits, target, floor, **options):
+    return linear_floormax_loss(logits, torch.eye(logits.shape[-1]), target, floor, **options)
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "value"), [(entmax_loss, 1.2), (fused, 1.2), (floormax_loss, 0.01), (fused_floormax, 0.01)]
+)
+class TestEveryLoss:
     @pytest.mark.parametrize("rows", [0, 3])
-    def test_nothing_scored_is_a_zero_on_the_graph(self, loss_of, rows):
+    def test_nothing_scored_is_a_zero_on_the_graph(self, loss_of, value, rows):
         logits = torch.full((rows, 4), math.nan, requires_grad=True)
-        loss = loss_of(logits, torch.full((rows,), -100), 1.2)
+        loss = loss_of(logits, torch.full((rows,), -100), value)
         loss.backward()
         assert loss == 0
         assert_near(logits.grad, torch.zeros(rows, 4), 0)
 
     @pytest.mark.parametrize("target", [[0, 4], [-1, 0], [2**40, 0], [0], [0.0, 1.0]])
-    def test_a_bad_target_is_refused(self, loss_of, target):
+    def test_a_bad_target_is_refused(self, loss_of, value, target):
         with pytest.raises(ValueError, match=r"[Tt]arget"):
-            loss_of(torch.zeros(2, 4), torch.tensor(target), 1.2)
+            loss_of(torch.zeros(2, 4), torch.tensor(target), value)
 
-    def test_bad_settings_are_refused(self, loss_of):
-        with pytest.raises(ValueError, match="alpha"):
-            loss_of(torch.zeros(1, 4), torch.tensor([0]), 0.5)
+    def test_bad_settings_are_refused(self, loss_of, value):
+        with pytest.raises(ValueError, match=r"(alpha|floor) must"):
+            loss_of(torch.zeros(1, 4), torch.tensor([0]), value - 0.7)
         with pytest.raises(ValueError, match="reduction"):
-            loss_of(torch.zeros(1, 4), torch.tensor([0]), 1.5, reduction="average")
+            loss_of(torch.zeros(1, 4), torch.tensor([0]), value, reduction="average")
 
-    def test_an_invalid_row_is_nan_alone(self, loss_of):
+    def test_an_invalid_row_is_nan_alone(self, loss_of, value):
         logits = torch.tensor([[math.nan, 0, 0], [6, 1, 0], [-math.inf] * 3])
-        assert loss_of(logits, torch.tensor([1, 0, 0]), 1.2, reduction="none").isnan().tolist() == [True, False, True]
+        assert loss_of(logits, torch.tensor([1, 0, 0]), value, reduction="none").isnan().tolist() == [True, False, True]

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import sparsetext
-from tests import tiny
 from tests.released import snapshot
 
 RELEASES = ["76f0869"]
@@ -44,6 +43,11 @@ def assert_holds(now, then, where="result"):
         assert now == (pytest.approx(then, rel=1e-3, abs=2e-5) if isinstance(then, float) else then), where
 
 
+def logits(folder):
+    """Weights cannot be compared: where a gradient is zero but for rounding, Adam turns that into a full step."""
+    return sparsetext.load(folder)[0](torch.arange(96)[None]).logits
+
+
 def test_every_name_takes_the_arguments_that_it_took(surfaces):
     then, now = surfaces
     assert then["errors"].items() <= now["errors"].items()
@@ -74,9 +78,9 @@ def test_stored_models_give_the_same_keys_figures_and_samples(name):
 @pytest.mark.parametrize("name", snapshot.RUNS)
 @pytest.mark.parametrize("out", ["{}-interrupted", "{}", "anew"])
 def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
-    then, weights = json.loads(Path(name, "sparsetext-summary.json").read_text()), tiny.weights(name)
+    then, before = json.loads(Path(name, "sparsetext-summary.json").read_text()), logits(name)
     now = snapshot.train(name, out.format(name), resume=True)
-    torch.testing.assert_close(tiny.weights(out.format(name)), weights, atol=2e-4, rtol=0)
+    torch.testing.assert_close(logits(out.format(name)), before, atol=1e-4, rtol=0)
     assert {key for entry in then.pop("history") for key in entry} <= {key for entry in now["history"] for key in entry}
     assert now["stand_in"].keys() >= then["stand_in"].keys()
     assert now["stand_in"]["total_variation"] == pytest.approx(then.pop("stand_in")["total_variation"], abs=2e-3)

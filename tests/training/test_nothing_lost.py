@@ -10,7 +10,7 @@ import torch
 
 import sparsetext
 from sparsetext import InputError, TrainingStopped
-from sparsetext.training.trainer import EntmaxTrainer
+from sparsetext.training.trainer import SparseTrainer
 from tests import tiny
 
 TEXT = [tiny.text(40)]  # a few steps per epoch, so that runs cross from one to the next
@@ -36,14 +36,14 @@ def assert_same_as_unbroken(folder, base, **settings):
 
 
 def before_step(monkeypatch, step, action):
-    original = EntmaxTrainer.get_batch_samples
+    original = SparseTrainer.get_batch_samples
 
     def get_batch_samples(trainer, *arguments):
         if trainer.state.global_step + 1 == step:
             action(trainer)
         return original(trainer, *arguments)
 
-    monkeypatch.setattr(EntmaxTrainer, "get_batch_samples", get_batch_samples)
+    monkeypatch.setattr(SparseTrainer, "get_batch_samples", get_batch_samples)
 
 
 def interrupt(monkeypatch, base, folder, step=3, **settings):
@@ -70,6 +70,7 @@ def test_a_process_killed_in_the_middle_of_a_save_resumes_to_the_same_weights(ba
         ("gpt2", 5, {"learn_temperature": True, "unlikelihood": "both", "eval_data": [tiny.text(9, seed=3)]}),
         ("mixtral", 3, {"from_scratch": True}),
         ("gpt2", 9, {}),
+        ("gpt2", 3, {"distribution": "floormax:3e-3", "lora_rank": 2, "unlikelihood": "both"}),
     ],
 )
 def test_ctrl_c_saves_and_the_run_resumes_to_the_same_weights(tmp_path, monkeypatch, family, step, settings):
@@ -87,6 +88,8 @@ def test_resuming_with_other_data_or_alpha_is_refused(base, tmp_path, monkeypatc
         sparsetext.train(base, [tiny.text(40, seed=1)], tmp_path, resume=True, **SETTINGS)
     with pytest.raises(InputError, match=r"alpha 1\.2, not 1\.5"):
         sparsetext.train(base, TEXT, tmp_path, resume=True, alpha=1.5, **SETTINGS)
+    with pytest.raises(InputError, match="distribution entmax, not floormax"):
+        sparsetext.train(base, TEXT, tmp_path, resume=True, distribution="floormax", **SETTINGS)
     assert (tmp_path / "checkpoint-3").is_dir()
 
 

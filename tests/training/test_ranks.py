@@ -13,6 +13,7 @@ from tests import tiny, truth
 
 PAIRS = [{"prompt": "The cat", "completion": " sees the moon." * size} for size in (1, 4, 2, 9)]
 SETTINGS = {"max_steps": 3, "lr": 1e-2, "dropout": False, "calibrate": False, "learn_temperature": True}
+FLOORMAX = "floormax:3e-3"
 FLAGS = "--max-steps 3 --lr 1e-2 --no-dropout --no-calibrate --learn-temperature --batch-size 1 --save-steps 2"
 
 
@@ -22,6 +23,7 @@ def launched(tmp_path_factory, corpus):
     base, data = tiny.save(folder / "base", "llama"), tiny.write_lines(folder / "pairs.jsonl", PAIRS)
     commands = [
         ["train", base, "--data", data, "--eval-data", data, "--out", folder / "out", *FLAGS.split()],
+        ["train", base, "--data", data, "--out", folder / "floormax", "--distribution", FLOORMAX, *FLAGS.split()],
         ["evaluate", base, "--data", corpus, "--decoder", "top-p:0.9", "--max-tokens", 300, "--json"],
     ]
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
@@ -30,7 +32,7 @@ def launched(tmp_path_factory, corpus):
     run = subprocess.run([sys.executable, *launcher.split(), *script, job], capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
     sharded = json.loads((folder / "sharded.json").read_text())
-    return SimpleNamespace(base=base, trained=folder / "out", printed=run.stdout.splitlines(), **sharded)
+    return SimpleNamespace(base=base, folder=folder, printed=run.stdout.splitlines(), **sharded)
 
 
 def assert_same_scores(actual, expected):
@@ -40,10 +42,11 @@ def assert_same_scores(actual, expected):
 
 
 @pytest.mark.parametrize("split", [{"batch_size": 2}, {"batch_size": 1, "grad_accum": 2}])
-def test_one_batch_two_batches_and_two_ranks_give_the_same_update(launched, tmp_path, split):
-    summary = sparsetext.train(launched.base, PAIRS, tmp_path, **SETTINGS, **split)
-    torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(launched.trained), atol=2e-4, rtol=0)
-    on_ranks = json.loads((launched.trained / "sparsetext-summary.json").read_text())
+@pytest.mark.parametrize(("name", "distribution"), [("out", "entmax"), ("floormax", FLOORMAX)])
+def test_one_batch_two_batches_and_two_ranks_give_the_same_update(launched, tmp_path, split, name, distribution):
+    summary = sparsetext.train(launched.base, PAIRS, tmp_path, distribution=distribution, **SETTINGS, **split)
+    torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(launched.folder / name), atol=2e-4, rtol=0)
+    on_ranks = json.loads((launched.folder / name / "sparsetext-summary.json").read_text())
     assert on_ranks["temperature"] == pytest.approx(summary["temperature"], abs=2e-4)
     ours, theirs = (next(entry for entry in run["history"] if "loss" in entry) for run in (on_ranks, summary))
     for key in ("loss", "grad_norm", "support", "coverage"):  # Adam alone would hide a wrong scale

@@ -123,7 +123,7 @@ def test_an_adapter_loads_everywhere_trains_further_and_merges(base, corpus, tmp
     sparsetext.train(adapter, corpus, tmp_path / "further", **QUICK)
     assert score(tmp_path / "further", corpus) > score(adapter, corpus)
     sparsetext.calibrate(adapter, corpus, tmp_path / "calibrated", alpha=1.5)
-    assert read_native(sparsetext.load(tmp_path / "calibrated")[0].config).alpha == 1.5
+    assert read_native(sparsetext.load(tmp_path / "calibrated")[0].config).value == 1.5
 
     merge(adapter, tmp_path / "whole")
     truth.assert_near(*(sparsetext.load(folder)[0](PROBE).logits for folder in (tmp_path / "whole", adapter)), 1e-4)

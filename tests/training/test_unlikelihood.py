@@ -3,25 +3,32 @@ import torch
 
 import sparsetext
 from sparsetext.data.examples import Example, collate
-from sparsetext.models.causal_loss import Extras
-from sparsetext.training.unlikelihood import FLOOR, greedy_batch, repeated_tokens, sequence_penalty, token_penalty
+from sparsetext.models.causal_loss import LossTerms
+from sparsetext.training.unlikelihood import (
+    LEAST_COMPLEMENT,
+    greedy_batch,
+    repeated_tokens,
+    sequence_penalty,
+    token_penalty,
+)
 from tests import tiny, truth
 
 ROWS = [Example([5, 9, 5, 7, 9, 9, 3, 5, 8], [[1, 9]]), Example([4, 6, 4, 2, 6], [[2, 5]])]
+SPECS = "entmax:1@1.5", "entmax:1.2@1.5", "floormax:3e-3@1.5"
 BATCH = collate(ROWS)
 
 
 def unlikely(p):
-    return -(1 - p).clamp(min=FLOOR).log()
+    return -(1 - p).clamp(min=LEAST_COMPLEMENT).log()
 
 
-def assert_matches(extras, dense, family, alpha, rows=ROWS):
-    model, twin = sparsetext.enable_entmax(tiny.model(family), alpha, 1.5), tiny.model(family).double()
-    loss = model(**collate(rows), loss_extras=extras).loss
+def assert_matches(terms, dense, family, spec, rows=ROWS):
+    model, twin = sparsetext.enable(tiny.model(family), spec), tiny.model(family).double()
+    loss = model(**collate(rows), loss_terms=terms).loss
     expected = 0
     for row, example in enumerate(rows):
-        logits = twin(torch.tensor([example.tokens])).logits[0] / 1.5
-        p = truth.entmax(logits, alpha)
+        logits = twin(torch.tensor([example.tokens])).logits[0]
+        p = truth.probabilities_of(spec)(logits)
         expected += sum(dense(row, at, example.tokens, logits[at - 1], p[at - 1]) for at in example.scored_positions())
     expected = expected / sum(example.scored_count() for example in rows)
     assert expected > 1e-3
@@ -32,20 +39,20 @@ def assert_matches(extras, dense, family, alpha, rows=ROWS):
         truth.assert_near(ours.grad, theirs.grad, 2e-5)
 
 
-@pytest.mark.parametrize("alpha", [1.0, 1.2])
+@pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize("family", ["gpt2", "phi", "granite"])
-def test_the_token_term_matches_a_dense_computation(family, alpha, monkeypatch):
+def test_the_token_term_matches_a_dense_computation(family, spec, monkeypatch):
     monkeypatch.setattr("sparsetext.ops.chunked_head._ROWS", 4)
 
     def dense(row, at, tokens, logits, p):
         penalty = sum(unlikely(p[candidate]) for candidate in set(tokens[:at]) - {tokens[at]})
-        return truth.loss(logits, torch.tensor(tokens[at]), alpha) + 30 * penalty
+        return truth.loss_of(spec)(logits, torch.tensor(tokens[at])) + 30 * penalty
 
-    assert_matches(Extras(token_penalty(BATCH["input_ids"], 30)), dense, family, alpha)
+    assert_matches(LossTerms(penalties={"token": token_penalty(BATCH["input_ids"], 30)}), dense, family, spec)
 
 
-@pytest.mark.parametrize("alpha", [1.0, 1.2])
-def test_the_sequence_term_matches_a_dense_computation(alpha):
+@pytest.mark.parametrize("spec", SPECS)
+def test_the_sequence_term_matches_a_dense_computation(spec):
     batch = greedy_batch(tiny.model(), BATCH, stops=(), context=30)
     rows = [
         Example(tokens[mask == 1].tolist(), [[int((labels >= 0).nonzero()[0]), int(mask.sum())]])
@@ -60,8 +67,8 @@ def test_the_sequence_term_matches_a_dense_computation(alpha):
         inside = any(gram in grams[:i] and i <= at - start < i + 4 for i, gram in enumerate(grams))
         return 2 * unlikely(p[tokens[at]]) * inside
 
-    extras = Extras(sequence_penalty(batch["input_ids"], batch["repeated"], 2), penalty_only=True)
-    assert_matches(extras, dense, "gpt2", alpha, rows)
+    terms = LossTerms(native=False, penalties={"sequence": sequence_penalty(batch["input_ids"], batch["repeated"], 2)})
+    assert_matches(terms, dense, "gpt2", spec, rows)
 
 
 def test_only_later_occurrences_of_a_4_gram_count():

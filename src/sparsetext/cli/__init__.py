@@ -13,7 +13,7 @@ from sparsetext.common.errors import InputError, TrainingStopped
 from sparsetext.common.terminal import is_first_rank, logger, printable
 
 app = typer.Typer(
-    help="Natively sparse language models: train with entmax, sample from it, measure it.",
+    help="Natively sparse language models: train with a sparse distribution, sample from it, measure it.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

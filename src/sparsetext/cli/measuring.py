@@ -1,8 +1,8 @@
 """The commands that measure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,6 +11,7 @@ from sparsetext.cli import options as o
 from sparsetext.cli import output
 from sparsetext.common.checks import check_epsilon
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Result
 from sparsetext.metrics.catalogue import ranking_metric
 from sparsetext.report.files import check_page_path, read_results
 
@@ -156,7 +157,7 @@ def report(
         raise InputError(f"These results are incomplete or edited ({error!r}). Save them again with --json.") from error
 
 
-def deliver(results: list[dict[str, Any]], json: bool, page: Path | None, show: Callable[[], None]) -> None:
+def deliver(results: Sequence[Result], json: bool, page: Path | None, show: Callable[[], None]) -> None:
     """The figures come first, so that a page which cannot be written does not lose them."""
     if json:
         output.print_json(results)

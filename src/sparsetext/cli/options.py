@@ -7,9 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sparsetext.data.corpus import Location
+from sparsetext.decoding.families import FAMILIES
 from sparsetext.decoding.specs import parse_spec
 
-_SPEC = "name[:value][@temperature], such as entmax:1.2 or top-p:0.9@0.8. Default: what the model was trained for."
+_EXAMPLES = ", ".join(family.example for family in FAMILIES.values())
+_SPEC = f"name[:value][@temperature], such as {_EXAMPLES} or top-p:0.9@0.8. Default: what the model was trained for."
 _READING = "Reading data"
 DATA_HELP = "A file, a folder, or a hub data set as owner/name[:config]. Repeat it for several."
 

@@ -2,9 +2,10 @@
 
 import json
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
+from sparsetext.common.results import Comparison, Scored, SelfPlay
 from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.report import tables
 
@@ -31,7 +32,7 @@ def heading(text: str) -> None:
     _console().print("\n" + printable(text), style="bold")
 
 
-def print_json(results: Iterable[dict[str, Any]]) -> None:
+def print_json(results: Iterable[Mapping[str, object]]) -> None:
     for result in results:
         say(json.dumps(result, allow_nan=False))
 
@@ -42,7 +43,7 @@ def show_table(table: tables.Table) -> None:
     from rich.table import Table
 
     console = _console()
-    names = ["decoder", *(printable(row.name) for row in table.rows)]
+    names = [table.heading, *(printable(row.name) for row in table.rows)]
     groups, room = list[list[list[str]]](), 0
     for index, metric in enumerate(table.metrics):
         column = [metric.label, *(row.cells[index].brief for row in table.rows)]
@@ -61,11 +62,11 @@ def show_table(table: tables.Table) -> None:
         console.print(drawn, "")
 
 
-def show_scores(result: dict[str, Any], differences: bool = True) -> None:
+def show_scores(result: Scored) -> None:
     heading(tables.title(result))
     show_table(tables.scores(result))
     say(tables.about_intervals(result))
-    if differences and len(result["decoders"]) > 1:
+    if len(result["decoders"]) > 1:
         heading(f"Paired differences from {result['baseline']}; * where the interval excludes zero")
         show_table(tables.differences(result))
     if generated := result.get("generated"):
@@ -73,7 +74,7 @@ def show_scores(result: dict[str, Any], differences: bool = True) -> None:
         show_table(tables.generated(generated))
 
 
-def show_comparison(result: dict[str, Any]) -> None:
+def show_comparison(result: Comparison) -> None:
     names = [f"{model['model']} with {model['decoder']}" for model in result["models"]]
     heading(f"Generalised JS {result['js']:.4f} over {result['tokens']:,} tokens of {result['data']}")
     for number, name in enumerate(names, 1):
@@ -87,7 +88,7 @@ def show_comparison(result: dict[str, Any]) -> None:
             say(f"  {number}: " + ", ".join(f"{token!r} {p:.2f}" for token, p in tokens))
 
 
-def show_self_play(results: list[dict[str, Any]]) -> None:
+def show_self_play(results: list[SelfPlay]) -> None:
     for result in results:
         heading(f"{result['decoder']}, the first conversation")
         for turn, utterance in enumerate(result["conversations"][0]):

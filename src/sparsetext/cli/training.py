@@ -14,8 +14,10 @@ from sparsetext.cli import options as o
 from sparsetext.cli.output import say
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger
 from sparsetext.models.folders import check_unused
+from sparsetext.training.card import settings_in_words
 from sparsetext.training.settings import TrainSettings, read_config
 
 
@@ -26,7 +28,7 @@ def train(
     config: Annotated[Path | None, Option(help="Any of these settings. Flags win.", metavar="FILE.yaml")] = None,
     **flags: Any,
 ) -> None:
-    """Fine-tune a causal model with the entmax loss."""
+    """Fine-tune a causal model with the entmax or floormax loss."""
     given = {"model": model, "data": data, "out": out, **flags}
     settings = read_config(config) if config else {}
     if flags["epochs"] is not None or flags["max_steps"] is not None:
@@ -90,11 +92,11 @@ def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora
     say(f"Wrote {out}.")
 
 
-def _tell(summary: dict[str, Any], out: Path) -> None:
+def _tell(summary: ModelSummary, out: Path) -> None:
     metrics = summary["metrics"]
     text = "held-out text" if summary["metrics_are_held_out"] else "its own data"
     say(
-        f"Wrote {out}: alpha {summary['alpha']:g}, temperature {summary['temperature']:g}. On {text}, mean support is "
+        f"Wrote {out}: {summary['distribution']} at {settings_in_words(summary)}. On {text}, mean support is "
         f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.\n"
         f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'"
     )

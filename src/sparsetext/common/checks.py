@@ -5,7 +5,7 @@ import math
 from sparsetext.common.errors import InputError
 
 DEFAULT_ALPHA = 1.2
-RESULT_FORMAT = 1
+DEFAULT_FLOOR = 2e-5
 
 
 def check_alpha(alpha: float) -> float:
@@ -14,11 +14,23 @@ def check_alpha(alpha: float) -> float:
     return float(alpha)
 
 
-def check_model_alpha(alpha: float) -> float:
-    """A model needs a finite alpha: the loss of argmax has no best temperature, and JSON has no infinity."""
-    if check_alpha(alpha) == math.inf:
+def check_finite_value(value: float) -> float:
+    """The loss of argmax, entmax at an infinite alpha, has no best temperature, and JSON has no infinity."""
+    if value == math.inf:
         raise InputError(f"A model's alpha must be finite. Try {DEFAULT_ALPHA}, or decode with 'greedy'.")
-    return float(alpha)
+    return float(value)
+
+
+def check_model_alpha(alpha: float) -> float:
+    return check_finite_value(check_alpha(alpha))
+
+
+def check_floor(floor: float) -> float:
+    if getattr(floor, "requires_grad", False) or getattr(floor, "ndim", 0):
+        raise InputError("The floor is one value for all rows, and takes no gradient. Pass a plain number.")
+    if not 0 <= floor < 1:
+        raise InputError(f"floor must be at least 0 (which is softmax) and below 1, not {floor}. Try 2e-5.")
+    return float(floor)
 
 
 def check_positive(**values: float | None) -> None:

@@ -1,7 +1,6 @@
 """The truncation rules, and the work they share on one chunk of logits. No rule sorts a whole row."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -9,14 +8,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends.portable.entmax import LANE_DEPTH
 
 _BINS = 2048
 _BINS_PER_NAT = 64
-_LANE_DEPTH = 16
 
 
 class Softmax:
-    """Softmax at one temperature, with what several rules derive from it, each computed at most once."""
+    """Softmax at one temperature, and its truncations. What several of them derive from it is computed once."""
 
     def __init__(self, gaps: Tensor, temperature: float) -> None:
         self.gaps = gaps if temperature == 1 else gaps / temperature  # [rows, vocabulary], 0 at the best token
@@ -36,11 +35,32 @@ class Softmax:
     def by_typicality(self) -> "_Ranking":
         return _Ranking((self.gaps - self.mean_gap).abs_().neg_(), self.p)
 
-    def above(self, gap: Tensor | float) -> Tensor:
-        return torch.ge(self.gaps, gap, out=torch.empty_like(self.p)).mul_(self.p)
+    def top_k(self, k: int) -> Tensor:
+        candidates = _contenders(self.gaps, k)
+        return self._above(candidates.topk(min(k, candidates.shape[1]), sorted=False).values.amin(-1, keepdim=True))
 
-    def above_probability(self, cutoff: Tensor | float) -> Tensor:
-        return self.above((self.total * cutoff).log().clamp(max=0))  # the best token always stays
+    def top_p(self, share: float) -> Tensor:
+        return _normalised(self.by_probability.cheapest(share, keep_ties=False))
+
+    def typical(self, share: float) -> Tensor:
+        return _normalised(self.by_typicality.cheapest(share, keep_ties=True))
+
+    def min_p(self, ratio: float) -> Tensor:
+        return self._above(math.log(ratio) if ratio else -math.inf)
+
+    def epsilon(self, cutoff: Tensor | float) -> Tensor:
+        return self._above((self.total * cutoff).log().clamp(max=0))  # the best token always stays
+
+    def eta(self, cutoff: float) -> Tensor:
+        entropy = self.total.log() - self.mean_gap
+        return self.epsilon((cutoff**0.5 * torch.exp(-entropy)).clamp(max=cutoff))
+
+    def _above(self, gap: Tensor | float) -> Tensor:
+        return _normalised(torch.ge(self.gaps, gap, out=torch.empty_like(self.p)).mul_(self.p))
+
+
+def _normalised(kept: Tensor) -> Tensor:
+    return kept.div_(kept.sum(-1, keepdim=True))
 
 
 class _Ranking:
@@ -77,31 +97,9 @@ class _Ranking:
 
 def _contenders(values: Tensor, k: int) -> Tensor:
     """Few columns that hold each row's k largest values: these all lie in the k lanes with the largest maxima."""
-    lanes = values.shape[1] // _LANE_DEPTH
+    lanes = values.shape[1] // LANE_DEPTH
     if 4 * k > lanes:
         return values
-    folded = values[:, : lanes * _LANE_DEPTH].unflatten(1, (_LANE_DEPTH, lanes))
-    best = folded.amax(1).topk(k, sorted=False).indices[:, None].expand(-1, _LANE_DEPTH, -1)
-    return torch.cat([folded.gather(2, best).flatten(1), values[:, lanes * _LANE_DEPTH :]], 1)
-
-
-def _top_k(softmax: Softmax, k: float) -> Tensor:
-    candidates = _contenders(softmax.gaps, int(k))
-    kept = candidates.topk(min(int(k), candidates.shape[1]), sorted=False).values
-    return softmax.above(kept.amin(-1, keepdim=True))
-
-
-def _eta(softmax: Softmax, epsilon: float) -> Tensor:
-    entropy = softmax.total.log() - softmax.mean_gap
-    return softmax.above_probability((epsilon**0.5 * torch.exp(-entropy)).clamp(max=epsilon))
-
-
-# Each returns the softmax probabilities it keeps, not yet renormalised.
-RULES: dict[str, Callable[[Softmax, float], Tensor]] = {
-    "top-k": _top_k,
-    "top-p": lambda softmax, share: softmax.by_probability.cheapest(share, keep_ties=False),
-    "min-p": lambda softmax, ratio: softmax.above(math.log(ratio) if ratio else -math.inf),
-    "typical": lambda softmax, share: softmax.by_typicality.cheapest(share, keep_ties=True),
-    "epsilon": Softmax.above_probability,
-    "eta": _eta,
-}
+    folded = values[:, : lanes * LANE_DEPTH].unflatten(1, (LANE_DEPTH, lanes))
+    best = folded.amax(1).topk(k, sorted=False).indices[:, None].expand(-1, LANE_DEPTH, -1)
+    return torch.cat([folded.gather(2, best).flatten(1), values[:, lanes * LANE_DEPTH :]], 1)

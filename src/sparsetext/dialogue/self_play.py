@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-from sparsetext.common.checks import RESULT_FORMAT, check_positive, check_seed
+from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
 from sparsetext.data.corpus import Corpus, DataLike
@@ -46,7 +46,7 @@ def self_play(
     encoding: str = "utf-8",
     split: str | None = None,
     device: str | None = None,
-) -> list[dict[str, Any]]:
+) -> list[SelfPlay]:
     """For each decoder, conversations between two personas of `data` from a real opening line, and their figures.
 
     Lengths count the opening line. Diversity leaves it out, as the model did not write it.
@@ -58,7 +58,7 @@ def self_play(
     source = LanguageModel(model, device)
     chosen, chat = resolve_all(decoders, source.native), ChatFormat(source.tokenizer)
     stops = source.stop_tokens | chat.end_tokens()
-    results = []
+    results: list[SelfPlay] = []
     for decoder in chosen:
         sampler = Sampler(decoder, max_new_tokens, stops, source.context, batch_size)
         played = _play(source, chat, sampler, scenes, seed)
@@ -129,9 +129,12 @@ def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
     return scenes
 
 
-def _figures(conversations: list[list[str]]) -> dict[str, float]:
+def _figures(conversations: list[list[str]]) -> TalkFigures:
     figures = diversity([text for utterances in conversations for text in utterances[1:]])
     return {
         "mean_length": sum(map(len, conversations)) / len(conversations),
-        **{key: figures[key] for key in ("unique_words", "distinct_1", "distinct_2", "mean_words")},
+        "unique_words": figures["unique_words"],
+        "distinct_1": figures["distinct_1"],
+        "distinct_2": figures["distinct_2"],
+        "mean_words": figures["mean_words"],
     }

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Comparison, Passage
 from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.tokens import decode
-from sparsetext.decoding.decoders import Decoder, DecoderLike, Logits, resolve
+from sparsetext.decoding.decoders import Decoder, DecoderLike, resolve
+from sparsetext.decoding.logits import Logits
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.metrics.tokens import generalised_js
 from sparsetext.models.loading import LanguageModel, ModelLike
@@ -38,7 +40,7 @@ def compare(
     text_column: str | None = None,
     split: str | None = None,
     device: str | None = None,
-) -> dict[str, Any]:
+) -> Comparison:
     """The generalised Jensen-Shannon divergence of models that share a vocabulary, and the most disputed passages.
 
     Give one decoder for all models or one for each. By default each uses the distribution it was trained for.
@@ -61,7 +63,7 @@ def compare(
     chosen = [resolve(listed[index % len(listed)], source.native) for index, source in enumerate(sources)]
     examples = min(sources, key=lambda source: source.context or float("inf")).prepare(corpus, block_size, max_tokens)
 
-    total, disputed = 0.0, list[dict[str, Any]]()
+    total, disputed = 0.0, list[Passage]()
     with progress("Comparing", len(examples)) as advance:
         for example in examples:
             js, tops = _divergences(sources, chosen, example)
@@ -70,7 +72,7 @@ def compare(
             disputed = heapq.nlargest(passages, [*disputed, *found], key=lambda passage: passage["js"])
             advance()
     return {
-        **{key: value for key, value in describe_run("compare", sources[0], examples).items() if key != "model"},
+        **describe_run("compare", examples),
         "models": [{"model": s.name, "decoder": d.spec} for s, d in zip(sources, chosen, strict=True)],
         "js": total / examples.scored_tokens,
         "passages": disputed,
@@ -95,9 +97,7 @@ def _divergences(
     return torch.cat(js), list(zip(shares, tokens, strict=True))
 
 
-def _passages(
-    tokenizer: Any, example: Example, js: Tensor, tops: list[tuple[Tensor, Tensor]]
-) -> Iterator[dict[str, Any]]:
+def _passages(tokenizer: Any, example: Example, js: Tensor, tops: list[tuple[Tensor, Tensor]]) -> Iterator[Passage]:
     tokens, done = example.tokens, 0
     for start, end in _sentences(tokenizer, example):
         here = js[done : done + end - start]

@@ -5,9 +5,9 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import islice, takewhile
-from typing import Any
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Choice, Generated, GeneratedRow, ShownToken
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.packing import Packer
@@ -33,7 +33,7 @@ class Continuations:
     are_replies: bool
     max_new_tokens: int
 
-    def measure(self, decoders: list[Decoder], seed: int, mauve_model: str | None) -> dict[str, Any]:
+    def measure(self, decoders: list[Decoder], seed: int, mauve_model: str | None) -> Generated:
         source = self.source
         stops = source.stop_tokens | (ChatFormat(source.tokenizer).end_tokens() if self.are_replies else set())
         truths = [list(takewhile(lambda token: token not in stops, truth)) for truth in self.truths]
@@ -46,20 +46,24 @@ class Continuations:
                 sampler.run(source.model, samples, advance)
                 contents = [sample.content for sample in samples]
                 texts = self._texts(contents)
-                row = {"decoder": decoder.spec, **diversity(texts), "seq_rep_4": seq_rep(contents)}
+                row: GeneratedRow = {
+                    "decoder": decoder.spec,
+                    **diversity(texts),
+                    "seq_rep_4": seq_rep(contents),
+                    "samples": [self._shown(sample) for sample in samples[:_SHOWN_SAMPLES]],
+                }
                 if self.are_replies:
                     row["f1"] = sum(map(f1, texts, true_texts)) / len(texts)
                 if mauve_model:
                     row["mauve"] = _mauve(true_texts, texts, mauve_model, source)
-                rows.append({**row, "samples": [self._shown(sample) for sample in samples[:_SHOWN_SAMPLES]]})
-        human = {**diversity(true_texts), "seq_rep_4": seq_rep(truths), "texts": true_texts[:_SHOWN_SAMPLES]}
+                rows.append(row)
         return {
             "kind": "replies" if self.are_replies else "continuations",
             "count": len(self.prompts),
             "max_new_tokens": self.max_new_tokens,
             "seed": seed,
             "prompts": [decode(source.tokenizer, prompt) for prompt in self.prompts[:_SHOWN_SAMPLES]],
-            "human": human,
+            "human": {**diversity(true_texts), "seq_rep_4": seq_rep(truths), "texts": true_texts[:_SHOWN_SAMPLES]},
             "decoders": rows,
         }
 
@@ -67,13 +71,15 @@ class Continuations:
         pairs = zip(continuations, self.prompts, strict=True)
         return [decode(self.source.tokenizer, tokens, after=prompt) for tokens, prompt in pairs]
 
-    def _shown(self, sample: Sample) -> list[dict[str, Any]]:
+    def _shown(self, sample: Sample) -> list[ShownToken]:
         tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer)
-        shown = []
+        shown: list[ShownToken] = []
         for count in range(1, len(sample.content) + 1):
             so_far = Sample(sample.prompt, sample.random, sample.tokens[:count])
             before = sample.prompt + sample.tokens[: count - 1]
-            others = [[decode(tokenizer, [token], before), round(p, 5)] for token, p in sample.alternatives[count - 1]]
+            others: list[Choice] = [
+                [decode(tokenizer, [token], before), round(p, 5)] for token, p in sample.alternatives[count - 1]
+            ]
             text = stream.new_text(so_far, final=count == len(sample.content))
             shown.append({"text": text, "support": sample.support[count - 1], "alternatives": others})
         return shown

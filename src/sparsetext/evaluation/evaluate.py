@@ -1,17 +1,17 @@
 """Several decoders on one model and one text."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sparsetext.common import ranks
-from sparsetext.common.checks import RESULT_FORMAT, check_epsilon, check_positive, check_seed
+from sparsetext.common.checks import check_epsilon, check_positive, check_seed
+from sparsetext.common.results import RESULT_FORMAT, Evaluation, Run
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import DecoderLike, resolve, resolve_all, sparse_alpha
+from sparsetext.decoding.decoders import DecoderLike, resolve, resolve_all
 from sparsetext.evaluation.continuations import check_mauve, pick_continuations
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise
-from sparsetext.evaluation.sweeps import VALUES, sweep
+from sparsetext.evaluation.sweeps import report_sweep
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 _CONTINUATIONS_FOR_A_REPORT = 4
@@ -38,7 +38,7 @@ def evaluate(
     text_column: str | None = None,
     split: str | None = None,
     device: str | None = None,
-) -> dict[str, Any]:
+) -> Evaluation:
     """Score decoders on real text in one pass over the model. The result is what `evaluate --json` prints.
 
     A decoder is a spec such as "top-p:0.9", or a function from logits [rows, vocabulary] to probabilities.
@@ -64,10 +64,11 @@ def evaluate(
     required = continuations is not None
     stretches = pick_continuations(source, examples, count, prefix_tokens, max_new_tokens, required) if count else None
 
-    swept = sweep(["entmax", *VALUES], source.native, [sparse_alpha(source.native)]) if for_report else []
+    swept = report_sweep(source.native) if for_report else []
     scores = score(source.model, examples, chosen + swept, batch_size)
-    result = {
-        **describe_run("evaluate", source, examples),
+    result: Evaluation = {
+        **describe_run("evaluate", examples),
+        "model": source.name,
         "epsilon": epsilon,
         "baseline": base.spec,
         "decoders": summarise(Scores.select([scores], chosen), epsilon, chosen.index(base), per_block),
@@ -80,11 +81,10 @@ def evaluate(
     return result
 
 
-def describe_run(kind: str, source: LanguageModel, examples: Prepared) -> dict[str, Any]:
+def describe_run(kind: str, examples: Prepared) -> Run:
     return {
         "format": RESULT_FORMAT,
         "kind": kind,
-        "model": source.name,
         "data": examples.corpus.name,
         "block_size": examples.block_size,
         "max_tokens": examples.max_tokens,

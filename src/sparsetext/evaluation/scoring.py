@@ -9,12 +9,11 @@ import numpy as np
 from sparsetext.common import ranks
 from sparsetext.common.terminal import progress
 from sparsetext.data.examples import Example
-from sparsetext.decoding.decoders import Decoder, Logits
-from sparsetext.metrics.tokens import COLUMNS, WINDOWS, Block, score_positions
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.logits import Logits
+from sparsetext.metrics.tokens import WINDOWS, Block, score_positions
 from sparsetext.models.head import is_sharded
 from sparsetext.models.reading import Chunks, read_batch
-
-_SUPPORT = COLUMNS.index("support_mean")
 
 
 @dataclass
@@ -22,7 +21,7 @@ class BlockScores:
     """All that is kept of a block. The best ε needs the true token's probability; the rest is summed."""
 
     true: np.ndarray  # [decoders, tokens]
-    sums: np.ndarray  # [decoders, COLUMNS]
+    sums: dict[str, np.ndarray]  # each [decoders]
     human_repeats: np.ndarray  # [windows]
 
 
@@ -40,7 +39,7 @@ class Scores:
         blocks = [
             BlockScores(
                 np.stack([scores.blocks[number].true[index] for scores, index in picks]),
-                np.stack([scores.blocks[number].sums[index] for scores, index in picks]),
+                {key: np.array([s.blocks[number].sums[key][index] for s, index in picks]) for key in block.sums},
                 block.human_repeats,
             )
             for number, block in enumerate(passes[0].blocks)
@@ -83,7 +82,7 @@ def _score_block(
     example: Example, chunks: Chunks, decoders: Sequence[Decoder], counter: _SupportCounter
 ) -> BlockScores:
     true = np.empty((len(decoders), example.scored_count()), np.float32)
-    result = BlockScores(true, np.zeros((len(decoders), len(COLUMNS))), np.zeros(len(WINDOWS)))
+    result = BlockScores(true, {}, np.zeros(len(WINDOWS)))
     block, done = None, 0
     for positions, values in chunks:
         block = block or Block(example.tokens, values.device)
@@ -91,7 +90,7 @@ def _score_block(
         result.human_repeats += truth.repeated.sum(0).cpu().numpy()
         distributions = (decoder(logits) for decoder in decoders)
         true[:, done : done + len(positions)], figures = score_positions(distributions, truth, logits.best)
-        result.sums += figures.sum(1)
-        counter.add(figures[..., _SUPPORT], values.shape[1])
+        result.sums = {key: result.sums.get(key, 0) + values.sum(1) for key, values in figures.items()}
+        counter.add(figures["support_mean"], values.shape[1])
         done += len(positions)
     return result

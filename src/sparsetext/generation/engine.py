@@ -13,7 +13,8 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.examples import batched
-from sparsetext.decoding.decoders import Decoder, Logits
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.logits import Logits
 from sparsetext.models.enable import core_model
 from sparsetext.models.head import deferred_head
 from sparsetext.models.loading import inference

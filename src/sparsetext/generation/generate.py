@@ -1,10 +1,10 @@
 """Continuations of prompts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from sparsetext.common.checks import check_positive, check_seed, check_unicode
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.tokens import decode, encode, start_tokens
@@ -26,7 +26,7 @@ def generate(
     batch_size: int = 16,
     device: str | None = None,
     on_text: Callable[[str], None] | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Sample]:
     """`samples` continuations of each prompt, drawn from exactly the decoder's distribution.
 
     Each has `prompt`, `text`, `token_ids`, `support` (a size per new token), `decoder` and `finish`. With `chat`, a

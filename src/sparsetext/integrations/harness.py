@@ -19,7 +19,8 @@ from sparsetext.common.terminal import progress
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.examples import Example, batched
 from sparsetext.data.tokens import decode
-from sparsetext.decoding.decoders import Logits, resolve
+from sparsetext.decoding.decoders import resolve
+from sparsetext.decoding.logits import Logits
 from sparsetext.generation.engine import Sample, Sampler
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel

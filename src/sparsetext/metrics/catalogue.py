@@ -1,6 +1,7 @@
 """What each metric is called, how it is printed and how to read it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from sparsetext.common.errors import InputError
 
@@ -46,6 +47,11 @@ SELF_PLAY = {
     "mean_length": Metric("utterances", ".1f", "Mean length of a conversation before it stalls or repeats."),
     **{key: GENERATED_TEXT[key] for key in ("unique_words", "distinct_1", "distinct_2")},
 }
+
+
+def merit(figures: Mapping[str, Any], key: str) -> float:
+    """Higher is better."""
+    return float(REAL_TEXT[key].better * figures[key])
 
 
 def ranking_metric(name: str) -> str:

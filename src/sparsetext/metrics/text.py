@@ -4,18 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from sparsetext.common.results import Diversity
+
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
     return list(zip(*(items[start:] for start in range(n)), strict=False))
 
 
-def diversity(texts: Sequence[str]) -> dict[str, float]:
+def diversity(texts: Sequence[str]) -> Diversity:
     """distinct-n falls when a decoder says the same things everywhere. No n-gram spans two texts."""
     worded = [text.split() for text in texts]
     total = sum(map(len, worded))
     distinct = {n: len({gram for words in worded for gram in ngrams(words, n)}) for n in (1, 2, 3, 4)}
     return {
-        **{f"distinct_{n}": count / max(total, 1) for n, count in distinct.items()},
+        "distinct_1": distinct[1] / max(total, 1),
+        "distinct_2": distinct[2] / max(total, 1),
+        "distinct_3": distinct[3] / max(total, 1),
+        "distinct_4": distinct[4] / max(total, 1),
         "unique_words": distinct[1],
         "mean_words": total / max(len(texts), 1),
     }

@@ -13,7 +13,6 @@ from sparsetext.ops.backends import backend_for
 WINDOWS = (16, 32, 128, 512)
 REP = tuple(f"rep_{window}" for window in WINDOWS)
 WREP = tuple(f"wrep_{window}" for window in WINDOWS)
-COLUMNS = ("sparsemax_score", "js", "coverage", "accuracy", "support_mean", *REP, *WREP)
 
 
 class Truth(NamedTuple):
@@ -49,34 +48,35 @@ def _window_sums(values: Tensor) -> Tensor:
     return torch.stack([values[..., :window].sum(-1) for window in WINDOWS], -1)
 
 
-def score_positions(distributions: Iterable[Tensor], truth: Truth, best_logit: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The true tokens' probabilities, [decoders, rows], and [decoders, rows, COLUMNS] in float64."""
-    tokens = torch.cat([best_logit, truth.target, truth.recent], 1)
+def score_positions(
+    distributions: Iterable[Tensor], truth: Truth, best_logit: Tensor
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The true tokens' probabilities, and each figure in float64. All are [decoders, rows]."""
     # One distribution is held at a time, and the many small steps after it run once for all.
-    picked, best, squares, support = map(torch.stack, zip(*(_reduced(p, tokens) for p in distributions), strict=True))
-    repeats = picked[..., 2:] * truth.distinct
-    parts = (
-        picked[..., 1:2],
-        squares[..., None],
-        best == truth.target,
-        support[..., None],
-        _window_sums(repeats),
-        _window_sums(repeats * (truth.recent != truth.target)),
-    )
-    true, squares, correct, support, rep, wrep = (part.cpu().double() for part in parts)
-    js = math.log(2) + (torch.xlogy(true, true) - (1 + true) * true.log1p()) / 2
-    figures = torch.cat([true + (1 - squares) / 2, js, true > 0, correct, support, rep, wrep], -1)
-    return true[..., 0].float().numpy(), figures.numpy()
+    reduced = (_reduced(p, truth, best_logit) for p in distributions)
+    true, recent, best, squares, support = map(torch.stack, zip(*reduced, strict=True))
+    repeats = recent * truth.distinct
+    rep, wrep = (_window_sums(part).cpu().double() for part in (repeats, repeats * (truth.recent != truth.target)))
+    true = true[..., 0].cpu().double()
+    figures = {
+        "sparsemax_score": true + (1 - squares.cpu().double()) / 2,
+        "js": math.log(2) + (torch.xlogy(true, true) - (1 + true) * true.log1p()) / 2,
+        "coverage": true > 0,
+        "accuracy": (best == truth.target)[..., 0],
+        "support_mean": support,
+        **dict(zip(REP, rep.unbind(-1), strict=True)),
+        **dict(zip(WREP, wrep.unbind(-1), strict=True)),
+    }
+    return true.float().numpy(), {key: values.cpu().double().numpy() for key, values in figures.items()}
 
 
-def _reduced(p: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`p` at the tokens, of which the best logit is first; the most probable token; the sum of squares; the support."""
-    picked, best = p.gather(1, tokens), tokens[:, :1]
+def _reduced(p: Tensor, truth: Truth, best: Tensor) -> tuple[Tensor, ...]:
+    """`p` at the true token and at the recent ones; the most probable token; the sum of squares; the support."""
     peak, squares, support = backend_for(p).summaries(p)
-    overruled = picked[:, 0] < peak  # typical sampling can drop the best logit
+    overruled = p.gather(1, best)[:, 0] < peak  # typical sampling can drop the best logit
     if overruled.any():
         best = best.index_put((overruled,), p[overruled].argmax(-1, keepdim=True))
-    return picked, best, squares, support
+    return p.gather(1, truth.target), p.gather(1, truth.recent), best, squares, support
 
 
 def generalised_js(distributions: list[Tensor]) -> Tensor:

@@ -1,20 +1,22 @@
-"""The entmax loss in the shape that `transformers` models call their `loss_function`."""
+"""The native loss in the shape that `transformers` models call their `loss_function`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from sparsetext.decoding.decoders import Native
 from sparsetext.models.head import DeferredLogits, is_untouched
 from sparsetext.ops.chunked_head import chunked_sum
+from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.linear_loss import linear_losses
 from sparsetext.ops.loss import LossReport, row_losses
-from sparsetext.ops.mapping import entmax
 
 IGNORED = -100
+
+# From (probabilities of some rows, their flat positions in the batch) to a sum.
+Penalty = Callable[[Tensor, Tensor], Tensor]
 
 
 def next_tokens(labels: Tensor) -> Tensor:
@@ -22,20 +24,31 @@ def next_tokens(labels: Tensor) -> Tensor:
 
 
 @dataclass
-class Extras:
-    """What our Trainer adds to the loss. It travels into the forward call, where a sharded head is whole."""
+class LossTerms:
+    """What a loss is made of. It travels into the forward call, where a sharded head is whole."""
 
-    penalty: Callable[[Tensor, Tensor], Tensor] | None = None  # of (probabilities, their flat positions)
-    penalty_only: bool = False
+    native: bool = True
+    penalties: dict[str, Penalty] = field(default_factory=dict)
     scale: Tensor | None = None  # a factor of 1 on the logits, whose gradient teaches the temperature
+
+
+class LossFigures(NamedTuple):
+    """What one forward call saw. Rows without a target have support 0."""
+
+    support: Tensor
+    covered: Tensor
+    penalties: dict[str, Tensor]  # the sum of each
 
 
 class CausalLoss:
     """The loss of one forward call. It keeps what it saw, for the caller to report."""
 
-    def __init__(self, native: Native, items_in_batch: Tensor | int | None, extras: Extras, per_token: bool) -> None:
-        self.native, self.items_in_batch, self.extras, self.per_token = native, items_in_batch, extras, per_token
+    def __init__(
+        self, native: Distribution, items_in_batch: Tensor | int | None, terms: LossTerms, per_token: bool
+    ) -> None:
+        self.native, self.items_in_batch, self.terms, self.per_token = native, items_in_batch, terms, per_token
         self.report: LossReport | None = None
+        self.penalties: dict[str, Tensor] = {}
         self.fused = False
 
     def __call__(
@@ -46,27 +59,29 @@ class CausalLoss:
         rows, weight, bias = logits, None, None
         if self.fused and isinstance(logits, DeferredLogits):
             rows, weight, bias = logits.hidden, logits.weight, logits.bias
-        rows, scale = rows.flatten(0, -2), self.extras.scale
+        rows, scale = rows.flatten(0, -2), self.terms.scale
         if scale is not None:
             rows, bias = rows * scale, None if bias is None else bias * scale
-        if self.extras.penalty:
-            self.report = self._penalised(self.extras.penalty, target, rows, weight, bias)
+        if self.terms.penalties:
+            self.report = self._penalised(target, rows, weight, bias)
         elif weight is None:
-            self.report = row_losses(rows, target, *self.native)
+            self.report = row_losses(rows, target, self.native.row_map)
         else:
-            self.report = linear_losses(rows, weight, bias, target, *self.native, summed=not self.per_token)
+            self.report = linear_losses(rows, weight, bias, target, self.native.row_map, summed=not self.per_token)
         items = (target != IGNORED).sum() if self.items_in_batch is None else self.items_in_batch
         items = items.to(logits.device).clamp(min=1) if isinstance(items, Tensor) else max(items, 1)
         return self.report.loss.sum() / items
 
-    def _penalised(self, penalty: Callable[[Tensor, Tensor], Tensor], target: Tensor, *head: Any) -> LossReport:
+    def _penalised(self, target: Tensor, *head: Any) -> LossReport:
         support, covered = torch.zeros_like(target), torch.zeros_like(target, dtype=torch.bool)
-        alpha, temperature = self.native
 
         def chunk_loss(logits: Tensor, positions: Tensor) -> Tensor:
-            scaled = logits if temperature == 1 else logits / temperature
-            loss, support[positions], covered[positions] = row_losses(scaled, target[positions], alpha)
-            extra = penalty(entmax(scaled, alpha), positions)
-            return extra if self.extras.penalty_only else extra + loss.sum()
+            losses, support[positions], covered[positions] = row_losses(logits, target[positions], self.native.row_map)
+            p, total = self.native.probabilities(logits), losses.sum() if self.terms.native else losses.new_zeros(())
+            for name, penalty in self.terms.penalties.items():
+                value = penalty(p, positions)
+                self.penalties[name] = self.penalties.get(name, 0) + value.detach()
+                total = total + value
+            return total
 
         return LossReport(chunked_sum(chunk_loss, (target != IGNORED).nonzero()[:, 0], *head), support, covered)

@@ -20,10 +20,10 @@ from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import Native
-from sparsetext.models.enable import check_causal, core_model, enable_entmax
+from sparsetext.models.enable import check_causal, core_model, set_native
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.record import ADAPTER_RECORD, read_native, save_adapter_record
+from sparsetext.ops.distribution import Distribution
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
 ModelLike = str | Path | tuple[Any, Any]
@@ -31,10 +31,10 @@ DEFAULT_BLOCK_SIZE = 512
 
 
 def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
-    """The model and tokenizer of a hub name or folder. If it records an alpha, entmax is enabled on the model."""
+    """The model and tokenizer of a hub name or folder. If it records a distribution, that is enabled."""
     source = LanguageModel(model, device)
     if source.native:
-        enable_entmax(source.model, *source.native)
+        set_native(source.model, source.native)
     return source.model, source.tokenizer
 
 
@@ -64,7 +64,7 @@ class LanguageModel:
             self._open()
         else:
             raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
-        self.native: Native | None = read_native(self.config)
+        self.native: Distribution | None = read_native(self.config)
         text_config = self.config.get_text_config()
         self.vocabulary: int = text_config.vocab_size
         limits = (getattr(text_config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
@@ -166,7 +166,7 @@ def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
 
 
 def restore(model: Any, checkpoint: Path) -> None:
-    """Give a model that has entmax enabled the weights and temperature of one of its checkpoints."""
+    """Give an enabled model the weights and temperature of one of its checkpoints."""
     core, saved = core_model(model), checkpoint / ADAPTER_RECORD
     if saved.exists():
         peft = import_peft()

@@ -1,4 +1,4 @@
-"""Keeping the entmax loss in force under trainers that would compute a loss of their own."""
+"""Keeping the sparse loss in force under trainers that would compute a loss of their own."""
 
 import functools
 import inspect
@@ -9,9 +9,11 @@ import torch
 from transformers.utils import ModelOutput
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.decoders import Logits, Native, resolve
+from sparsetext.decoding.decoders import resolve
+from sparsetext.decoding.logits import Logits
 from sparsetext.models.causal_loss import IGNORED, next_tokens
 from sparsetext.models.head import logits_at
+from sparsetext.ops.distribution import Distribution
 
 _TRL_FLAG = "fused_lm_head"
 
@@ -30,7 +32,7 @@ def refuse_bypass() -> None:
         (getattr(args, "loss_type", None) in ("dft", "chunked_nll"), "this loss_type", "Set loss_type='nll'"),
     ):
         if in_use:
-            raise InputError(f"With {setting}, the trainer would bypass the entmax loss. {fix}.")
+            raise InputError(f"With {setting}, the trainer would bypass the sparse loss. {fix}.")
 
 
 def is_trl_forward(forward: Any) -> bool:
@@ -41,7 +43,7 @@ def is_trl_forward(forward: Any) -> bool:
 def in_place_of_trl_forward(trl_forward: Callable[..., Any]) -> Callable[..., Any]:
     """TRL's SFTTrainer swaps the model's forward for one that yields softmax log-probabilities, and sums those.
 
-    Answer the same call with each token's negated entmax loss instead.
+    Answer the same call with each token's negated loss instead.
     """
 
     @functools.wraps(trl_forward)
@@ -50,7 +52,7 @@ def in_place_of_trl_forward(trl_forward: Callable[..., Any]) -> Callable[..., An
             return type(model).forward(model, *args, **kwargs)
         target = kwargs["shift_labels"] if "shift_labels" in kwargs else next_tokens(kwargs["labels"])
         kwargs.setdefault("labels", target)
-        output, loss = model.forward_with_entmax(kwargs, per_token=True)
+        output, loss = model.forward_with_native_loss(kwargs, per_token=True)
         entropy, is_top1 = _logged_figures(output.logits, target, loss.native)
         per_token = {"log_probs": -loss.report.loss.view(target.shape), "entropy": entropy, "is_top1": is_top1}
         return ModelOutput(loss=output.loss, aux_loss=output.get("aux_loss"), label_mask=target != IGNORED, **per_token)
@@ -59,7 +61,9 @@ def in_place_of_trl_forward(trl_forward: Callable[..., Any]) -> Callable[..., An
 
 
 @torch.no_grad()
-def _logged_figures(logits: torch.Tensor, target: torch.Tensor, native: Native) -> tuple[torch.Tensor, torch.Tensor]:
+def _logged_figures(
+    logits: torch.Tensor, target: torch.Tensor, native: Distribution
+) -> tuple[torch.Tensor, torch.Tensor]:
     entropy, is_top1 = torch.zeros_like(target, dtype=torch.float32), torch.zeros_like(target, dtype=torch.bool)
     decoder = resolve(None, native)
     for row, scored in enumerate(target != IGNORED):

@@ -4,42 +4,47 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sparsetext.common.checks import check_model_alpha, check_positive
+from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.decoders import Native
+from sparsetext.decoding.families import NATIVE
+from sparsetext.ops.distribution import Distribution
 
-FORMAT = 1
+FORMAT = 2  # format 1 names no distribution, and means entmax
 # `transformers` takes any folder with a config.json for a whole model, so an adapter keeps its record here.
 ADAPTER_RECORD = "sparsetext.json"
 
 
-def read_native(config: Any) -> Native | None:
+def read_native(config: Any) -> Distribution | None:
+    """The distribution that a model was calibrated or trained for."""
     record = getattr(config, "sparsetext", None)
     if record is None:
         return None
     try:
         if record["format"] > FORMAT:
             raise InputError(f"it has format {record['format']}, from a newer sparsetext. Upgrade sparsetext.")
-        check_positive(temperature=float(record["temperature"]))
-        return Native(check_model_alpha(record["alpha"]), float(record["temperature"]))
+        name = record["distribution"] if record["format"] > 1 else "entmax"
+        if not (kind := name in NATIVE and NATIVE[name].distribution):
+            raise InputError(f"it names the distribution {name!r}, which this version lacks. Upgrade sparsetext.")
+        return kind(check_finite_value(record[kind.parameter]), float(record["temperature"]))
     except InputError as error:
         raise InputError(f"Cannot use the model's sparsetext record: {error}") from error
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"The model's sparsetext record, {record!r}, needs numbers for format, alpha and temperature. "
-            "Correct it, or remove it and run `sparsetext calibrate`."
+            f"The model's sparsetext record, {record!r}, needs numbers for format, temperature, and alpha or floor; "
+            "format 2 also names its distribution. Correct it, or remove it and run `sparsetext calibrate`."
         ) from error
 
 
-def enabled_native(config: Any) -> Native:
-    """Of a model that has been through `enable_entmax`."""
+def enabled_native(config: Any) -> Distribution:
+    """Of a model that has been through `enable`."""
     native = read_native(config)
     assert native is not None
     return native
 
 
-def write_native(config: Any, native: Native) -> None:
-    config.sparsetext = {"format": FORMAT, **native._asdict()}
+def write_native(config: Any, native: Distribution) -> None:
+    named = {"distribution": native.name} if native.record_format > 1 else {}
+    config.sparsetext = {"format": native.record_format, **named, **native.settings}
 
 
 def save_adapter_record(config: Any, folder: Path) -> None:

@@ -1,17 +1,26 @@
-"""Entmax as a `transformers` logits processor."""
+"""A native distribution as a `transformers` logits processor."""
 
-from sparsetext.common.checks import check_alpha, check_positive
-from sparsetext.models.stock_generate import EntmaxStep
-from sparsetext.ops.mapping import entmax
+from typing import Any
+
+from sparsetext.models.stock_generate import SparseStep
+from sparsetext.ops.distribution import Distribution
+from sparsetext.ops.entmax import Entmax
 
 
-class EntmaxLogitsProcessor(EntmaxStep):
+class EntmaxLogitsProcessor(SparseStep):
     """Replaces scores by the log of `entmax(scores / temperature, alpha)`. Put it after bans and penalties.
 
     `generate` applies its own truncation afterwards, by default a top-k of 50, so also pass
-    `do_sample=True, top_k=0, top_p=1.0, min_p=None, temperature=1.0`. `enable_entmax` does all this for you.
+    `do_sample=True, top_k=0, top_p=1.0, min_p=None, temperature=1.0`. `enable` does all this for you.
     """
 
     def __init__(self, alpha: float, temperature: float = 1.0) -> None:
-        check_positive(temperature=temperature)
-        super().__init__(entmax, check_alpha(alpha), temperature)
+        self.alpha, self.temperature = Entmax(alpha, temperature).settings.values()
+
+    def probabilities(self, scores: Any) -> Any:
+        return Entmax(self.alpha, self.temperature).probabilities(scores)
+
+
+def native_processor(native: Distribution, temperature: float) -> SparseStep:
+    """`temperature` multiplies the distribution's own."""
+    return SparseStep(native.at(native.temperature * temperature).probabilities)

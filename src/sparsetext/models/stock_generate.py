@@ -17,7 +17,7 @@ def generate_exactly(
 ) -> Any:
     """Call `stock_generate`, sampling from `processor_for(the caller's temperature)` after bans and penalties.
 
-    Truncation and temperature count only as keywords: in a config they are stand-ins for runtimes without entmax,
+    Truncation and temperature count only as keywords: in a config they are stand-ins for runtimes without it,
     or the pipeline's own defaults.
     """
     kwargs.update(zip(("inputs", "generation_config", "logits_processor", "stopping_criteria"), args, strict=False))
@@ -34,10 +34,12 @@ def generate_exactly(
         return stock_generate(**kwargs)
 
     if kwargs.get("num_beams", inherited.num_beams or 1) > 1:
-        raise ValueError("Entmax can leave fewer live tokens than beams. Use num_beams=1, or do_sample=False.")
+        raise ValueError("Sparse sampling can leave fewer tokens than beams. Use num_beams=1, or do_sample=False.")
     if kwargs.get("cache_implementation", inherited.cache_implementation) == "paged":
-        raise ValueError("A paged cache drops the entmax step. Use another cache_implementation.")
+        raise ValueError("A paged cache drops the sparse step. Use another cache_implementation.")
     temperature, kwargs["temperature"] = kwargs["temperature"], None
+    if temperature is not None and not temperature > 0:
+        raise ValueError(f"temperature must be above 0, not {temperature}. For greedy, pass do_sample=False.")
     processors = LogitsProcessorList(kwargs.get("logits_processor", ()))
     if not any(getattr(processor, "applies_entmax", False) for processor in processors):
         processors.append(processor_for(1.0 if temperature is None else temperature))
@@ -46,16 +48,16 @@ def generate_exactly(
     return stock_generate(**{**kwargs, "logits_processor": processors})
 
 
-class EntmaxStep(LogitsProcessor):
-    """Turns scores into the log of `mapping(scores / temperature, alpha)`."""
+class SparseStep(LogitsProcessor):
+    """Turns scores into the log of their probabilities under a sparse distribution."""
 
-    applies_entmax = True
+    applies_entmax = True  # the copies in saved folders look for this name
 
-    def __init__(self, mapping: Callable[..., Any], alpha: float, temperature: float) -> None:
-        if not temperature > 0:
-            raise ValueError(f"temperature must be above 0, not {temperature}. For greedy, pass do_sample=False.")
-        self.mapping, self.alpha, self.temperature = mapping, alpha, temperature
+    def __init__(self, probabilities: Callable[[Any], Any]) -> None:
+        self._probabilities = probabilities
+
+    def probabilities(self, scores: Any) -> Any:
+        return self._probabilities(scores)
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        scores = scores.float()
-        return self.mapping((scores - scores.amax(-1, keepdim=True)) / self.temperature, self.alpha).log()
+        return self.probabilities(scores.float()).log()

@@ -1,1 +1,1 @@
-"""Entmax, its losses and sampling, on tensors alone."""
+"""The native distributions, their losses and sampling, on tensors alone."""

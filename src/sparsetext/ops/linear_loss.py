@@ -1,47 +1,35 @@
-"""The output layer and the entmax loss in one step, a chunk of tokens at a time."""
+"""The output layer and the loss in one step, a chunk of tokens at a time."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparsetext.common.checks import check_alpha, check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import HeadGradients, working_dtype
+from sparsetext.ops.backends.interface import HeadGradients, RowMap, working_dtype
 from sparsetext.ops.loss import LossReport
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets, scored_rows
 
 _Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
-def linear_entmax_loss(
+def reduced_linear_loss(
     hidden: Tensor,
     weight: Tensor,
+    bias: Tensor | None,
     target: Tensor,
-    alpha: float,
-    *,
-    bias: Tensor | None = None,
-    temperature: float = 1.0,
-    ignore_index: int = -100,
-    reduction: str = "mean",
+    row_map: RowMap,
+    ignore_index: int,
+    reduction: str,
 ) -> Tensor:
-    """`entmax_loss(linear(hidden, weight, bias) / temperature, target, alpha)`, without ever holding all logits.
-
-    `hidden` is [..., width] and `weight` is [classes, width]. It follows autocast. "mean" and "sum" find the
-    gradients during the forward pass; "none" repeats the forward product in the backward pass. It has no second
-    derivative.
-    """
     flat = flat_targets(target, hidden, reduction)
-    check_positive(temperature=temperature)
     if weight.dim() != 2 or weight.shape[1:] != hidden.shape[-1:]:
         raise InputError(f"weight must be [classes, {hidden.shape[-1]}], not {list(weight.shape)}.")
     if bias is not None and bias.shape != weight.shape[:1]:
         raise InputError(f"bias must be [{len(weight)}], one per class, not {list(bias.shape)}.")
     summed = reduction != "none"
-    loss = linear_losses(
-        as_rows(hidden), weight, bias, flat, check_alpha(alpha), temperature, ignore_index, summed
-    ).loss
+    loss = linear_losses(as_rows(hidden), weight, bias, flat, row_map, ignore_index, summed).loss
     if reduction == "mean":
         return mean_over_targets(loss, flat, ignore_index)
     return loss if summed else loss.view(target.shape)
@@ -52,15 +40,14 @@ def linear_losses(
     weight: Tensor,
     bias: Tensor | None,
     target: Tensor,
-    alpha: float,
-    temperature: float,
+    row_map: RowMap,
     ignore_index: int = -100,
     summed: bool = True,
 ) -> LossReport:
     dtype = product_dtype(hidden, weight)
     early = summed and torch.is_grad_enabled()
     wanted = [early and tensor is not None and tensor.requires_grad for tensor in (hidden, weight, bias)]
-    results = _sweep(hidden, weight, bias, target, None, alpha, 1 / temperature, ignore_index, dtype, summed, wanted)
+    results = _sweep(hidden, weight, bias, target, None, *row_map, ignore_index, dtype, summed, wanted)
     return LossReport(*results[:3])
 
 
@@ -77,14 +64,15 @@ def chunk_rows(width: int) -> int:
     return min(max(width, 256), 2048)
 
 
-@torch.library.custom_op("sparsetext::linear_entmax_loss", mutates_args=())
+@torch.library.custom_op("sparsetext::linear_loss", mutates_args=())
 def _sweep(
     hidden: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     target: Tensor,
     row_weights: Tensor | None,
-    alpha: float,
+    name: str,
+    value: float,
     scale: float,
     ignore_index: int,
     dtype: torch.dtype,
@@ -107,7 +95,7 @@ def _sweep(
                 logits = torch.mm(states.to(dtype), operand.T, out=buffer[: len(chunk)])
                 if bias is not None:
                     logits += bias
-                rows = backend.losses(logits, target[chunk], alpha, scale, any(wanted))
+                rows = backend.losses(logits, target[chunk], RowMap(name, value, scale), any(wanted))
                 loss[chunk], support[chunk], covered[chunk] = rows[:3]
                 into = HeadGradients(torch.zeros_like(states) if wanted[0] else None, in_weight if wanted[1] else None)
                 if wanted[0] or wanted[1]:
@@ -122,7 +110,7 @@ def _sweep(
 def forward_operand(weight: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype == working_dtype(dtype):
         return weight.to(dtype)
-    # Entmax ignores a shift common to all logits, but 16-bit rounding does not: GPT-2's logits lie near -100, where
+    # No distribution sees a shift common to all logits, but 16-bit rounding does: GPT-2's logits lie near -100, where
     # bfloat16 steps by 0.5. Any common row may be subtracted, so the mean of a sample is enough.
     centre = weight[:: max(1, len(weight) // 1024)].mean(0)
     operand = backend_for(weight).zeros(weight.shape, dtype, weight.device)
@@ -147,17 +135,19 @@ def _like_sweep(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Ten
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: _Results) -> None:
     ctx.save_for_backward(*inputs[:4])
-    ctx.settings = inputs[5:10]
-    ctx.early = [gradient.detach() for gradient in output[3:]] if any(inputs[10]) else None
+    ctx.settings = inputs[5:11]
+    ctx.early = [gradient.detach() for gradient in output[3:]] if any(inputs[11]) else None
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _backward(ctx: Any, upstream: Tensor | None, *unused: None) -> tuple[Tensor | None, ...]:
     if upstream is None:
-        return (None,) * 11
+        return (None,) * 12
     if torch.is_grad_enabled():
-        raise InputError("linear_entmax_loss has no second derivative. Use entmax_loss on the logits instead.")
+        raise InputError(
+            "A fused loss has no second derivative. Use entmax_loss or floormax_loss on the logits instead."
+        )
     hidden, weight, bias, target = ctx.saved_tensors
     wanted = [tensor is not None and tensor.requires_grad for tensor in (hidden, weight, bias)]
     # Scaling in place saves a copy of the weight's size. A second backward pass finds them gone and recomputes.
@@ -166,7 +156,7 @@ def _backward(ctx: Any, upstream: Tensor | None, *unused: None) -> tuple[Tensor 
         gradients = _sweep(hidden, weight, bias, target, upstream.expand(target.shape), *ctx.settings, wanted)[3:]
     else:
         gradients = [gradient.mul_(upstream) for gradient in early]
-    return *(gradient if want else None for gradient, want in zip(gradients, wanted, strict=True)), *(None,) * 8
+    return *(gradient if want else None for gradient, want in zip(gradients, wanted, strict=True)), *(None,) * 9
 
 
 _sweep.register_autograd(_backward, setup_context=_remember)

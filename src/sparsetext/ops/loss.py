@@ -1,14 +1,13 @@
-"""The entmax loss of logits that already exist."""
+"""The loss of logits that already exist."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from sparsetext.common.checks import check_alpha
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import working_dtype
-from sparsetext.ops.mapping import entmax
+from sparsetext.ops.backends.interface import RowMap, working_dtype
+from sparsetext.ops.mapping import probabilities
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets, scored_rows
 
 
@@ -20,35 +19,26 @@ class LossReport(NamedTuple):
     covered: Tensor  # [rows]: the target is in the support
 
 
-def entmax_loss(
-    logits: Tensor, target: Tensor, alpha: float, *, ignore_index: int = -100, reduction: str = "mean"
-) -> Tensor:
-    """The loss whose gradient is `entmax(logits) - one_hot(target)`; cross-entropy at alpha = 1.
-
-    Classes are on the last axis. The result is float32 or better. "mean" divides by the number of targets that are
-    not `ignore_index`, and is zero if there are none.
-    """
+def reduced_loss(logits: Tensor, target: Tensor, row_map: RowMap, ignore_index: int, reduction: str) -> Tensor:
     flat = flat_targets(target, logits, reduction)
-    losses = row_losses(as_rows(logits), flat, check_alpha(alpha), ignore_index=ignore_index).loss
+    losses = row_losses(as_rows(logits), flat, row_map, ignore_index).loss
     if reduction == "none":
         return losses.view(target.shape)
     return losses.sum() if reduction == "sum" else mean_over_targets(losses.sum(), flat, ignore_index)
 
 
-def row_losses(
-    logits: Tensor, target: Tensor, alpha: float, temperature: float = 1.0, ignore_index: int = -100
-) -> LossReport:
+def row_losses(logits: Tensor, target: Tensor, row_map: RowMap, ignore_index: int = -100) -> LossReport:
     wants_gradient = torch.is_grad_enabled() and logits.requires_grad
-    return LossReport(*_losses(logits, target, alpha, 1 / temperature, ignore_index, wants_gradient)[:3])
+    return LossReport(*_losses(logits, target, *row_map, ignore_index, wants_gradient)[:3])
 
 
-@torch.library.custom_op("sparsetext::entmax_loss", mutates_args=())
+@torch.library.custom_op("sparsetext::loss", mutates_args=())
 def _losses(
-    logits: Tensor, target: Tensor, alpha: float, scale: float, ignore_index: int, gradient: bool
+    logits: Tensor, target: Tensor, name: str, value: float, scale: float, ignore_index: int, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     scored = scored_rows(target, logits.shape[1], ignore_index)
     backend = backend_for(logits)
-    loss, support, covered = (tensor.zero_() for tensor in _like_losses(logits, target, alpha, scale, 0, False)[:3])
+    loss, support, covered = (part.zero_() for part in _like_losses(logits, target, name, value, scale, 0, False)[:3])
     if len(scored) == 0:
         return loss, support, covered, loss.new_zeros(logits.shape if gradient else 0)
     every_row = len(scored) == len(logits)
@@ -57,7 +47,7 @@ def _losses(
     else:
         copy = backend.zeros((len(scored), logits.shape[1]), logits.dtype, logits.device)
         source = torch.index_select(logits, 0, scored, out=copy)
-    rows = backend.losses(source, target[scored], alpha, scale, gradient)
+    rows = backend.losses(source, target[scored], RowMap(name, value, scale), gradient)
     loss[scored], support[scored], covered[scored] = rows[:3]
     if rows.gradient is None:
         return loss, support, covered, loss.new_empty(0)
@@ -69,7 +59,7 @@ def _losses(
 
 @_losses.register_fake
 def _like_losses(
-    logits: Tensor, target: Tensor, alpha: float, scale: float, ignore_index: int, gradient: bool
+    logits: Tensor, target: Tensor, name: str, value: float, scale: float, ignore_index: int, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     loss = logits.new_empty(logits.shape[0], dtype=working_dtype(logits.dtype))
     support, covered = torch.empty_like(loss, dtype=torch.int64), torch.empty_like(loss, dtype=torch.bool)
@@ -77,7 +67,8 @@ def _like_losses(
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    logits, target, ctx.alpha, ctx.scale, ctx.ignore_index, _ = inputs
+    logits, target, *row_map, ctx.ignore_index, _ = inputs
+    ctx.row_map = RowMap(*row_map)
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[3], logits, target)
@@ -85,12 +76,12 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 
 def _backward(ctx: Any, upstream: Tensor | None, *unused: None) -> tuple[Tensor | None, ...]:
     if upstream is None:
-        return (None,) * 6
+        return (None,) * 7
     residual, logits, target = ctx.saved_tensors
     if torch.is_grad_enabled():  # a second derivative is wanted: give the stored p - e_y the graph of p
-        p = entmax(logits.masked_fill((target == ctx.ignore_index)[:, None], 0) * ctx.scale, ctx.alpha)
+        p = probabilities(logits.to(residual.dtype).masked_fill((target == ctx.ignore_index)[:, None], 0), *ctx.row_map)
         residual = residual + (p - p.detach())
-    return residual * (upstream * ctx.scale)[:, None], *(None,) * 5
+    return residual * (upstream * ctx.row_map.scale)[:, None], *(None,) * 6
 
 
 _losses.register_autograd(_backward, setup_context=_remember)

@@ -1,29 +1,27 @@
-"""Drawing from entmax without building the dense distribution."""
+"""Drawing a token without building the dense distribution."""
 
 import torch
 from torch import Tensor
 
-from sparsetext.common.checks import check_alpha
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import widest_dtype
+from sparsetext.ops.backends.interface import RowMap, widest_dtype
 from sparsetext.ops.rows import as_rows
 
 
-def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | None = None) -> Tensor:
-    """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
+def sample(logits: Tensor, row_map: RowMap, generator: torch.Generator | None) -> Tensor:
     rows = as_rows(logits).detach()
     uniform = torch.rand(rows.shape[0], dtype=widest_dtype(rows.device), device=rows.device, generator=generator)
-    sample = _sample_operator if torch.compiler.is_compiling() else _sample  # dispatch costs as much as one row
-    return sample(rows, check_alpha(alpha), uniform).view(logits.shape[:-1])
+    draw = _sample_operator if torch.compiler.is_compiling() else _sample  # dispatch costs as much as one row
+    return draw(rows, *row_map, uniform).view(logits.shape[:-1])
 
 
-def _sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+def _sample(logits: Tensor, name: str, value: float, scale: float, uniform: Tensor) -> Tensor:
     if len(logits) == 0:
-        return _like_sample(logits, alpha, uniform)
+        return _like_sample(logits, name, value, scale, uniform)
     if logits.shape[1] == 0:
         raise InputError("Cannot sample from logits with no classes.")
-    chosen = backend_for(logits).sample(logits.contiguous(), alpha, uniform)
+    chosen = backend_for(logits).sample(logits.contiguous(), RowMap(name, value, scale), uniform)
     if int(chosen.min()) < 0:
         raise InputError(
             f"Cannot sample from row {int(chosen.argmin())}: its logits hold NaN or +inf, or are all -inf. "
@@ -32,9 +30,9 @@ def _sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
     return chosen
 
 
-_sample_operator = torch.library.custom_op("sparsetext::entmax_sample", _sample, mutates_args=())
+_sample_operator = torch.library.custom_op("sparsetext::sample", _sample, mutates_args=())
 
 
 @_sample_operator.register_fake
-def _like_sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+def _like_sample(logits: Tensor, name: str, value: float, scale: float, uniform: Tensor) -> Tensor:
     return torch.empty_like(uniform, dtype=torch.int64)

@@ -3,10 +3,9 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
-from sparsetext.common.checks import RESULT_FORMAT
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import RESULT_FORMAT, Result
 from sparsetext.data.formats import json_lines, open_text
 
 PAGE_MARK = '<meta name="generator" content="sparsetext">'
@@ -30,7 +29,7 @@ def check_page_path(path: Path | None) -> None:
         raise InputError(f"Cannot write {path}: {path.parent} is not a writable folder. Create it, or choose another.")
 
 
-def read_results(path: Path, encoding: str = "utf-8") -> list[dict[str, Any]]:
+def read_results(path: Path, encoding: str = "utf-8") -> list[Result]:
     """One result, a list of them, or one on each line."""
     with open_text(path, encoding) as file:
         text = file.read()

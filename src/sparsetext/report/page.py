@@ -1,13 +1,16 @@
 """Results as one HTML file that needs no network and runs no script."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, cast
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Result, Scored, SelfPlay
 from sparsetext.common.terminal import is_first_rank, logger, printable
+from sparsetext.decoding.families import FAMILIES
 from sparsetext.report import plots, tables
 from sparsetext.report.files import PAGE_MARK
 from sparsetext.report.shading import SHADES, shade_of
@@ -15,7 +18,7 @@ from sparsetext.report.shading import SHADES, shade_of
 _CURVES = "epsilon_perplexity", "sparsemax_score"
 
 
-def write_page(results: list[dict[str, Any]], path: Path) -> None:
+def write_page(results: Sequence[Result], path: Path) -> None:
     if not is_first_rank():
         return
     page, partial = _render(results), path.with_name(f".{path.name}.partial")
@@ -28,7 +31,7 @@ def write_page(results: list[dict[str, Any]], path: Path) -> None:
     logger.info("Wrote %s.", path)
 
 
-def _render(results: list[dict[str, Any]]) -> str:
+def _render(results: Sequence[Result]) -> str:
     environment = Environment(
         loader=PackageLoader("sparsetext.report"),
         autoescape=True,
@@ -38,11 +41,10 @@ def _render(results: list[dict[str, Any]]) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(base64=lambda data: base64.b64encode(data).decode(), shade=shade_of)
-    runs = [result for result in results if result["kind"] in ("evaluate", "tune")]
-    plays: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
-    for result in results:
-        if result["kind"] == "self-play":
-            plays.setdefault((result["model"], result["data"], str(result["human"])), []).append(result)
+    runs = [cast(Scored, result) for result in results if result["kind"] in ("evaluate", "tune")]
+    plays: dict[tuple[str, str, str], list[SelfPlay]] = {}
+    for play in (cast(SelfPlay, result) for result in results if result["kind"] == "self-play"):
+        plays.setdefault((play["model"], play["data"], str(play["human"])), []).append(play)
     return environment.get_template("page.html").render(
         mark=PAGE_MARK,
         tables=tables,
@@ -54,14 +56,20 @@ def _render(results: list[dict[str, Any]]) -> str:
     )
 
 
-def _plots(run: dict[str, Any]) -> list[plots.Plot]:
-    # Softmax has one support at every temperature, so its sweep makes no curve.
-    swept = [row for row in run.get("sweep", ()) if row["family"] != "softmax"]
+def _plots(run: Scored) -> list[plots.Plot]:
+    # A family without a value, such as softmax, has one support at every temperature, so its sweep makes no curve.
+    fixed = {name for name, family in FAMILIES.items() if not family.values}
+    swept = [row for row in run.get("sweep", ()) if row["family"] not in fixed]
     curves = plots.curves_of([*swept, *run["decoders"]])
     drawn = [*(plots.against_support(curves, key) for key in _CURVES), plots.support_sizes(run["decoders"])]
     return [*drawn, plots.distinct(run["generated"])] if run.get("generated") else drawn
 
 
-def _overview(runs: list[dict[str, Any]]) -> dict[str, Any]:
+class _Overview(NamedTuple):
+    table: tables.Table
+    same_text: bool
+
+
+def _overview(runs: list[Scored]) -> _Overview:
     texts = {(run["data"], run["tokens"], run["block_size"]) for run in runs}
-    return {"table": tables.side_by_side(runs), "same_text": len(texts) == 1}
+    return _Overview(tables.side_by_side(runs), len(texts) == 1)

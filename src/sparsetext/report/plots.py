@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from sparsetext.common.terminal import printable
+from sparsetext.decoding.families import FAMILIES, NATIVE
 from sparsetext.metrics.catalogue import REAL_TEXT
 
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sparsetext", "font.size": 10}
 _LEGEND: Any = {"fontsize": 8, "frameon": False}
 _PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.6g}")
 
-Rows = list[dict[str, Any]]
+Rows = Sequence[Mapping[str, Any]]
 
 
 class Plot(NamedTuple):
@@ -44,22 +46,23 @@ def _label(text: str) -> str:
     return printable(text).lstrip("_")[:28]  # matplotlib hides labels that start with an underscore
 
 
-def curves_of(rows: Rows) -> dict[str, Rows]:
-    """One for each family, and for each alpha of entmax."""
+def curves_of(rows: Rows) -> Mapping[str, Rows]:
+    """One for each family, or for each of its values if it is swept by temperature."""
+    by_value = {name for name, family in FAMILIES.items() if family.temperatures}
     curves = defaultdict(list)
     for row in rows:
-        curves[row["decoder"].partition("@")[0] if row["family"] == "entmax" else row["family"]].append(row)
+        curves[row["decoder"].partition("@")[0] if row["family"] in by_value else row["family"]].append(row)
     return curves
 
 
 @rc_context(_STYLE)
-def against_support(curves: dict[str, Rows], key: str, least_support: float = 0) -> Plot:
+def against_support(curves: Mapping[str, Rows], key: str, least_support: float = 0) -> Plot:
     metric = REAL_TEXT[key]
     axes = _axes("mean support", metric.label)
     for index, (name, rows) in enumerate(curves.items()):
         shown = (row for row in rows if row[key] is not None and row["support_mean"] >= least_support)
         points = sorted((row["support_mean"], row[key]) for row in shown)
-        weight = 2.2 if "entmax" in name else 1
+        weight = 2.2 if rows[0]["family"] in NATIVE else 1
         style: Any = {"linewidth": weight, "marker": "osD^"[index // 10 % 4], "markersize": 2 + weight}
         axes.plot(*np.array(points).reshape(-1, 2).T, label=_label(name), **style)
     axes.set_xscale("log")
@@ -87,7 +90,7 @@ def support_sizes(rows: Rows) -> Plot:
 
 
 @rc_context(_STYLE)
-def distinct(generated: dict[str, Any]) -> Plot:
+def distinct(generated: Mapping[str, Any]) -> Plot:
     axes, lengths = _axes("n", "distinct-n"), (1, 2, 3, 4)
     for row in generated["decoders"]:
         axes.plot(lengths, [row[f"distinct_{n}"] for n in lengths], "o-", markersize=3, label=_label(row["decoder"]))

@@ -1,11 +1,18 @@
 """Results as tables of text, which the page and the terminal both draw."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from sparsetext.common.results import Difference, Generated, Scored, SelfPlay, Tuning
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, Metric
+
+if TYPE_CHECKING:
+    from sparsetext.studies.race import Standing
 
 _HUMAN = "human text"
 _ENOUGH_BLOCKS = 10
+_SECONDS = Metric("seconds", ".0f", "The time of the training steps.", -1)
 
 
 class Cell(NamedTuple):
@@ -23,28 +30,30 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     metrics: list[Metric]
     rows: list[Row]
+    heading: str = "decoder"
 
 
-def title(result: dict[str, Any]) -> str:
+def title(result: Scored) -> str:
     where = f"{result['model']} on {result['data']}: {result['tokens']:,} tokens in blocks of {result['block_size']}"
     if result["kind"] != "tune":
         return where
-    matched = f" at mean support {result['match_support']:,g}" if result["match_support"] else ""
-    return f"Best of each family by {REAL_TEXT[result['metric']].label}{matched}. {where}"
+    tuned = cast(Tuning, result)
+    matched = f" at mean support {tuned['match_support']:,g}" if tuned["match_support"] else ""
+    return f"Best of each family by {REAL_TEXT[tuned['metric']].label}{matched}. {where}"
 
 
-def about_intervals(result: dict[str, Any]) -> str:
+def about_intervals(result: Scored) -> str:
     if result["blocks"] == 1:
         return "There are no intervals, as the text is a single block."
     caution = " So few make them too narrow: score more text." if result["blocks"] < _ENOUGH_BLOCKS else ""
     return f"Intervals are 95%, from a bootstrap over {result['blocks']:,} blocks.{caution}"
 
 
-def scores(result: dict[str, Any]) -> Table:
+def scores(result: Scored) -> Table:
     return _table(REAL_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
 
 
-def side_by_side(results: list[dict[str, Any]]) -> Table:
+def side_by_side(results: list[Scored]) -> Table:
     rows = [
         {**row, "decoder": f"run {number}: {row['decoder']}"}
         for number, result in enumerate(results, 1)
@@ -53,15 +62,26 @@ def side_by_side(results: list[dict[str, Any]]) -> Table:
     return _table(REAL_TEXT, rows)
 
 
-def generated(result: dict[str, Any]) -> Table:
+def generated(result: Generated) -> Table:
     return _table(GENERATED_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
 
 
-def self_play(results: list[dict[str, Any]]) -> Table:
+def self_play(results: list[SelfPlay]) -> Table:
     return _table(SELF_PLAY, [*results, {**results[0]["human"], "decoder": _HUMAN}])
 
 
-def differences(result: dict[str, Any]) -> Table:
+def race(standings: "Sequence[Standing]") -> Table:
+    shown = {key: REAL_TEXT[key] for key in ("support_mean", "epsilon_perplexity")}
+    perplexity, best = shown["epsilon_perplexity"], standings[0].row["epsilon_perplexity"] or math.nan
+    rows = []
+    for training, seconds, row, gap in standings:
+        figures = _table(shown, [row]).rows[0].cells
+        behind = _cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
+        rows.append(Row(f"{training}, {row['decoder']}", [_cell(_SECONDS, seconds, None), *figures, behind]))
+    return Table([_SECONDS, *shown.values(), perplexity._replace(label="difference")], rows, "training, decoder")
+
+
+def differences(result: Scored) -> Table:
     rows = [
         Row(row["decoder"], [_difference(metric, row["differences"][key]) for key, metric in REAL_TEXT.items()])
         for row in result["decoders"]
@@ -70,10 +90,10 @@ def differences(result: dict[str, Any]) -> Table:
     return Table(list(REAL_TEXT.values()), rows)
 
 
-def _table(catalogue: dict[str, Metric], rows: list[dict[str, Any]]) -> Table:
+def _table(catalogue: dict[str, Metric], rows: Sequence[Mapping[str, Any]]) -> Table:
     shown = {key: metric for key, metric in catalogue.items() if key in rows[0]}
 
-    def cell(row: dict[str, Any], key: str) -> Cell:
+    def cell(row: Mapping[str, Any], key: str) -> Cell:
         return _cell(shown[key], row[key], row.get("intervals", {}).get(key)) if key in row else Cell()
 
     return Table(list(shown.values()), [Row(row["decoder"], [cell(row, key) for key in shown]) for row in rows])
@@ -90,9 +110,9 @@ def _cell(metric: Metric, value: float | None, interval: list[float] | None, sig
     return Cell(text, f"{signed.show(low)} to {signed.show(high)}", f"{text} ±{margin}")
 
 
-def _difference(metric: Metric, gap: dict[str, Any]) -> Cell:
+def _difference(metric: Metric, gap: Difference) -> Cell:
     cell = _cell(metric, gap["difference"], gap["interval"], sign="+")
     if not gap["significant"]:
         return cell._replace(brief=cell.brief + " ")
-    verdict = "differs" if not metric.better else "better" if metric.better * gap["difference"] > 0 else "worse"
+    verdict = "differs" if not metric.better else "better" if metric.better * (gap["difference"] or 0) > 0 else "worse"
     return cell._replace(brief=cell.brief + "*", verdict=verdict)

@@ -1,4 +1,4 @@
-"""The temperature at which a model's logits suit entmax."""
+"""The temperature at which a model's logits suit a native distribution."""
 
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,19 @@ from scipy.interpolate import CubicSpline
 from sparsetext.common import ranks
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import sparse_alpha, usual_temperature
-from sparsetext.models.enable import enable_entmax
+from sparsetext.decoding.decoders import sparse_value
+from sparsetext.decoding.families import NATIVE
+from sparsetext.models.enable import set_native
 from sparsetext.models.folders import check_unused
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
+from sparsetext.ops.distribution import Distribution
+from sparsetext.ops.entmax import Entmax
 from sparsetext.ops.loss import row_losses
 from sparsetext.training.publish import publish
 
@@ -39,7 +43,7 @@ def calibrate(
     text_column: str | None = None,
     split: str | None = None,
     device: str | None = None,
-) -> dict[str, Any]:
+) -> ModelSummary:
     """Fit the temperature, with no training, and write the model to `out`. Returns what its model card says.
 
     `alpha` is by default the model's own if that is sparse, or else 1.2.
@@ -49,18 +53,18 @@ def calibrate(
     folder = check_unused(out)
     corpus = Corpus(data, encoding, text_column, split)
     source = LanguageModel(model, device)
-    alpha = alpha or sparse_alpha(source.native)
+    native = Entmax(alpha or sparse_value(NATIVE[Entmax.name], source.native))
     examples = source.prepare(corpus, block_size, _SPREAD_OVER)
-    enable_entmax(source.model, alpha, fit_temperature(source.model, examples, alpha))
+    set_native(source.model, calibrated(source.model, examples, native))
     return publish(source.model, source, examples, folder, {"steps": 0})
 
 
-def fit_temperature(model: Any, examples: Prepared, alpha: float) -> float:
+def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribution:
     """The loss has one minimum in the temperature, so one pass over a grid and a spline through it find that."""
-    sample, centre = examples.spread(_TOKENS), np.log2(usual_temperature(alpha))
+    sample, centre = examples.spread(_TOKENS), np.log2(native.usual_temperature)
     for _ in range(_PASSES):
         grid = centre + _OCTAVES
-        losses = _losses_at(model, sample, alpha, 2**grid)
+        losses = _losses_at(model, sample, native, 2**grid)
         lowest = len(grid) - 1 - int(losses[::-1].argmin())  # among losses of zero, the widest support
         if 0 < lowest < len(grid) - 1:
             fine = np.linspace(grid[lowest - 1], grid[lowest + 1], 401)
@@ -71,18 +75,18 @@ def fit_temperature(model: Any, examples: Prepared, alpha: float) -> float:
         best = grid[lowest]
         logger.warning("The loss still falls at temperature %.3g. Check that this text suits the model.", 2**best)
     temperature = float(ranks.gather(f"{2**best:.3g}")[0])
-    logger.info("Calibrated: temperature %g at alpha %g.", temperature, alpha)
-    return temperature
+    logger.info("Calibrated: temperature %g at %s %g.", temperature, native.parameter, native.value)
+    return native.at(temperature)
 
 
-def _losses_at(model: Any, sample: list[Example], alpha: float, temperatures: np.ndarray) -> np.ndarray:
-    totals = np.zeros(len(temperatures))
+def _losses_at(model: Any, sample: list[Example], native: Distribution, temperatures: np.ndarray) -> np.ndarray:
+    totals, row_maps = np.zeros(len(temperatures)), [native.at(float(t)).row_map for t in temperatures]
     with progress("Calibrating", len(sample)) as advance:
         for example in sample:
             tokens = torch.tensor(example.tokens)
             for positions, logits in read_batch(model, [example])[0]:
                 target = tokens.to(logits.device)[positions]
-                totals += [float(row_losses(logits, target, alpha, float(t)).loss.sum()) for t in temperatures]
+                totals += [float(row_losses(logits, target, row_map).loss.sum()) for row_map in row_maps]
             advance()
     if not np.isfinite(totals).all():
         raise InputError("The model's loss on this text is not finite. Check its weights.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from sparsetext.common.errors import InputError
-from sparsetext.models.enable import core_model, enable_entmax
+from sparsetext.models.enable import core_model, set_native
 from sparsetext.models.folders import check_unused
 from sparsetext.models.loading import LanguageModel
 from sparsetext.training.publish import read_summary, saving, write_folder
@@ -26,6 +26,6 @@ def merge(adapter: str | Path, out: str | Path) -> None:
         core.all_tied_weights_keys = {}
     model = source.model.merge_and_unload()
     if source.native:
-        enable_entmax(model, *source.native)
+        set_native(model, source.native)
     with saving(folder):
         write_folder(model, source.tokenizer, folder, read_summary(Path(adapter).expanduser()))

@@ -1,18 +1,17 @@
 """The finished folder: weights, the record, generation defaults and a model card."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
 
 from sparsetext.common import ranks
-from sparsetext.common.checks import RESULT_FORMAT
 from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.results import RESULT_FORMAT, ModelFigures, ModelSummary, Progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
@@ -25,17 +24,20 @@ from sparsetext.models.folders import checkpoints, staged
 from sparsetext.models.loading import LanguageModel, save_model
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, read_native
-from sparsetext.models.travel import fit_stand_in, set_generation_defaults
+from sparsetext.models.stand_in import fit_stand_in, set_generation_defaults
+from sparsetext.training.card import model_card
 
 SUMMARY = "sparsetext-summary.json"
 _MEASURED_TOKENS = 2048
 _STAND_IN_TOKENS, _STAND_IN_ROWS = 1024, 256
 
 
-def native_metrics(model: Any, examples: list[Example]) -> dict[str, Any]:
+def native_metrics(model: Any, examples: list[Example]) -> ModelFigures:
     """The figures of the distribution that the model is set to."""
-    row = summarise(score(model, examples, [resolve(None, read_native(core_model(model).config))]))[0]
-    return {"tokens": sum(example.scored_count() for example in examples), **{key: row[key] for key in REAL_TEXT}}
+    decoder = resolve(None, read_native(core_model(model).config))
+    row: Mapping[str, Any] = summarise(score(model, examples, [decoder]))[0]
+    tokens = sum(example.scored_count() for example in examples)
+    return cast(ModelFigures, {"tokens": tokens, **{key: row[key] for key in REAL_TEXT}})
 
 
 def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
@@ -52,41 +54,46 @@ def publish(
     source: LanguageModel,
     examples: Prepared,
     folder: Path,
-    facts: dict[str, Any],
-    held_out_metrics: dict[str, Any] | None = None,
-) -> dict[str, Any]:
+    facts: Progress,
+    held_out_metrics: ModelFigures | None = None,
+) -> ModelSummary:
     core = core_model(model)
     native = enabled_native(core.config)
     stand_in = fit_stand_in(_some_logits(model, examples), native)
     set_generation_defaults(core.generation_config, stand_in)
-    summary = {
+    entries = {
         "format": RESULT_FORMAT,
         "base_model": _short(source.name),
         "data": [_short(name) for name in examples.corpus.names],
-        **native._asdict(),
+        "distribution": native.name,
+        **native.settings,
         **facts,
         "metrics_are_held_out": held_out_metrics is not None,
         "metrics": held_out_metrics or native_metrics(model, examples.spread(_MEASURED_TOKENS)),
-        "stand_in": stand_in._asdict(),
+        "stand_in": stand_in,
     }
+    summary = cast(ModelSummary, entries)
     with saving(folder):
         if ranks.rank() == 0:
             write_folder(model, source.tokenizer, folder, summary)
     return summary
 
 
-def write_folder(model: Any, tokenizer: Any, folder: Path, summary: dict[str, Any] | None) -> None:
+def write_folder(model: Any, tokenizer: Any, folder: Path, summary: ModelSummary | None) -> None:
     core = core_model(model)
     with staged(folder) as staging:
         save_model(model, tokenizer, staging)
         core.generation_config.save_pretrained(staging)
         if summary:
             (staging / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
-            (staging / "README.md").write_text(_card(summary, is_adapter=core is not model), encoding="utf-8")
+            (staging / "README.md").write_text(model_card(summary, is_adapter=core is not model), encoding="utf-8")
 
 
-def read_summary(folder: Path) -> dict[str, Any] | None:
-    return json.loads((folder / SUMMARY).read_text(encoding="utf-8")) if (folder / SUMMARY).is_file() else None
+def read_summary(folder: Path) -> ModelSummary | None:
+    if not (folder / SUMMARY).is_file():
+        return None
+    stored = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
+    return cast(ModelSummary, {"distribution": "entmax", **stored})  # a summary that names none is of entmax
 
 
 @contextmanager
@@ -116,42 +123,3 @@ def _some_logits(model: Any, examples: Prepared) -> torch.Tensor:
 def _short(name: str) -> str:
     """A card gets published, so it does not give away where files lie."""
     return Path(name).resolve().name if Path(name).expanduser().exists() else name
-
-
-def _literal(text: str) -> str:
-    return re.sub(r"([\\`*_<>\[\]|&#!])", r"\\\1", " ".join(text.split()))
-
-
-def _card(summary: dict[str, Any], is_adapter: bool) -> str:
-    metrics, stand_in = summary["metrics"], summary["stand_in"]
-    how = f"Trained for {summary['steps']:,} steps" if summary["steps"] else "Calibrated, with no training,"
-    data = ", ".join(map(_literal, summary["data"]))
-    text = "held-out text" if summary["metrics_are_held_out"] else "that same data, not held out"
-    exact = (
-        "This is a LoRA adapter: `sparsetext.load` opens it, and `sparsetext merge` makes it a whole model."
-        if is_adapter
-        else "`sparsetext.load` samples that distribution exactly. So does `transformers` alone, when the model is "
-        "loaded with `trust_remote_code=True`, which runs `custom_generate/generate.py`."
-    )
-    table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
-    return f"""---
-tags: [sparsetext, entmax]
-pipeline_tag: text-generation
----
-
-# {_literal(summary["base_model"])} with entmax
-
-{how} on {data}. Its distribution is entmax with α = {summary["alpha"]:g} at temperature {summary["temperature"]:g}.
-
-{exact}
-
-Runtimes that know only softmax get the closest stand-in from `generation_config.json`: temperature
-{stand_in["temperature"]:g} and min-p {stand_in["min_p"]:g}. Its mean total-variation distance from the exact
-distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use.
-
-Measured on {metrics["tokens"]:,} tokens of {text}:
-
-| metric | value |
-|---|---|
-{table}
-"""

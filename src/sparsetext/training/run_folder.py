@@ -27,11 +27,14 @@ def check_identity(folder: Path, identity: dict[str, Any]) -> None:
     if not (folder / _IDENTITY).is_file():
         return
     try:
-        stored = json.loads((folder / _IDENTITY).read_text(encoding="utf-8"))["run"]
+        content = json.loads((folder / _IDENTITY).read_text(encoding="utf-8"))
+        stored, is_newer = {"distribution": "entmax", **content["run"]}, content["format"] > _FORMAT
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder / _IDENTITY} is damaged, so this run cannot resume. Choose another --out."
         ) from error
+    if is_newer:
+        raise InputError(f"The run in {folder} was started by a newer sparsetext. Upgrade sparsetext to resume it.")
     changes = [
         f"other {name.replace('_', ' ')}"
         if name.endswith("data")

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args
 
-from sparsetext.common.checks import check_model_alpha, check_positive, check_seed
+from sparsetext.common.checks import check_finite_value, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.data.formats import open_text
+from sparsetext.decoding.specs import Spec, parse_native_spec
 from sparsetext.metrics.catalogue import ranking_metric
 
 
@@ -20,8 +21,11 @@ def _setting(default: Any, group: str, help: str, **more: Any) -> Any:
 class TrainSettings:
     """Settings marked `free` do not change the weights, or count only through the data, so a resumed run may differ."""
 
-    alpha: float | None = _setting(None, "Loss", "1 is cross-entropy. Default: the model's own, or else 1.2.")
-    calibrate: bool = _setting(True, "Loss", "Fit the temperature first, unless the model has one for this alpha.")
+    distribution: str = _setting("entmax", "Loss", "entmax or floormax, with :ALPHA or :FLOOR (2e-5) if you like.")
+    alpha: float | None = _setting(None, "Loss", "Of entmax; 1 is cross-entropy. Default: the model's own, or 1.2.")
+    calibrate: bool | None = _setting(
+        None, "Loss", "Fit the temperature first, unless the model has one for this loss. Default: for entmax only."
+    )
     learn_temperature: bool = _setting(False, "Loss", "Keep adjusting the temperature while training.")
     unlikelihood: str | None = _setting(
         None, "Loss", "Also penalise repeats: token, sequence or both.", choices=("token", "sequence", "both")
@@ -60,8 +64,7 @@ class TrainSettings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             setattr(self, setting.name, _converted(setting, getattr(self, setting.name)))
-        if self.alpha is not None:
-            check_model_alpha(self.alpha)
+        self.spec()
         check_seed(self.seed)
         positive = "unlikelihood_weight", "batch_size", "grad_accum", "epochs", "max_steps", "lr", "lora_rank"
         check_positive(**{name: getattr(self, name) for name in (*positive, "eval_tokens", "save_steps")})
@@ -84,6 +87,18 @@ class TrainSettings:
             fix = f"Did you mean {near[0]!r}?" if near else "`sparsetext train --help` lists them."
             raise InputError(f"There is no training setting {name!r}. {fix}")
         return cls(**keywords)
+
+    def spec(self) -> Spec:
+        """What --distribution and --alpha say together."""
+        spec = parse_native_spec(self.distribution)
+        if spec.temperature is not None:
+            raise InputError("--distribution takes no temperature: calibration or the checkpoint gives it. Drop the @.")
+        if self.alpha is None:
+            check_finite_value(spec.value or 0)
+            return spec
+        if spec.family.name != "entmax" or spec.value not in (None, self.alpha):
+            raise InputError(f"--alpha {self.alpha:g} contradicts --distribution {self.distribution}. Drop one.")
+        return spec._replace(value=check_model_alpha(self.alpha))
 
     def penalises(self, level: str) -> bool:
         return self.unlikelihood in (level, "both")

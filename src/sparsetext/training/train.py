@@ -1,4 +1,4 @@
-"""Fine-tuning with the entmax loss."""
+"""Fine-tuning with a native distribution's own loss."""
 
 import math
 import signal
@@ -14,27 +14,29 @@ from transformers.integrations import get_available_reporting_integrations
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import ModelSummary, Progress
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import sparse_alpha
-from sparsetext.models.enable import core_model, enable_entmax
+from sparsetext.decoding.decoders import distribution_of, sparse_value
+from sparsetext.models.enable import core_model, set_native
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, load, restore
-from sparsetext.training.calibrate import fit_temperature
+from sparsetext.ops.distribution import Distribution
+from sparsetext.training.calibrate import calibrated
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
 from sparsetext.training.run_folder import check_folder, check_identity, claim
 from sparsetext.training.settings import TrainSettings
-from sparsetext.training.trainer import EntmaxTrainer
+from sparsetext.training.trainer import SparseTrainer
 
 _FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
 _STEPS_BETWEEN_LOGS = 10
 
 
-def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) -> dict[str, Any]:
+def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) -> ModelSummary:
     """Fine-tune `model` on `data` and write an ordinary model folder to `out`. Returns what its model card says.
 
-    The keywords are the flags of `sparsetext train`, such as `alpha=1.2, max_steps=100, calibrate=False`. A
+    The keywords are the flags of `sparsetext train`, such as `distribution="floormax", max_steps=100`. A
     (model, tokenizer) pair is trained in place. Ctrl-C saves a checkpoint before it raises KeyboardInterrupt.
     """
     chosen = TrainSettings.from_keywords(settings)
@@ -48,13 +50,16 @@ def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) ->
     _check_against_machine(chosen, source)
     examples = source.prepare(corpus, chosen.block_size)
     held_out = source.prepare(held_corpus, chosen.block_size) if held_corpus else None
-    _fill_in(chosen, source, examples)
+    native = _distribution(chosen, source)
+    _fill_in(chosen, source, examples, native)
     identity = {
         "model": source.name,
         "data": examples.fingerprint(),
         "eval_data": held_out and held_out.fingerprint(),
         "rows_per_step": _rows_per_step(chosen),
         **chosen.binding(),
+        "distribution": native.name,
+        native.parameter: native.value,
     }
     check_identity(folder, identity)
     if holds_model(folder) and (summary := read_summary(folder)):
@@ -62,9 +67,9 @@ def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) ->
         return summary
 
     last = max(checkpoints(folder).items(), default=None)
-    trainable = _trainable_model(source, chosen, examples, resuming=last is not None)
+    trainable = _trainable_model(source, chosen, examples, native, resuming=last is not None)
     claim(folder, identity)
-    trainer = EntmaxTrainer(
+    trainer = SparseTrainer(
         source,
         chosen,
         held_out.spread(chosen.eval_tokens) if held_out else None,
@@ -99,9 +104,20 @@ def _loggers(settings: TrainSettings) -> list[str]:
     return [name for name in (settings.report_to or "").lower().replace(",", " ").split() if name != "none"]
 
 
-def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared) -> None:
+def _distribution(settings: TrainSettings, source: LanguageModel) -> Distribution:
+    spec, own = settings.spec(), source.native
+    if own and own.is_sparse and own.name != spec.family.name:
+        logger.warning(
+            "%s is a %s model, and will be trained for %s. To keep it, give --distribution %s.",
+            *(source.name, own.name, spec.family.name, own.name),
+        )
+    value = sparse_value(spec.family, own) if spec.value is None else spec.value
+    return distribution_of(spec._replace(value=value), None if settings.from_scratch else own)
+
+
+def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared, native: Distribution) -> None:
     new_weights = settings.lora_rank or settings.from_scratch or source.adapter_base
-    settings.alpha = settings.alpha or sparse_alpha(source.native)
+    settings.calibrate = native.needs_calibration if settings.calibrate is None else settings.calibrate
     settings.lr = settings.lr or (_NEW_WEIGHTS_RATE if new_weights else _FULL_RATE)
     settings.block_size = examples.block_size
     settings.epochs = None if settings.max_steps else settings.epochs or 1.0
@@ -111,7 +127,9 @@ def _rows_per_step(settings: TrainSettings) -> int:
     return settings.batch_size * settings.grad_accum * ranks.count()
 
 
-def _trainable_model(source: LanguageModel, settings: TrainSettings, examples: Prepared, resuming: bool) -> Any:
+def _trainable_model(
+    source: LanguageModel, settings: TrainSettings, examples: Prepared, native: Distribution, resuming: bool
+) -> Any:
     set_seed(settings.seed)
     if settings.from_scratch:
         source.model = AutoModelForCausalLM.from_config(source.config, dtype=torch.float32, trust_remote_code=False)
@@ -120,13 +138,10 @@ def _trainable_model(source: LanguageModel, settings: TrainSettings, examples: P
         frozen = (settings.lora_rank or source.adapter_base) and source.device.type != "cpu"
         narrow = frozen and settings.precision == "bf16"
         source.model = source.load_weights(torch.bfloat16 if narrow else torch.float32, trainable=True)
-    model, alpha, temperature = source.model, settings.alpha, 1.0
-    assert alpha is not None
-    if source.native and source.native.alpha == alpha and not settings.from_scratch:
-        temperature = source.native.temperature
-    elif settings.calibrate and alpha > 1 and not settings.from_scratch and not resuming:
-        temperature = fit_temperature(model, examples, alpha)
-    enable_entmax(model, alpha, temperature)
+    model, has_temperature = source.model, native.same_but_for_temperature(source.native)
+    if settings.calibrate and native.is_sparse and not (has_temperature or settings.from_scratch or resuming):
+        native = calibrated(model, examples, native)
+    set_native(model, native)
     if examples.has_replies:
         learn_to_end_replies(model, source)
     if rank := settings.lora_rank:
@@ -185,7 +200,7 @@ def _arguments(settings: TrainSettings, source: LanguageModel, folder: Path, exa
     return arguments
 
 
-def _run(trainer: EntmaxTrainer, last: tuple[int, Path] | None) -> None:
+def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:
     done, checkpoint = last or (0, None)
     if checkpoint and done >= trainer.args.max_steps:
         trainer.state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
@@ -200,7 +215,7 @@ def _run(trainer: EntmaxTrainer, last: tuple[int, Path] | None) -> None:
 
 
 @contextmanager
-def _stopping_gently(trainer: EntmaxTrainer) -> Iterator[None]:
+def _stopping_gently(trainer: SparseTrainer) -> Iterator[None]:
     """Ctrl-C, or a scheduler's SIGTERM, lets the step end and saves. A second Ctrl-C does not wait."""
 
     def ask(number: int, frame: Any) -> None:
@@ -218,7 +233,7 @@ def _stopping_gently(trainer: EntmaxTrainer) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _finish(trainer: EntmaxTrainer, examples: Prepared) -> dict[str, Any]:
+def _finish(trainer: SparseTrainer, examples: Prepared) -> ModelSummary:
     folder, steps, source = trainer.folder, trainer.state.global_step, trainer.source
     kept, metrics = trainer.best_evaluation() or (steps, None)
     saved = checkpoints(folder)
@@ -231,7 +246,7 @@ def _finish(trainer: EntmaxTrainer, examples: Prepared) -> dict[str, Any]:
         if kept != steps:
             logger.info("Step %d was the best. The last one stays in %s.", kept, saved[steps])
             restore(model, saved[kept])
-    facts = {"steps": steps, "kept_step": kept, "history": trainer.state.log_history}
+    facts: Progress = {"steps": steps, "kept_step": kept, "history": trainer.state.log_history}
     summary = publish(model.eval(), source, examples, folder, facts, metrics)
     if ranks.rank() == 0:
         discard(saved[kept])

@@ -1,10 +1,10 @@
-"""The `transformers` Trainer, with sparse figures, unlikelihood, and checkpoints that are whole or absent."""
+"""The `transformers` Trainer, with a list of objectives, and checkpoints that are whole or absent."""
 
 import math
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,23 +12,24 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.results import ModelFigures
 from sparsetext.common.terminal import logger
 from sparsetext.data.examples import Example, collate
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.models.causal_loss import Extras
+from sparsetext.models.causal_loss import LossTerms
 from sparsetext.models.enable import core_model
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
 from sparsetext.models.loading import LanguageModel, quietly, restore
 from sparsetext.models.record import enabled_native, save_adapter_record, write_native
+from sparsetext.training.objectives import LearnedTemperature, Mean, NativeLoss, Objective, pool
 from sparsetext.training.publish import native_metrics, saving, way_back
 from sparsetext.training.settings import TrainSettings
-from sparsetext.training.unlikelihood import greedy_batch, sequence_penalty, token_penalty
+from sparsetext.training.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
 
-# Plain gradient descent on the log of the temperature. It has no state, so the checkpoint's record resumes it exactly.
-_TEMPERATURE_RATE = 0.02
+_SHOWN = {"support": ",.0f", "coverage": ".1%"}
 
 
-class EntmaxTrainer(Trainer):
+class SparseTrainer(Trainer):
     def __init__(
         self, source: LanguageModel, settings: TrainSettings, held_out: list[Example] | None, **options: Any
     ) -> None:
@@ -40,51 +41,56 @@ class EntmaxTrainer(Trainer):
         self.asked_to_stop = self.stopped = False
         self._core = core_model(self.model)
         self._saving = False
-        self._scale = torch.ones((), device=self.args.device, requires_grad=True)
-        self._step = torch.zeros(5, device=self.args.device)  # loss, support, covered, tokens, temperature's slope
-        self._since_log = [0.0, 0.0, 0.0]
+        self.objectives = self._active = self._objectives()
+        self._loss = 0.0
+        self._step: dict[str, Mean] = {}
+        self._since_log: dict[str, Mean] = {}
+
+    def _objectives(self) -> list[Objective]:
+        settings, objectives = self.settings, list[Objective]([NativeLoss()])
+        if settings.learn_temperature:
+            objectives.append(LearnedTemperature(self._core.config, self.accelerator))
+        if settings.penalises("token"):
+            objectives.append(TokenUnlikelihood(settings.unlikelihood_weight))
+        if settings.penalises("sequence"):
+            objectives.append(SequenceUnlikelihood(settings.unlikelihood_weight, self._core, self.source))
+        return objectives
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
         batches, items = super().get_batch_samples(epoch_iterator, num_batches, device)
-        if self.settings.penalises("sequence") and self.state.global_step % 2:
+        self._active = [objective for objective in self.objectives if not objective.own_steps]
+        if owner := next((o for o in self.objectives if self.state.global_step in o.own_steps), None):
+            self._active = [owner]
             self._check_weights()
             with self.accelerator.autocast():
-                batches = [greedy_batch(self._core, b, self.source.stop_tokens, self.source.context) for b in batches]
+                batches = owner.batches(batches)
             items = self._get_num_items_in_batch(batches, device)
         return batches, items
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
-        extras, weight = Extras(), self.settings.unlikelihood_weight
-        if (repeated := inputs.pop("repeated", None)) is not None:
-            extras = Extras(sequence_penalty(inputs["input_ids"], repeated, weight), penalty_only=True)
-        elif self.settings.penalises("token"):
-            extras.penalty = token_penalty(inputs["input_ids"], weight)
-        if self.settings.learn_temperature and repeated is None:
-            extras.scale = self._scale
-        loss = super().compute_loss(model, {**inputs, "use_cache": False, "loss_extras": extras}, *args, **kwargs)
-        self._step[0] += loss.detach()
-        if repeated is None:
-            support, covered = self._core.last_entmax_rows
-            self._step[1:4] += torch.stack([support.sum(), covered.sum(), support.count_nonzero()])
+        terms = LossTerms(native=False)
+        for objective in self._active:
+            objective.add_to(terms, inputs)
+        loss = super().compute_loss(model, {**inputs, "use_cache": False, "loss_terms": terms}, *args, **kwargs)
+        self._loss += loss.item()
+        for objective in self._active:
+            pool(self._step, objective.figures(self._core.last_loss_figures))
         return loss
 
     def _after_step(self, control: Any) -> None:
-        if self._scale.grad is not None:
-            scaler = self.accelerator.scaler
-            self._step[4], self._scale.grad = self._scale.grad / (scaler.get_scale() if scaler else 1), None
-        shared = torch.cat([self._step, self._step.new_tensor([self.asked_to_stop])])
-        loss, support, covered, tokens, slope, stop = self.accelerator.reduce(shared, "mean").tolist()
-        self._step.zero_()
-        if not math.isfinite(loss):
+        losses, shares, stops = zip(*ranks.gather((self._loss, self._step, self.asked_to_stop)), strict=True)
+        self._loss, self._step = 0.0, {}
+        if not math.isfinite(loss := sum(losses) / len(losses)):
             raise self._diverged("loss is")
-        if slope and math.isfinite(slope):
-            native = enabled_native(self._core.config)
-            factor = math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))
-            write_native(self._core.config, native._replace(temperature=round(native.temperature * factor, 4)))
-        self._since_log = [sum(pair) for pair in zip(self._since_log, (support, covered, tokens), strict=True)]
-        figures = f"  support {support / tokens:,.0f}  coverage {covered / tokens:.1%}" if tokens else ""
+        for objective in self._active:
+            objective.after_step()
+        step: dict[str, Mean] = {}
+        for share in shares:
+            pool(step, share)
+        pool(self._since_log, step)
+        figures = "".join(f"  {name} {step[name].value:{style}}" for name, style in _SHOWN.items() if name in step)
         self.on_step(1, f"step {self.state.global_step}/{self.state.max_steps}  loss {loss:.3f}{figures}")
-        if stop:
+        if any(stops):
             self.stopped = control.should_save = control.should_training_stop = True
         control.should_log |= control.should_training_stop
         if control.should_save:
@@ -104,15 +110,13 @@ class EntmaxTrainer(Trainer):
         )
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        support, covered, tokens = self._since_log
-        if "loss" in logs and tokens:
-            temperature = enabled_native(self._core.config).temperature
-            logs.update(support=support / tokens, coverage=covered / tokens, temperature=temperature)
-            self._since_log = [0.0, 0.0, 0.0]
+        if "loss" in logs and self._since_log:
+            logs.update({name: mean.value for name, mean in self._since_log.items()})
+            logs["temperature"], self._since_log = enabled_native(self._core.config).temperature, {}
         super().log(logs, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
-        metrics = native_metrics(self.model, self.eval_dataset)
+        metrics: Mapping[str, Any] = native_metrics(self.model, self.eval_dataset)
         shown = ", ".join(f"{metric.label} {metric.show(metrics[key])}" for key, metric in REAL_TEXT.items())
         logger.info("Step %d, held out: %s.", self.state.global_step, shown)
         logs = {f"eval_{key}": value for key, value in metrics.items()}
@@ -120,14 +124,14 @@ class EntmaxTrainer(Trainer):
         self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
 
-    def best_evaluation(self) -> tuple[int, dict[str, Any]] | None:
+    def best_evaluation(self) -> tuple[int, ModelFigures] | None:
         """The step, and its metrics. Among equals, the latest."""
         key, better = f"eval_{self.settings.best_metric}", REAL_TEXT[self.settings.best_metric].better
         entries = [entry for entry in self.state.log_history if key in entry]
         if not entries:
             return None
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
-        return best["step"], {name: best[f"eval_{name}"] for name in ("tokens", *REAL_TEXT)}
+        return best["step"], cast(ModelFigures, {name: best[f"eval_{name}"] for name in ("tokens", *REAL_TEXT)})
 
     def _get_output_dir(self, trial: Any) -> str:
         return str(self.folder / STAGING if self._saving else self.folder)

@@ -1,25 +1,58 @@
-"""Which tokens unlikelihood training penalises (Welleck and others, 2019)."""
+"""Unlikelihood training (Welleck and others, 2019)."""
 
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparsetext.data.examples import Example, collate
-from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.engine import Sampler, new_samples
 from sparsetext.metrics.text import ngrams
-from sparsetext.models.causal_loss import next_tokens
+from sparsetext.models.causal_loss import LossFigures, LossTerms, Penalty, next_tokens
+from sparsetext.models.loading import LanguageModel
+from sparsetext.training.objectives import Batch, Mean, Objective
 
-FLOOR = 1e-5  # on 1 - p, which entmax can make exactly 0
+LEAST_COMPLEMENT = 1e-5  # of 1 - p, which a sparse distribution can make exactly 0
 _PREFIX, _CONTINUATION, _NGRAM = 50, 100, 4
 
-Penalty = Callable[[Tensor, Tensor], Tensor]
+
+class TokenUnlikelihood(Objective):
+    def __init__(self, weight: float) -> None:
+        self.weight = weight
+
+    def add_to(self, terms: LossTerms, batch: Batch) -> None:
+        terms.penalties["token_unlikelihood"] = token_penalty(batch["input_ids"], self.weight)
+
+    def figures(self, seen: LossFigures) -> dict[str, Mean]:
+        return _per_token(seen, "token_unlikelihood")
+
+
+class SequenceUnlikelihood(Objective):
+    own_steps = range(1, sys.maxsize, 2)
+
+    def __init__(self, weight: float, model: Any, source: LanguageModel) -> None:
+        self.weight, self.model, self.source = weight, model, source
+
+    def batches(self, real: list[Batch]) -> list[Batch]:
+        return [greedy_batch(self.model, batch, self.source.stop_tokens, self.source.context) for batch in real]
+
+    def add_to(self, terms: LossTerms, batch: Batch) -> None:
+        penalty = sequence_penalty(batch["input_ids"], batch.pop("repeated"), self.weight)
+        terms.penalties["sequence_unlikelihood"] = penalty
+
+    def figures(self, seen: LossFigures) -> dict[str, Mean]:
+        return _per_token(seen, "sequence_unlikelihood")
+
+
+def _per_token(seen: LossFigures, name: str) -> dict[str, Mean]:
+    return {name: Mean(float(seen.penalties[name]), int(seen.support.count_nonzero()))}
 
 
 def _unlikelihood(p: Tensor, candidates: Tensor, counted: Tensor) -> Tensor:
-    return -((1 - p.gather(1, candidates)).clamp(min=FLOOR).log() * counted).sum()
+    return -((1 - p.gather(1, candidates)).clamp(min=LEAST_COMPLEMENT).log() * counted).sum()
 
 
 def token_penalty(tokens: Tensor, weight: float) -> Penalty:
@@ -55,15 +88,13 @@ def repeated_tokens(tokens: list[int]) -> list[bool]:
     return repeated
 
 
-def greedy_batch(
-    model: Any, batch: dict[str, Tensor], stops: Collection[int], context: int | None
-) -> dict[str, Tensor]:
+def greedy_batch(model: Any, batch: Batch, stops: Collection[int], context: int | None) -> Batch:
     """The model's own continuations of the batch's prefixes, about as many tokens as the batch had."""
     prefix = min(_PREFIX, max(1, context // 3)) if context else _PREFIX
     rows = [row[mask == 1].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
     starts = ((row, start) for row in rows for start in range(0, max(len(row) - prefix + 1, 1), prefix + _CONTINUATION))
     samples = new_samples([row[start : start + prefix] for row, start in starts], seed=0)
-    Sampler(Decoder("greedy"), _CONTINUATION, stops, context, batch_size=len(samples)).run(model, samples)
+    Sampler(resolve("greedy", None), _CONTINUATION, stops, context, batch_size=len(samples)).run(model, samples)
     continued = collate([Example(s.prompt + s.tokens, [[len(s.prompt), len(s.prompt + s.tokens)]]) for s in samples])
     repeated = continued["repeated"] = torch.zeros_like(continued["labels"])
     for marks, sample in zip(repeated, samples, strict=True):

@@ -4,10 +4,18 @@ Logits arrive as contiguous [rows, classes], not empty, in any floating type, an
 with a NaN, a +inf or nothing but -inf is *invalid*: it gives NaN and leaves other rows alone.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+
+class RowMap(NamedTuple):
+    """A native distribution as the kernels see it: the mapping `name` of the logits times `scale`."""
+
+    name: str
+    value: Any  # its alpha or floor. For the probabilities of entmax alone, it may be a tensor, [rows]
+    scale: float = 1.0
 
 
 class RowLosses(NamedTuple):
@@ -34,14 +42,14 @@ class Backend(Protocol):
     def zeros(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
         """A large buffer, allocated the cheapest way this back end knows."""
 
-    def probabilities(self, logits: Tensor, alpha: float | Tensor) -> Tensor:
-        """Entmax of each row, in float32 or better, or rounded to the logits' type. A tensor alpha is [rows]."""
+    def probabilities(self, logits: Tensor, row_map: RowMap) -> Tensor:
+        """Each row's distribution, in float32 or better, or rounded to the logits' type."""
 
-    def jacobian_product(self, probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
-        """The gradient in the logits, given the gradient in the probabilities."""
+    def jacobian_product(self, probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
+        """The gradient in the scaled logits, given the gradient in the probabilities."""
 
-    def losses(self, logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
-        """The loss of `logits * scale`. With `gradient`, the logits may be overwritten."""
+    def losses(self, logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
+        """Each row's loss. With `gradient`, the logits may be overwritten."""
 
     def backpropagate(
         self, rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
@@ -51,7 +59,7 @@ class Backend(Protocol):
         `operand` is the weight as the forward product used it. Rows of G sum to zero, so either one serves.
         """
 
-    def sample(self, logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+    def sample(self, logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
         """Per row, the index where the cumulative distribution reaches `uniform`; -1 for an invalid row."""
 
     def summaries(self, probabilities: Tensor) -> RowSummaries:

@@ -10,7 +10,7 @@ from torch import Tensor
 from sparsetext.ops.backends import portable
 from sparsetext.ops.backends.cpu import products, reductions, rows
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowSummaries, working_dtype
+from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowMap, RowSummaries, working_dtype
 
 _LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
@@ -43,27 +43,31 @@ def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
     launch(serial, threaded, parts_for(len(first), first.numel()), *arguments)
 
 
-def probabilities(logits: Tensor, alpha: float | Tensor) -> Tensor:
-    logits = _widened(logits)
-    alphas = alpha.detach().double().contiguous() if isinstance(alpha, Tensor) else np.full(len(logits), alpha)
+def _for_kernel(row_map: RowMap) -> tuple[int, Any, float]:
+    return rows.KINDS[row_map.name], row_map.value, float(row_map.scale)
+
+
+def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
+    logits, (kind, value, scale) = _widened(logits), _for_kernel(row_map)
+    values = value.detach().double().contiguous() if isinstance(value, Tensor) else np.full(len(logits), value)
     result = zeros(logits.shape, logits.dtype, logits.device)
-    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, alphas, result)
+    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, kind, values, scale, result)
     return result
 
 
-def jacobian_product(probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
-    if alpha > 2:
-        return portable.jacobian_product(probabilities, upstream, alpha)
+def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
+    if row_map.name == "entmax" and row_map.value > 2:
+        return portable.jacobian_product(probabilities, upstream, row_map)
     result = zeros(probabilities.shape, probabilities.dtype, probabilities.device)
     kernels = rows.jacobian_products, rows.jacobian_products_threaded
-    _over_rows(*kernels, _widened(probabilities), _widened(upstream), alpha, result)
+    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *_for_kernel(row_map)[:2], result)
     return result
 
 
-def losses(logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
+def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
     logits = _widened(logits)
     loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (logits.dtype, torch.int64, torch.bool))
-    arguments = logits, target.contiguous(), alpha, scale, gradient, loss, support, covered
+    arguments = logits, target.contiguous(), *_for_kernel(row_map), gradient, loss, support, covered
     _over_rows(rows.losses, rows.losses_threaded, *arguments)
     return RowLosses(loss, support, covered, logits if gradient else None)
 
@@ -89,9 +93,9 @@ def backpropagate(
         into.hidden.add_(hidden_sums.sum(0))
 
 
-def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
+def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
     chosen = logits.new_empty(len(logits), dtype=torch.int64)
-    _over_rows(rows.samples, rows.samples_threaded, _widened(logits), alpha, uniform, chosen)
+    _over_rows(rows.samples, rows.samples_threaded, _widened(logits), *_for_kernel(row_map), uniform, chosen)
     return chosen
 
 

@@ -5,10 +5,30 @@ from typing import Any
 
 import numpy as np
 from numba import prange
+from numpy import ndarray
 
+from sparsetext.ops.backends.cpu import entmax, floormax
+from sparsetext.ops.backends.cpu.candidates import Scratch, best_logit, new_scratch
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.solver import clamped_excess, new_scratch, solve_row
-from sparsetext.ops.backends.cpu.vector import exp_nonpositive, log_near_one
+
+KINDS = {"entmax": 0, "floormax": 1}  # a number is quicker to pass than a name
+_FLOORMAX = KINDS["floormax"]
+
+
+@kernel(forceinline=True)
+def _solve(row: ndarray, kind: int, value: float, scale: float, scratch: Scratch) -> tuple[int, float, float]:
+    """Fill the scratch with candidates. Returns their count (0 for an invalid row), total weight, and the best logit.
+
+    Some candidates end with weight zero.
+    """
+    top = best_logit(row, scratch[0])
+    if not math.isfinite(top):
+        return 0, math.nan, math.nan
+    if kind == _FLOORMAX:
+        count, total = floormax.solve(row, top, value, scale, scratch)
+    else:
+        count, total = entmax.solve(row, top, value, scale, scratch)
+    return count, total, top
 
 
 @kernel(forceinline=True)
@@ -18,11 +38,11 @@ def share(part: int, parts: int, rows: int) -> range:
 
 @kernel()
 def probabilities(part: int, parts: int, arguments: Any) -> None:
-    logits, alphas, zeroed = arguments
+    logits, kind, values, scale, zeroed = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
-        count, total, _ = solve_row(logits[row], clamped_excess(alphas[row]), 1.0, scratch)
+        count, total, _ = _solve(logits[row], kind, values[row], scale, scratch)
         out, inverse = zeroed[row], 1 / total
         if count == 0:
             out[:] = math.nan
@@ -38,31 +58,25 @@ def probabilities_threaded(parts: int, arguments: Any) -> None:
 
 @kernel()
 def losses(part: int, parts: int, arguments: Any) -> None:
-    logits, targets, alpha, scale, overwrite, loss, support, covered = arguments
+    logits, targets, kind, value, scale, overwrite, loss, support, covered = arguments
     scratch = new_scratch(logits)
     _, columns, gaps, weights = scratch
-    excess = clamped_excess(alpha)
     kept = np.empty(logits.shape[1], logits.dtype)
     for row in share(part, parts, len(logits)):
         values, target = logits[row], targets[row]
-        count, total, top = solve_row(values, excess, scale, scratch)
+        count, total, top = _solve(values, kind, value, scale, scratch)
         inverse = 1 / total
-        mean_gap = best = 0.0
         size = hits = 0
         for i in range(count):
             kept[i] = weights[i] * inverse
-            mean_gap += weights[i] * gaps[i] if weights[i] > 0 else 0.0
             size += kept[i] > 0
             hits += (kept[i] > 0) & (columns[i] == target)
-        if excess <= 1:
-            best = 1.0
+        if kind == _FLOORMAX:
+            potential = floormax.potential(weights[:count], total, value)
         else:
-            for i in range(count):
-                best = max(best, weights[i])
-        # On the support p^a = p_max^a + a * gap, which turns the entropy into this.
-        level = -math.expm1(excess * math.log(best * inverse)) / excess
-        value = mean_gap * inverse * (1 - 1 / alpha) + level / alpha - (np.float64(values[target]) - top) * scale
-        loss[row] = 0.0 if value < 0 else value
+            potential = entmax.potential(gaps, weights[:count], total, value)
+        result = potential - (np.float64(values[target]) - top) * scale
+        loss[row] = 0.0 if result < 0 else result
         support[row] = size
         covered[row] = hits > 0
         if overwrite:
@@ -80,11 +94,11 @@ def losses_threaded(parts: int, arguments: Any) -> None:
 
 @kernel(reorder=False)
 def samples(part: int, parts: int, arguments: Any) -> None:
-    logits, alpha, uniform, chosen = arguments
+    logits, kind, value, scale, uniform, chosen = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
-        count, total, _ = solve_row(logits[row], clamped_excess(alpha), 1.0, scratch)
+        count, total, _ = _solve(logits[row], kind, value, scale, scratch)
         remaining = uniform[row] * total
         last = -1
         for i in range(count):
@@ -104,26 +118,12 @@ def samples_threaded(parts: int, arguments: Any) -> None:
 
 @kernel()
 def jacobian_products(part: int, parts: int, arguments: Any) -> None:
-    """For alpha <= 2, where the slopes p ** (2 - alpha) are at most 1."""
-    distributions, upstreams, alpha, results = arguments
+    distributions, upstreams, kind, value, results = arguments
     for row in share(part, parts, len(distributions)):
-        p, upstream, slopes = distributions[row], upstreams[row], results[row]
-        if alpha == 1.5:
-            for i in range(len(p)):
-                slopes[i] = np.sqrt(p[i])
+        if kind == _FLOORMAX:
+            floormax.jacobian_product(distributions[row], upstreams[row], value, results[row])
         else:
-            for i in range(len(p)):
-                value = np.float64(p[i])
-                slopes[i] = exp_nonpositive((2 - alpha) * log_near_one(value, value - 1)) if value > 0 else value
-        total = weighted = 0.0
-        for i in range(len(p)):
-            slope, push = np.float64(slopes[i]), np.float64(upstream[i])
-            total += slope
-            weighted += slope * push if slope != 0 else 0.0
-        mean = weighted / total
-        for i in range(len(p)):
-            slope, push = np.float64(slopes[i]), np.float64(upstream[i])
-            slopes[i] = slope * (push - mean) if slope != 0 else 0.0
+            entmax.jacobian_product(distributions[row], upstreams[row], value, results[row])
 
 
 @kernel(parallel=True)

@@ -1,4 +1,7 @@
-"""The GPU back end: Triton kernels for one alpha up to 2, in 16 or 32 bits. Plain PyTorch takes the other cases."""
+"""The GPU back end: Triton kernels for floormax and for one alpha up to 2, in 16 or 32 bits.
+
+Plain PyTorch takes the other cases.
+"""
 
 from functools import cache
 from typing import Any
@@ -8,8 +11,8 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses
-from sparsetext.ops.backends.portable.solver import MIN_EXCESS
+from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowMap
+from sparsetext.ops.backends.portable.entmax import MIN_EXCESS
 
 try:
     import triton
@@ -29,15 +32,19 @@ _DTYPES = torch.float32, torch.bfloat16, torch.float16
 zeros, summaries, histograms, matches = portable.zeros, portable.summaries, portable.histograms, portable.matches
 
 
-def _has_kernel(rows: Tensor, alpha: float) -> bool:
-    return alpha <= 2 and rows.dtype in _DTYPES and rows.shape[1] <= MAX_CLASSES
+def _has_kernel(rows: Tensor, row_map: RowMap) -> bool:
+    # Alpha 2 is the steepest that Newton's method solves. Every floor is below it.
+    solvable = not isinstance(row_map.value, Tensor) and row_map.value <= 2
+    return solvable and rows.dtype in _DTYPES and rows.shape[1] <= MAX_CLASSES
 
 
-def _power(alpha: float) -> dict[str, float]:
-    power = 1 / max(alpha - 1, MIN_EXCESS)
+def _for_kernel(row_map: RowMap) -> dict[str, float]:
+    if row_map.name == "floormax":
+        return {"value": row_map.value, "scale": float(row_map.scale), "FLOORMAX": True, "POWER": 0}
+    power = 1 / max(row_map.value - 1, MIN_EXCESS)
     # 1 / (1.2 - 1) misses 5 only because 1.2 is not a binary fraction. The bound is float32's own rounding.
     integer = round(power) <= _MAX_INTEGER_POWER and abs(power - round(power)) <= power * 2**-24
-    return {"power": power, "POWER": round(power) if integer else 0}
+    return {"value": power, "scale": float(row_map.scale), "FLOORMAX": False, "POWER": round(power) if integer else 0}
 
 
 def _launch(kernel: Any, first: Tensor, /, *others: Tensor, **settings: float) -> None:
@@ -50,27 +57,30 @@ def _launch(kernel: Any, first: Tensor, /, *others: Tensor, **settings: float) -
         kernel[grid](first, *others, rows, classes, num_warps=8 if lanes == LANES else 4, **settings)
 
 
-def probabilities(logits: Tensor, alpha: float | Tensor) -> Tensor:
-    if isinstance(alpha, Tensor) or not _has_kernel(logits, alpha):
-        return portable.probabilities(logits, alpha)
+def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
+    if not _has_kernel(logits, row_map):
+        return portable.probabilities(logits, row_map)
     result = torch.empty_like(logits)
-    _launch(kernels.probabilities, logits, result, **_power(alpha))
+    _launch(kernels.probabilities, logits, result, **_for_kernel(row_map))
     return result
 
 
-def jacobian_product(probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
-    if not _has_kernel(probabilities, alpha):
-        return portable.jacobian_product(probabilities, upstream, alpha)
+def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
+    if not _has_kernel(probabilities, row_map):
+        return portable.jacobian_product(probabilities, upstream, row_map)
     result = torch.empty_like(probabilities)
-    _launch(kernels.jacobian_products, probabilities, upstream, result, exponent=2.0 - alpha)
+    if row_map.name == "floormax":
+        _launch(kernels.floormax_jacobian_products, probabilities, upstream, result, floor=row_map.value)
+    else:
+        _launch(kernels.entmax_jacobian_products, probabilities, upstream, result, exponent=2.0 - row_map.value)
     return result
 
 
-def losses(logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
-    if not _has_kernel(logits, alpha):
-        return portable.losses(logits, target, alpha, scale, gradient)
+def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
+    if not _has_kernel(logits, row_map):
+        return portable.losses(logits, target, row_map, gradient)
     loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (torch.float32, torch.int64, torch.bool))
-    settings = {"scale": float(scale), "OVERWRITE": gradient, **_power(alpha)}
+    settings = {"OVERWRITE": gradient, **_for_kernel(row_map)}
     _launch(kernels.losses, logits, target.contiguous(), loss, support, covered, **settings)
     return RowLosses(loss, support, covered, logits if gradient else None)
 
@@ -99,10 +109,10 @@ def _adds_into_float32(dtype: torch.dtype, device: torch.device) -> bool:
     return bool((total == 9).all())
 
 
-def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
-    if not _has_kernel(logits, alpha):
-        return portable.sample(logits, alpha, uniform)
+def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
+    if not _has_kernel(logits, row_map):
+        return portable.sample(logits, row_map, uniform)
     chosen = logits.new_empty(len(logits), dtype=torch.int64)
     slots = triton.next_power_of_2(triton.cdiv(logits.shape[1], LANES))
-    _launch(kernels.samples, logits, uniform.contiguous(), chosen, SLOTS=slots, **_power(alpha))
+    _launch(kernels.samples, logits, uniform.contiguous(), chosen, SLOTS=slots, **_for_kernel(row_map))
     return chosen

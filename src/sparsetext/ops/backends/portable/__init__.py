@@ -3,34 +3,40 @@
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowSummaries, widest_dtype, working_dtype
-from sparsetext.ops.backends.portable.derivatives import entmax_gradients
-from sparsetext.ops.backends.portable.solver import MAX_EXCESS, MIN_EXCESS, entmax_rows
+from sparsetext.ops.backends.interface import (
+    HeadGradients,
+    RowLosses,
+    RowMap,
+    RowSummaries,
+    widest_dtype,
+    working_dtype,
+)
+from sparsetext.ops.backends.portable import entmax, floormax
+from sparsetext.ops.backends.portable.derivatives import entmax_gradients, floormax_gradient
+
+SOLVERS = {"entmax": entmax, "floormax": floormax}
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.zeros(shape, dtype=dtype, device=device)
 
 
-def probabilities(logits: Tensor, alpha: float | Tensor) -> Tensor:
-    return entmax_rows(logits, alpha)
+def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
+    return SOLVERS[row_map.name].probabilities(logits, row_map.value, row_map.scale)
 
 
-def jacobian_product(probabilities: Tensor, upstream: Tensor, alpha: float) -> Tensor:
-    return entmax_gradients(probabilities, upstream, alpha, in_alpha=False)[0]
+def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
+    """Autograd can differentiate this again."""
+    if row_map.name == "floormax":
+        return floormax_gradient(probabilities, upstream, row_map.value)
+    return entmax_gradients(probabilities, upstream, row_map.value, in_alpha=False)[0]
 
 
-def losses(logits: Tensor, target: Tensor, alpha: float, scale: float, gradient: bool) -> RowLosses:
-    logits = logits.to(working_dtype(logits.dtype))
-    p = entmax_rows(logits, alpha, scale)
-    gaps = (logits - logits.amax(-1, keepdim=True)).mul_(scale)
-    column = target[:, None]
-    target_gap = gaps.gather(1, column)[:, 0]
-    mean_gap = gaps.masked_fill_(p == 0, 0).mul_(p).sum(-1)
-    # On the support p^a = p_max^a + a * gap, which turns the entropy into this. At a = 0, `level` is logsumexp.
-    excess = min(max(alpha - 1, MIN_EXCESS), MAX_EXCESS)
-    level = -torch.expm1(excess * p.amax(-1).log()) / excess
-    loss = (mean_gap * (1 - 1 / alpha) + level / alpha - target_gap).clamp_(min=0)
+def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
+    logits, column = logits.to(working_dtype(logits.dtype)), target[:, None]
+    p = probabilities(logits, row_map)
+    target_gap = (logits.gather(1, column)[:, 0] - logits.amax(-1)) * row_map.scale
+    loss = (SOLVERS[row_map.name].potential(p, logits, row_map.value, row_map.scale) - target_gap).clamp_(min=0)
     true = p.gather(1, column)
     support = (p > 0).sum(-1)
     return RowLosses(loss, support, true[:, 0] > 0, p.scatter_(1, column, true - 1) if gradient else None)
@@ -51,8 +57,8 @@ def backpropagate(
             into.weight.add_(gradient.T @ weighted)
 
 
-def sample(logits: Tensor, alpha: float, uniform: Tensor) -> Tensor:
-    return draw(entmax_rows(logits, alpha), uniform)
+def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
+    return draw(probabilities(logits, row_map), uniform)
 
 
 def summaries(probabilities: Tensor) -> RowSummaries:

@@ -1,11 +1,11 @@
-"""Derivatives of entmax, written so that autograd can differentiate them again."""
+"""Derivatives of the mappings, written so that autograd can differentiate them again."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.portable.solver import MAX_EXCESS
+from sparsetext.ops.backends.portable.entmax import MAX_EXCESS
 
 
 def entmax_gradients(
@@ -38,3 +38,14 @@ def entmax_gradients(
         series = series * y.clamp(max=0.5) + 1 / math.factorial(order)
     closed = (in_logits - centred * (1 + y)) / torch.where(small, 1, excess).square()
     return in_logits, -(torch.where(small, centred * logs.square() * series, closed) * smooth).sum(-1)
+
+
+def floormax_gradient(probabilities: Tensor, upstream: Tensor, floor: float) -> Tensor:
+    """Softmax's on the support, unless tokens sit at the floor. Then the rest move against those, which absorb it."""
+    upstream = upstream.masked_fill(probabilities == 0, 0)
+    at_floor = (probabilities > 0) & (probabilities < floor)
+    ties = at_floor.sum(-1, keepdim=True)
+    shares = at_floor.to(probabilities.dtype) / ties.clamp(min=1)
+    pivot = (shares.where(ties > 0, probabilities) * upstream).sum(-1, keepdim=True)
+    terms = probabilities.masked_fill(at_floor, 0) * (upstream - pivot)
+    return terms - shares * terms.sum(-1, keepdim=True)

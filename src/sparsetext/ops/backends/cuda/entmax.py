@@ -1,42 +1,22 @@
-"""The entmax threshold of a tile of rows, for alpha <= 2, in float32. The mathematics is that of `portable/solver.py`.
+"""The entmax threshold of a tile of rows, for alpha <= 2, in float32. The mathematics is that of `portable/entmax.py`.
 
 With gaps x = z - max(z), a token's weight is max(0, 1 + x * steepness) ** power, where power = 1 / (alpha - 1) and
 the steepness is the inverse of the distance from the best logit to the threshold. The steepness is kept as a sum,
 `coarse + fine`: the last steps are too small to show in one float32, but thousands of tokens at the threshold multiply
 them.
 
-Values of a whole row are [ROWS, 1]. A row is read as BLOCKS blocks of LANES logits. POWER is the power where that is a
-small integer, and otherwise 0.
+POWER is the power where that is a small integer, and otherwise 0.
 """
 
 import triton
 import triton.language as tl
 
-from sparsetext.ops.backends.portable import solver
+from sparsetext.ops.backends.cuda.tiles import INF, STAGES, best_of_lanes, block_columns, load_logits
+from sparsetext.ops.backends.portable.entmax import MAX_STEPS
 
-INF = tl.constexpr(float("inf"))
 _LOG2_E = tl.constexpr(1.4426950408889634)
-_MAX_STEPS = tl.constexpr(solver.MAX_STEPS)
+_MAX_STEPS = tl.constexpr(MAX_STEPS)
 _LARGEST_FINE_STEP = tl.constexpr(2.0**-15)
-STAGES = tl.constexpr(3)  # blocks in flight: too few programs fit on a multiprocessor to hide the latency of one
-
-
-@triton.jit
-def own_rows(rows: tl.tensor, classes: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
-    """This program's row numbers, which of them exist, and where each starts."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    return row, row < rows, row * classes
-
-
-@triton.jit
-def block_columns(block: tl.tensor, present: tl.tensor, classes: tl.tensor, LANES: tl.constexpr) -> tl.tuple:
-    columns = block * LANES + tl.arange(0, LANES)[None, :]
-    return columns, present & (columns < classes)
-
-
-@triton.jit
-def load_logits(pointers: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    return tl.load(pointers, inside, other=-INF).to(tl.float32)
 
 
 @triton.jit
@@ -72,8 +52,7 @@ def solve(
     BLOCKS: tl.constexpr,
 ) -> tl.tuple:
     """The curve to `weigh` the rows with, and their total weights: NaN for an invalid row."""
-    first, second, third = _best_of_lanes(starts, present, classes, ROWS, LANES, BLOCKS)
-    top = tl.max(tl.where(first == first, first, INF), 1, keep_dims=True)
+    top, first, second, third = best_of_lanes(starts, present, classes, ROWS, LANES, BLOCKS)
     valid = tl.abs(top) < INF
     flattest = scale / power
     zero = tl.full((ROWS, 1), 0, tl.float32)
@@ -104,27 +83,6 @@ def solve(
             coarse, fine, total, moving = _newton_step(weights, drifts, power, flattest, coarse, fine, total, moving)
             steps += 1
     return (top, lowest_gap, power, coarse, fine), tl.where(valid, total, float("nan"))
-
-
-@triton.jit
-def _best_of_lanes(
-    starts: tl.tensor,
-    present: tl.tensor,
-    classes: tl.tensor,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
-    BLOCKS: tl.constexpr,
-) -> tl.tuple:
-    """The three largest logits of each lane. A NaN shows in the first."""
-    first = tl.full((ROWS, LANES), -INF, tl.float32)
-    second, third = first, first
-    for block in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(block, present, classes, LANES)
-        logits = load_logits(starts + columns, inside)
-        third = tl.maximum(third, tl.minimum(second, logits))
-        second = tl.maximum(second, tl.minimum(first, logits))
-        first = tl.maximum(first, logits, propagate_nan=tl.PropagateNan.ALL)
-    return first, second, third
 
 
 @triton.jit
@@ -177,3 +135,15 @@ def _newton_step(
         tl.where(moving, tl.maximum(weight + power * step * drift, 1.0), total),
         moving & unsettled,
     )
+
+
+@triton.jit
+def potential(mean_gap: tl.tensor, total: tl.tensor, power: tl.tensor) -> tl.tensor:
+    """1 / alpha is power / (power + 1). The level, (1 - total ** -a) / a, takes its series where that would cancel."""
+    log_total = tl.log(total)
+    exponent = log_total / power
+    series = 1 - exponent / 12
+    for order in tl.static_range(11, 1, -1):
+        series = 1 - exponent * series / order
+    level = tl.where(exponent < 1, log_total * series, (1 - tl.exp(-exponent)) * power)
+    return (mean_gap + level * power) / (power + 1)

@@ -1,100 +1,70 @@
-"""Entmax of one row, as indices and values. The mathematics is that of `portable/solver.py`.
-
-The row is read twice in its own type. Only the candidates that survive pruning are solved, and those in float64.
-"""
+"""Entmax of one row, as indices and values. The mathematics is that of `portable/entmax.py`."""
 
 import math
 
 import numpy as np
 from numpy import ndarray
 
+from sparsetext.ops.backends.cpu.candidates import VECTOR, Scratch, gather
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.vector import MASK_BITS, exp_nonpositive, log_near_one, lowest_bit, mask_at_least
-from sparsetext.ops.backends.portable.solver import LANE_DEPTH, MAX_EXCESS, MAX_STEPS, MIN_EXCESS
+from sparsetext.ops.backends.cpu.vector import exp_nonpositive, log_near_one
+from sparsetext.ops.backends.portable.entmax import MAX_EXCESS, MAX_STEPS, MIN_EXCESS
 
 _MAX_INTEGER_POWER = 32
-_MIN_LANES = 64
-_VECTOR = 8
-
-# Lane maxima, then for each candidate: its column, its gap to the best logit and its unnormalised probability.
-Scratch = tuple[ndarray, ndarray, ndarray, ndarray]
-
-
-@kernel()
-def new_scratch(logits: ndarray) -> Scratch:
-    classes = logits.shape[1]
-    lanes = np.empty(classes // LANE_DEPTH, logits.dtype)
-    return lanes, np.empty(classes, np.uint32), np.empty(classes + _VECTOR), np.empty(classes + _VECTOR)
 
 
 @kernel(forceinline=True)
-def clamped_excess(alpha: float) -> float:
+def _excess(alpha: float) -> float:
     return min(max(alpha - 1, MIN_EXCESS), MAX_EXCESS)
 
 
 @kernel(forceinline=True)
-def solve_row(row: ndarray, excess: float, scale: float, scratch: Scratch) -> tuple[int, float, float]:
-    """Fill the scratch with candidates. Returns their count (0 for an invalid row), total weight, and the best logit.
-
-    Some candidates end with weight zero.
-    """
+def solve(row: ndarray, top: float, alpha: float, scale: float, scratch: Scratch) -> tuple[int, float]:
     lanes, columns, gaps, weights = scratch
+    excess = _excess(alpha)
     width = 1 / excess
-    if len(lanes) >= _MIN_LANES:
-        _fold_maxima(row, lanes)
-        top = _maximum(lanes)
-        if math.isfinite(top) and excess <= 1:
-            count = _gather(lanes, top, width, scale, columns, gaps)
-            width = _newton(gaps, weights, count, excess, width, 0.05)[0]
-    else:
-        top = _maximum(row)
-    if not math.isfinite(top):
-        return 0, math.nan, math.nan
-    count = _gather(row, top, width, scale, columns, gaps)
+    if len(lanes) and excess <= 1:
+        count = gather(lanes, top, width, scale, columns, gaps)
+        width = _newton(gaps, weights, count, excess, width, 0.05)[0]
+    count = gather(row, top, width, scale, columns, gaps)
     if excess > 1:
-        return count, _solve_steep(gaps[:count], weights, excess), top
-    return count, _newton(gaps, weights, count, excess, width, np.finfo(row.dtype).eps)[1], top
+        return count, _solve_steep(gaps[:count], weights, excess)
+    return count, _newton(gaps, weights, count, excess, width, np.finfo(row.dtype).eps)[1]
 
 
 @kernel()
-def _fold_maxima(row: ndarray, lanes: ndarray) -> None:
-    lanes[:] = -np.inf
-    for start in range(0, len(row), len(lanes)):
-        piece = row[start : start + len(lanes)]
-        for i in range(len(piece)):
-            value, best = piece[i], lanes[i]
-            lanes[i] = value if (value > best) | (value != value) else best
-
-
-@kernel()  # inlined, its loop is not vectorised
-def _maximum(values: ndarray) -> float:
-    """The largest value, or NaN. Integer maxima vectorise where floating ones do not, so compare the bits."""
-    sign_free = np.int64(np.iinfo(np.int64).max)
-    best = np.int64(np.iinfo(np.int64).min)
-    for i in range(len(values)):
-        bits = np.float64(values[i]).view(np.int64)
-        best = max(best, bits ^ ((bits >> 63) & sign_free) if values[i] == values[i] else sign_free)
-    return float(np.int64(best ^ ((best >> 63) & sign_free)).view(np.float64))
+def potential(gaps: ndarray, weights: ndarray, total: float, alpha: float) -> float:
+    excess, mean_gap, best = _excess(alpha), 0.0, 0.0
+    for i in range(len(weights)):
+        mean_gap += weights[i] * gaps[i] if weights[i] > 0 else 0.0
+    if excess <= 1:
+        best = 1.0
+    else:
+        for weight in weights:
+            best = max(best, weight)
+    level = -math.expm1(excess * math.log(best / total)) / excess
+    return mean_gap / total * (1 - 1 / alpha) + level / alpha
 
 
 @kernel(forceinline=True)
-def _gather(values: ndarray, top: float, width: float, scale: float, columns: ndarray, gaps: ndarray) -> int:
-    # Rounding the bound to the row's type can admit one more value, but never drops one.
-    bound = max(top - width / scale, np.finfo(values.dtype).min)
-    count = 0
-    whole = len(values) - len(values) % MASK_BITS
-    for start in range(0, whole, MASK_BITS):
-        mask = mask_at_least(values, start, bound)
-        while mask:
-            columns[np.uintp(count)] = start + lowest_bit(mask)
-            count += 1
-            mask &= mask - np.uint64(1)
-    for column in range(whole, len(values)):
-        columns[count] = column
-        count += values[column] >= bound
-    for i in range(count):
-        gaps[i] = (np.float64(values[columns[i]]) - top) * scale
-    return count
+def jacobian_product(p: ndarray, upstream: ndarray, alpha: float, slopes: ndarray) -> None:
+    """For alpha <= 2, where the slopes p ** (2 - alpha) are at most 1. The result replaces them."""
+    if alpha == 1.5:
+        for i in range(len(p)):
+            slopes[i] = np.sqrt(p[i])
+    else:
+        for i in range(len(p)):
+            value = np.float64(p[i])
+            slopes[i] = exp_nonpositive((2 - alpha) * log_near_one(value, value - 1)) if value > 0 else value
+    total = weighted = 0.0
+    for i in range(len(p)):
+        slope, push = np.float64(slopes[i]), np.float64(upstream[i])
+        total += slope
+        weighted += slope * push if slope != 0 else 0.0
+    mean = weighted / total
+    for i in range(len(p)):
+        slope, push = np.float64(slopes[i]), np.float64(upstream[i])
+        slopes[i] = slope * (push - mean) if slope != 0 else 0.0
 
 
 @kernel(forceinline=True)
@@ -107,9 +77,9 @@ def _newton(
     # 1 / (1.2 - 1) misses 5 only because 1.2 is not a binary fraction.
     integer = abs(power - whole) < 1e-13
     # Whole vectors only: on short rows a scalar remainder would take most of the time.
-    for i in range(_VECTOR):
+    for i in range(VECTOR):
         gaps[count + i] = -math.inf
-    count += -count % _VECTOR
+    count += -count % VECTOR
     total = 1.0
     for _ in range(MAX_STEPS):
         if power == 2:  # a constant degree compiles to no squaring at all, for attention's usual alpha

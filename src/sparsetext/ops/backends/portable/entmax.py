@@ -15,7 +15,7 @@ MAX_STEPS = 100  # a guard: 3 to 6 are usual
 LANE_DEPTH = 16
 
 
-def entmax_rows(logits: Tensor, alpha: float | Tensor, scale: float = 1.0) -> Tensor:
+def probabilities(logits: Tensor, alpha: float | Tensor, scale: float = 1.0) -> Tensor:
     """Entmax of `logits * scale`, [rows, classes], in float32 or better. A tensor alpha is [rows]."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     top = logits.amax(-1, keepdim=True)
@@ -32,6 +32,16 @@ def entmax_rows(logits: Tensor, alpha: float | Tensor, scale: float = 1.0) -> Te
     else:
         weights = (_solve_steep if alpha > 2 else _solve_convex)(gaps, excess)
     return weights.div_(weights.sum(-1, keepdim=True)).masked_fill_(invalid, torch.nan)
+
+
+def potential(p: Tensor, logits: Tensor, alpha: float, scale: float) -> Tensor:
+    """The loss of each row if its best token were the true one, given its probabilities."""
+    gaps = (logits - logits.amax(-1, keepdim=True)).mul_(scale)
+    mean_gap = gaps.masked_fill_(p == 0, 0).mul_(p).sum(-1)
+    # On the support p^a = p_max^a + a * gap, which turns the entropy into this. At a = 0, `level` is logsumexp.
+    excess = min(max(alpha - 1, MIN_EXCESS), MAX_EXCESS)
+    level = -torch.expm1(excess * p.amax(-1).log()) / excess
+    return mean_gap * (1 - 1 / alpha) + level / alpha
 
 
 def _solve_convex(gaps: Tensor, excess: Tensor) -> Tensor:

@@ -1,0 +1,197 @@
+"""What the jobs return, which is also what `--json` prints. docs/evaluation.md defines the figures."""
+
+from typing import NotRequired, TypedDict
+
+RESULT_FORMAT = 1
+
+Interval = list[float] | None  # [low, high], or None where there is none
+Choice = list[str | float]  # [a token's text, its probability]
+
+
+class Sample(TypedDict):
+    prompt: str
+    text: str
+    token_ids: list[int]
+    support: list[int]
+    decoder: str
+    finish: str
+
+
+class TokenFigures(TypedDict):
+    sparsemax_score: float
+    js: float
+    epsilon_perplexity: float | None
+    coverage: float
+    accuracy: float
+    support_mean: float
+    rep: float
+    wrep: float
+
+
+class Difference(TypedDict):
+    difference: float | None
+    interval: Interval
+    significant: bool
+
+
+class DecoderRow(TokenFigures):
+    decoder: str
+    family: str
+    epsilon: float
+    perplexity: float | None
+    support_median: float
+    rep_by_window: dict[str, float]
+    wrep_by_window: dict[str, float]
+    support_histogram: list[int]  # entry k counts supports from 2^k to 2^(k+1) - 1
+    block_sums: NotRequired[dict[str, list[float | None]]]
+    intervals: NotRequired[dict[str, Interval]]
+    differences: NotRequired[dict[str, Difference]]
+
+
+class HumanRow(TypedDict):
+    rep: float
+    rep_by_window: dict[str, float]
+    intervals: dict[str, Interval]
+
+
+class Diversity(TypedDict):
+    distinct_1: float
+    distinct_2: float
+    distinct_3: float
+    distinct_4: float
+    unique_words: int
+    mean_words: float
+
+
+class ShownToken(TypedDict):
+    text: str
+    support: int
+    alternatives: list[Choice]
+
+
+class GeneratedRow(Diversity):
+    decoder: str
+    seq_rep_4: float
+    samples: list[list[ShownToken]]
+    f1: NotRequired[float]
+    mauve: NotRequired[float | None]
+
+
+class TrueTexts(Diversity):
+    seq_rep_4: float
+    texts: list[str]
+
+
+class Generated(TypedDict):
+    kind: str
+    count: int
+    max_new_tokens: int
+    seed: int
+    prompts: list[str]
+    human: TrueTexts
+    decoders: list[GeneratedRow]
+
+
+class Run(TypedDict):
+    format: int
+    kind: str
+    data: str
+    block_size: int
+    max_tokens: int | None
+    tokens: int
+    blocks: int
+    dropped: dict[str, int]
+
+
+class Scored(Run):
+    model: str
+    baseline: str
+    decoders: list[DecoderRow]
+    human: HumanRow
+    sweep: NotRequired[list[DecoderRow]]
+    generated: NotRequired[Generated]
+
+
+class Evaluation(Scored):
+    epsilon: float | None
+
+
+class Tuning(Scored):
+    metric: str
+    match_support: float | None
+
+
+class Dispute(TypedDict):
+    context: str
+    token: str
+    js: float
+    top_tokens: list[list[Choice]]  # for each model
+
+
+class Passage(TypedDict):
+    text: str
+    js: float
+    worst: Dispute
+
+
+class System(TypedDict):
+    model: str
+    decoder: str
+
+
+class Comparison(Run):
+    models: list[System]
+    js: float
+    passages: list[Passage]
+
+
+class TalkFigures(TypedDict):
+    mean_length: float
+    unique_words: int
+    distinct_1: float
+    distinct_2: float
+    mean_words: float
+
+
+class SelfPlay(System, TalkFigures):
+    format: int
+    kind: str
+    data: str
+    max_new_tokens: int
+    seed: int
+    human: TalkFigures
+    personas: list[list[str]]
+    conversations: list[list[str]]
+
+
+class ModelFigures(TokenFigures):
+    tokens: int
+
+
+class StandIn(TypedDict):
+    temperature: float
+    min_p: float
+    total_variation: float  # the mean, on rows that the fit did not see
+
+
+class Progress(TypedDict):
+    steps: int
+    kept_step: NotRequired[int]
+    history: NotRequired[list[dict[str, float]]]
+
+
+class ModelSummary(Progress):
+    format: int
+    base_model: str
+    data: list[str]
+    distribution: str
+    alpha: NotRequired[float]
+    floor: NotRequired[float]
+    temperature: float
+    metrics_are_held_out: bool
+    metrics: ModelFigures
+    stand_in: StandIn
+
+
+# What a report can show.
+Result = Scored | Comparison | SelfPlay

@@ -1,0 +1,30 @@
+"""The code in a saved folder that samples its distribution where sparsetext is not installed."""
+
+import inspect
+from pathlib import Path
+
+from sparsetext.models import stock_generate
+from sparsetext.ops.backends.portable import SOLVERS
+from sparsetext.ops.distribution import Distribution
+
+_ENTRY = """
+{parameter}, TEMPERATURE = {value!r}, {temperature!r}
+
+
+def generate(*args, model, **kwargs):
+    def stock(**options):
+        return type(model).generate(model, **options)
+
+    def processor_for(temperature):
+        return SparseStep(lambda scores: probabilities(scores, {parameter}, 1 / (TEMPERATURE * temperature)))
+
+    return generate_exactly(model, stock, processor_for, *args, **kwargs)
+"""
+
+
+def write_custom_generate(folder: Path, native: Distribution) -> None:
+    entry = _ENTRY.format(parameter=native.parameter.upper(), value=native.value, temperature=native.temperature)
+    parts = inspect.getsource(SOLVERS[native.name]), inspect.getsource(stock_generate), entry
+    path = folder / "custom_generate" / "generate.py"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n\n".join(parts), encoding="utf-8")

@@ -1,0 +1,75 @@
+"""The few tokens of a row that can be in its support.
+
+The row is read twice in its own type. Only the candidates that survive pruning are solved, and those in float64.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from sparsetext.ops.backends.cpu.jit import kernel
+from sparsetext.ops.backends.cpu.vector import MASK_BITS, lowest_bit, mask_at_least
+from sparsetext.ops.backends.portable.entmax import LANE_DEPTH
+
+_MIN_LANES = 64
+VECTOR = 8
+
+# Lane maxima, then for each candidate: its column, its gap to the best logit and its unnormalised probability.
+Scratch = tuple[ndarray, ndarray, ndarray, ndarray]
+
+
+@kernel()
+def new_scratch(logits: ndarray) -> Scratch:
+    """A short row gets no lanes, as pruning would not pay."""
+    classes = logits.shape[1]
+    lanes = np.empty(classes // LANE_DEPTH if classes >= _MIN_LANES * LANE_DEPTH else 0, logits.dtype)
+    return lanes, np.empty(classes, np.uint32), np.empty(classes + VECTOR), np.empty(classes + VECTOR)
+
+
+@kernel(forceinline=True)
+def best_logit(row: ndarray, lanes: ndarray) -> float:
+    """It fills in the lanes on the way."""
+    if len(lanes) == 0:
+        return _maximum(row)
+    _fold_maxima(row, lanes)
+    return _maximum(lanes)
+
+
+@kernel()
+def _fold_maxima(row: ndarray, lanes: ndarray) -> None:
+    lanes[:] = -np.inf
+    for start in range(0, len(row), len(lanes)):
+        piece = row[start : start + len(lanes)]
+        for i in range(len(piece)):
+            value, best = piece[i], lanes[i]
+            lanes[i] = value if (value > best) | (value != value) else best
+
+
+@kernel()  # inlined, its loop is not vectorised
+def _maximum(values: ndarray) -> float:
+    """The largest value, or NaN. Integer maxima vectorise where floating ones do not, so compare the bits."""
+    sign_free = np.int64(np.iinfo(np.int64).max)
+    best = np.int64(np.iinfo(np.int64).min)
+    for i in range(len(values)):
+        bits = np.float64(values[i]).view(np.int64)
+        best = max(best, bits ^ ((bits >> 63) & sign_free) if values[i] == values[i] else sign_free)
+    return float(np.int64(best ^ ((best >> 63) & sign_free)).view(np.float64))
+
+
+@kernel(forceinline=True)
+def gather(values: ndarray, top: float, width: float, scale: float, columns: ndarray, gaps: ndarray) -> int:
+    # Rounding the bound to the row's type can admit one more value, but never drops one.
+    bound = max(top - width / scale, np.finfo(values.dtype).min)
+    count = 0
+    whole = len(values) - len(values) % MASK_BITS
+    for start in range(0, whole, MASK_BITS):
+        mask = mask_at_least(values, start, bound)
+        while mask:
+            columns[np.uintp(count)] = start + lowest_bit(mask)
+            count += 1
+            mask &= mask - np.uint64(1)
+    for column in range(whole, len(values)):
+        columns[count] = column
+        count += values[column] >= bound
+    for i in range(count):
+        gaps[i] = (np.float64(values[columns[i]]) - top) * scale
+    return count

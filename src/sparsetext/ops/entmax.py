@@ -1,0 +1,125 @@
+"""Alpha-entmax: the mapping, its loss and sampling."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparsetext.common.checks import DEFAULT_ALPHA, check_alpha
+from sparsetext.common.errors import InputError
+from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends.interface import RowMap, working_dtype
+from sparsetext.ops.backends.portable.derivatives import entmax_gradients
+from sparsetext.ops.distribution import Distribution
+from sparsetext.ops.linear_loss import reduced_linear_loss
+from sparsetext.ops.loss import reduced_loss
+from sparsetext.ops.mapping import along
+from sparsetext.ops.sampling import sample
+
+
+class Entmax(Distribution):
+    name, parameter, default, softmax_value = "entmax", "alpha", DEFAULT_ALPHA, 1.0
+    record_format, needs_calibration = 1, True
+    check = staticmethod(check_alpha)
+
+    @property
+    def usual_temperature(self) -> float:
+        return 1 + 7 * (self.value - 1)
+
+    def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
+        # Near the best token, entmax falls off like a softmax at this temperature.
+        return self.temperature * float(peaks.pow(self.value - 1).mean()) * 0.7, 1e-3
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        if self.is_sparse or self.temperature != 1:
+            return super().probabilities(logits)
+        return logits.softmax(-1, dtype=working_dtype(logits.dtype)).to(logits.dtype)
+
+
+def entmax(logits: Tensor, alpha: float | Tensor, dim: int = -1) -> Tensor:
+    """Alpha-entmax along `dim`: softmax at alpha = 1, sparsemax at 2, argmax at infinity.
+
+    A tensor `alpha` must broadcast to `logits` with size 1 along `dim`, and may require a gradient. The result has
+    the type of `logits`; 16-bit types are computed in float32 or better.
+    """
+    if not isinstance(alpha, Tensor):
+        return along(dim, logits, Entmax(alpha).probabilities)
+    return along(dim, logits, lambda rows: _entmax_by_row(rows, alpha_per_row(alpha, logits, dim)), alpha.requires_grad)
+
+
+def sparsemax(logits: Tensor, dim: int = -1) -> Tensor:
+    """The Euclidean projection onto the simplex along `dim`: entmax at alpha = 2."""
+    return entmax(logits, 2.0, dim)
+
+
+def entmax_loss(
+    logits: Tensor, target: Tensor, alpha: float, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """The loss whose gradient is `entmax(logits) - one_hot(target)`; cross-entropy at alpha = 1.
+
+    Classes are on the last axis. The result is float32 or better. "mean" divides by the number of targets that are
+    not `ignore_index`, and is zero if there are none.
+    """
+    return reduced_loss(logits, target, Entmax(alpha).row_map, ignore_index, reduction)
+
+
+def linear_entmax_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    alpha: float,
+    *,
+    bias: Tensor | None = None,
+    temperature: float = 1.0,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`entmax_loss(linear(hidden, weight, bias) / temperature, target, alpha)`, without ever holding all logits.
+
+    `hidden` is [..., width] and `weight` is [classes, width]. It follows autocast. "mean" and "sum" find the
+    gradients during the forward pass; "none" repeats the forward product in the backward pass. It has no second
+    derivative.
+    """
+    row_map = Entmax(alpha, temperature).row_map
+    return reduced_linear_loss(hidden, weight, bias, target, row_map, ignore_index, reduction)
+
+
+def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | None = None) -> Tensor:
+    """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
+    return sample(logits, Entmax(alpha).row_map, generator)
+
+
+def alpha_per_row(alpha: Tensor, logits: Tensor, dim: int) -> Tensor:
+    shape = list(torch.atleast_1d(logits).shape)
+    shape[dim] = 1
+    sizes = zip(reversed(alpha.shape), reversed(shape), strict=False)
+    if alpha.dim() > len(shape) or any(size not in (1, full) for size, full in sizes):
+        raise InputError(f"alpha has shape {tuple(alpha.shape)}, but must broadcast to {tuple(shape)}: one per row.")
+    return alpha.to(logits.device, working_dtype(alpha.dtype)).expand(shape).movedim(dim, -1).reshape(-1)
+
+
+@torch.library.custom_op("sparsetext::entmax_by_row", mutates_args=())
+def _entmax_by_row(logits: Tensor, alphas: Tensor) -> Tensor:
+    if logits.numel() == 0:
+        return _like_entmax(logits, alphas)
+    check_alpha(alphas.min().item())
+    return backend_for(logits).probabilities(logits.contiguous(), RowMap(Entmax.name, alphas)).to(logits.dtype)
+
+
+@_entmax_by_row.register_fake
+def _like_entmax(logits: Tensor, alphas: Tensor) -> Tensor:
+    return logits.new_empty(logits.shape)
+
+
+def _remember(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(output, inputs[1])
+
+
+def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None]:
+    p, alphas = ctx.saved_tensors
+    if p.numel() == 0:
+        return upstream, torch.zeros_like(alphas)
+    return entmax_gradients(p, upstream, alphas, alphas.requires_grad)
+
+
+_entmax_by_row.register_autograd(_backward, setup_context=_remember)

@@ -1,0 +1,67 @@
+"""Floormax: softmax over the leading tokens that each get at least a floor. The mapping, its loss and sampling."""
+
+import torch
+from torch import Tensor
+
+from sparsetext.common.checks import DEFAULT_FLOOR, check_floor
+from sparsetext.ops.distribution import Distribution
+from sparsetext.ops.linear_loss import reduced_linear_loss
+from sparsetext.ops.loss import reduced_loss
+from sparsetext.ops.mapping import along
+from sparsetext.ops.sampling import sample
+
+
+class Floormax(Distribution):
+    name, parameter, default, softmax_value = "floormax", "floor", DEFAULT_FLOOR, 0.0
+    record_format, needs_calibration = 2, False
+    check = staticmethod(check_floor)
+
+    @property
+    def usual_temperature(self) -> float:
+        return 1.0
+
+    def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
+        return self.temperature, self.value / float(peaks.median())
+
+
+def floormax(logits: Tensor, floor: float, dim: int = -1) -> Tensor:
+    """Softmax along `dim`, over the leading entries that each get at least `floor`; plain softmax at floor = 0.
+
+    Entries that land exactly on the floor share evenly what the others leave of 1. The result has the type of
+    `logits`; 16-bit types are computed in float32 or better.
+    """
+    return along(dim, logits, Floormax(floor).probabilities)
+
+
+def floormax_loss(
+    logits: Tensor, target: Tensor, floor: float, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """The loss whose gradient is `floormax(logits) - one_hot(target)`; cross-entropy at floor = 0.
+
+    Shapes, types and reductions are as for `entmax_loss`.
+    """
+    return reduced_loss(logits, target, Floormax(floor).row_map, ignore_index, reduction)
+
+
+def linear_floormax_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    floor: float,
+    *,
+    bias: Tensor | None = None,
+    temperature: float = 1.0,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`floormax_loss(linear(hidden, weight, bias) / temperature, target, floor)`, without ever holding all logits.
+
+    Shapes, types and reductions are as for `linear_entmax_loss`.
+    """
+    row_map = Floormax(floor, temperature).row_map
+    return reduced_linear_loss(hidden, weight, bias, target, row_map, ignore_index, reduction)
+
+
+def floormax_sample(logits: Tensor, floor: float, *, generator: torch.Generator | None = None) -> Tensor:
+    """One index per row, drawn from `floormax(logits, floor)` along the last axis."""
+    return sample(logits, Floormax(floor).row_map, generator)

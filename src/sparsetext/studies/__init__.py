@@ -1,0 +1,1 @@
+"""Several systems to one comparison."""

@@ -1,0 +1,89 @@
+"""Cross-entropy, entmax and floormax on equal budgets. Each trains its own model, and all meet at one support."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from sparsetext.common.results import DecoderRow, Evaluation, Interval
+from sparsetext.common.terminal import logger
+from sparsetext.evaluation.evaluate import evaluate
+from sparsetext.evaluation.tune import tune
+from sparsetext.metrics.bootstrap import paired_interval
+from sparsetext.ops.entmax import linear_entmax_loss
+from sparsetext.ops.floormax import linear_floormax_loss
+from sparsetext.training.train import train
+
+BASELINE = "cross-entropy"
+TRAININGS = {BASELINE: "entmax:1", "entmax": "entmax", "floormax": "floormax"}
+_TRUNCATIONS = "epsilon", "eta", "min-p", "top-p"
+
+
+class Standing(NamedTuple):
+    training: str
+    seconds: float
+    row: DecoderRow
+    gap: Interval  # of its ε-perplexity from that of the best truncation, which itself has none
+
+
+@dataclass
+class Race:
+    model: str
+    training_text: str
+    held_out_text: str
+    folder: Path
+    steps: int
+    block_size: int
+    scored_tokens: int
+
+    def train(self) -> dict[str, float]:
+        """The seconds that each loss took for its steps."""
+        _compile_kernels()
+        budget = {"block_size": self.block_size, "batch_size": 2, "max_steps": self.steps, "lr": 2e-4, "dropout": False}
+        seconds = {}
+        for name, distribution in TRAININGS.items():
+            logger.info("Training with %s.", name)
+            summary = train(self.model, [self.training_text], self.folder / name, distribution=distribution, **budget)
+            seconds[name] = summary["history"][-1]["train_runtime"]
+        return seconds
+
+    def measure(self) -> dict[str, Evaluation]:
+        """At the floormax model's own support. The baseline's best truncation there comes first among its rows."""
+        sparse = self._evaluate("floormax", ["floormax"])
+        support = sparse["decoders"][0]["support_mean"]
+        truncations = self._matched(BASELINE, support, families=_TRUNCATIONS)
+        entmax = self._matched("entmax", support, families=["entmax"], alphas=[1.2])
+        return {
+            BASELINE: self._evaluate(BASELINE, truncations),
+            "entmax": self._evaluate("entmax", entmax),
+            "floormax": sparse,
+        }
+
+    def _text(self) -> dict[str, Any]:
+        return {"data": [self.held_out_text], "block_size": self.block_size, "max_tokens": self.scored_tokens}
+
+    def _matched(self, name: str, support: float, **sweep: Any) -> list[str]:
+        logger.info("Bringing the %s model to a mean support of %.0f.", name, support)
+        tuned = tune(self.folder / name, match_support=support, **sweep, **self._text())
+        return [row["decoder"] for row in tuned["decoders"]]
+
+    def _evaluate(self, name: str, decoders: list[str]) -> Evaluation:
+        samples: dict[str, Any] = {"continuations": 3, "prefix_tokens": 20, "max_new_tokens": 40}
+        return evaluate(self.folder / name, decoders=decoders, per_block=True, **samples, **self._text())
+
+
+def standings(seconds: dict[str, float], results: dict[str, Evaluation]) -> list[Standing]:
+    best = results[BASELINE]["decoders"][0]
+    return [
+        Standing(name, seconds[name], row, None if row is best else paired_interval(row, best, "epsilon_perplexity"))
+        for name, result in results.items()
+        for row in result["decoders"]
+    ]
+
+
+def _compile_kernels() -> None:
+    """Or the first loss to run would pay for it."""
+    hidden, weight = torch.ones(64, 1, requires_grad=True), torch.arange(4096.0)[:, None]
+    linear_entmax_loss(hidden, weight, torch.arange(64), 1.2)
+    linear_floormax_loss(hidden, weight, torch.arange(64), 0.1)
