@@ -18,7 +18,9 @@ from benchmarks.timing import Work, in_new_process, race, resident_megabytes, ro
 from sparsetext import entmax, entmax_sample, floormax, floormax_sample, linear_entmax_loss, linear_floormax_loss
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.python_reference import training_and_held_out
-from sparsetext.models.enable import set_native
+from sparsetext.decoding.decoders import resolve
+from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.entmax import Entmax
 from sparsetext.training.calibrate import calibrated
@@ -27,6 +29,7 @@ GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
 SCALES = {"narrow": 1.0, "wide": 0.35}
 ALPHAS = 1.2, 1.3, 1.5, 2.0
 FLOOR = 2e-5
+NATIVE_DECODERS = "floormax:2e-5", "entmax:1.2@2.4"
 SIX_DECODERS = ["softmax", "softmax@0.95", "greedy", "top-k:50", "top-p:0.9", "entmax:1.2@2.5"]
 
 
@@ -181,13 +184,32 @@ def training_step() -> None:
 def generation() -> None:
     model, tokenizer = sparsetext.load(GPT2, device="cpu")
     tokenizer.eos_token = model.generation_config.eos_token_id = None  # both sides make every token
-    prompt = "The history of the city begins"
-    for rows, factor in ((1, 1.1), (16, 1.3)):
+    prompt, stock = "The history of the city begins", partial(model.generate, do_sample=True, top_k=0, top_p=0.9)
+    ours = partial(sparsetext.generate, (model, tokenizer), max_new_tokens=32)
+    for rows, factor in ((1, 1.1), (16, 1.7)):
+        works: dict[str, Work] = {spec: partial(ours, prompt, decoder=spec, samples=rows) for spec in NATIVE_DECODERS}
         inputs = tokenizer([prompt] * rows, return_tensors="pt")
-        ours = partial(sparsetext.generate, (model, tokenizer), prompt, decoder="entmax:1.2@2.4", samples=rows)
-        stock = partial(model.generate, **inputs, do_sample=True, top_k=0, top_p=0.9)
-        times = race({work: partial(work, max_new_tokens=32) for work in (ours, stock)}, 5)
-        row(f"`generate`, gpt2, {rows} × 32 tokens", times[ours], "stock, top-p 0.9", times[stock], faster=factor)
+        times = race({**works, "peer": partial(stock, **inputs, max_new_tokens=32)}, 7)
+        for spec in works:
+            label = f"`generate`, gpt2, {rows} × 32 tokens, `{spec}`"
+            row(label, times[spec], "stock, top-p 0.9", times["peer"], faster=factor)
+    _uneven_replies(model, tokenizer, stock)
+
+
+def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> None:
+    """Sixteen different prompts. On both sides, their replies are made to end after 4, 8, ..., 64 tokens."""
+    tokens, lengths = blocks(tokenizer, 1)[0, :128].view(16, 8), torch.arange(4, 65, 4)
+
+    def ours(spec: str) -> None:
+        drafts = new_drafts(tokens.tolist(), 0)
+        ends = dict(zip(drafts, lengths.tolist(), strict=True))
+        Sampler(resolve(spec, None, False), 64, on_token=lambda d: len(d.tokens) == ends[d]).run(model, drafts)
+
+    ended = [lambda ids, scores, **_: ids.shape[1] - tokens.shape[1] >= lengths]
+    peer = partial(stock, tokens, attention_mask=torch.ones_like(tokens), stopping_criteria=ended, max_new_tokens=64)
+    times = race({**{spec: partial(ours, spec) for spec in NATIVE_DECODERS}, "peer": peer}, 3)
+    for spec in NATIVE_DECODERS:
+        row(f"16 replies of 4 to 64 tokens, gpt2, `{spec}`", times[spec], "stock, top-p 0.9", times["peer"], faster=1)
 
 
 def evaluation() -> None:

@@ -1,9 +1,13 @@
 import inspect
+import re
+import subprocess
+import sys
 
 import entmax as package
 import pytest
 import torch
 
+import sparsetext
 from sparsetext import compat
 from tests import truth
 
@@ -61,3 +65,41 @@ def test_support_sizes_come_on_request():
 def test_a_module_registers_a_learned_alpha():
     alpha = torch.nn.Parameter(torch.tensor(1.4))
     assert list(compat.EntmaxBisect(alpha).parameters()) == [alpha]
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.5, 0.99, torch.tensor([[0.3], [1.0], [1.5], [0.8]], dtype=torch.float64)])
+def test_an_alpha_below_one_gives_the_packages_dense_distribution(alpha):
+    logits = (torch.randn(4, 7, dtype=torch.float64) * 3).requires_grad_()
+    ours = compat.entmax_bisect(logits, alpha)
+    theirs = package.entmax_bisect(logits, alpha + 1e-7 * (alpha == 1))  # it divides by alpha - 1
+    truth.assert_near(ours, theirs, 1e-6)
+    assert ours[0].min() > 0
+    assert torch.autograd.gradcheck(lambda z: compat.entmax_bisect(z, alpha), [logits])
+    with pytest.raises(ValueError, match="at least 1"):
+        sparsetext.entmax(logits, alpha)
+
+
+def test_the_loss_below_one_is_the_packages_and_zero_is_refused():
+    logits = torch.randn(4, 7, dtype=torch.float64, requires_grad=True)
+    ours, theirs = (module.EntmaxBisectLoss(0.5, ignore_index=3)(logits, TARGET) for module in (compat, package))
+    truth.assert_near(ours, theirs, 1e-9)
+    truth.assert_near(*(torch.autograd.grad(loss, logits)[0] for loss in (ours, theirs)), 1e-9)
+    with pytest.raises(ValueError, match="above 0"):
+        compat.entmax_bisect(logits, 0)
+
+
+WITH_OUR_NAMES = """
+import sys, pytest, torch, entmax
+import sparsetext
+from sparsetext import compat
+for module in entmax.activations, entmax.root_finding, entmax.losses:
+    vars(module).update({name: getattr(compat, name) for name in compat.__all__ if hasattr(module, name)})
+torch.manual_seed(0)
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", "entmax", "-k", "not normmax and not budget"]))
+"""
+
+
+def test_the_packages_own_tests_pass_on_our_functions(tmp_path):
+    run = subprocess.run([sys.executable, "-c", WITH_OUR_NAMES], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) >= 78

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparsetext import InputError
-from sparsetext.decoding.decoders import resolve, resolve_all
+from sparsetext.decoding.decoders import resolve
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.entmax import Entmax
@@ -18,6 +18,7 @@ WARPERS = {
     "min-p": (transformers.MinPLogitsWarper, [0.0, 0.05, 1.0]),
     "typical": (transformers.TypicalLogitsWarper, [0.2, 0.9]),
     "epsilon": (transformers.EpsilonLogitsWarper, [3e-4, 0.9]),
+    "top-h": (transformers.TopHLogitsWarper, [0.05, 0.4, 0.95]),
     "eta": (transformers.EtaLogitsWarper, [3e-4, 0.5]),
 }
 
@@ -30,13 +31,13 @@ def test_each_rule_keeps_what_the_transformers_warper_keeps(family, value, tempe
     logits = torch.randn(24, 2007, dtype=torch.float64) * torch.linspace(0.05, 6, 24)[:, None] - 80
     logits[3, ::2] = -torch.inf
     expected = WARPERS[family][0](value)(None, logits / temperature).softmax(-1)
-    actual = resolve(f"{family}:{value}@{temperature}", None)(Logits(logits))
+    actual = resolve(f"{family}:{value}@{temperature}", None)(Logits(logits)).dense
     assert torch.equal(actual > 0, expected > 0)
     truth.assert_near(actual, expected, 1e-12)
 
 
 def test_temperature_goes_before_entmax():
-    p = resolve("entmax:1.5@2", None)(Logits(torch.tensor([[2.0, 1, 0, -1]])))
+    p = resolve("entmax:1.5@2", None)(Logits(torch.tensor([[2.0, 1, 0, -1]]))).dense
     truth.assert_near(p[0], [0.623434, 0.291145, 0.083855, 0.001566], 1e-6)
 
 
@@ -109,12 +110,3 @@ def test_bad_specs_are_refused(spec):
 @given(st.floats(1e-30, 1e6))
 def test_a_printed_number_reads_back_unchanged(value):
     assert float(format_number(value)) == value
-
-
-def test_a_users_decoder_is_normalised_and_checked():
-    logits = Logits(torch.tensor([[1.0, -3.0, 3.0]]))
-    truth.assert_near(resolve(torch.relu, None)(logits), [[0.25, 0, 0.75]], 1e-7)
-    with pytest.raises(InputError, match="not logits"):
-        resolve(lambda values: values, None)(logits)
-    with pytest.raises(InputError, match="same name"):
-        resolve_all([lambda values: values, lambda values: -values], None)

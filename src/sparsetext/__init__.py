@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from sparsetext.common.errors import InputError, TrainingStopped
 
 if TYPE_CHECKING:
+    from sparsetext.decoding.own import family
     from sparsetext.dialogue.self_play import self_play
     from sparsetext.evaluation.compare import compare
     from sparsetext.evaluation.evaluate import evaluate
     from sparsetext.evaluation.tune import tune
     from sparsetext.generation.generate import generate
-    from sparsetext.models.enable import enable, enable_entmax
-    from sparsetext.models.loading import load
-    from sparsetext.models.sampling import EntmaxLogitsProcessor
+    from sparsetext.integrations.enable import enable, enable_entmax, load
+    from sparsetext.integrations.processors import EntmaxLogitsProcessor
     from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
     from sparsetext.ops.floormax import floormax, floormax_loss, floormax_sample, linear_floormax_loss
     from sparsetext.training.calibrate import calibrate
@@ -21,22 +21,23 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `import sparsetext` does not load PyTorch.
 _HOMES = {
-    "EntmaxLogitsProcessor": "models.sampling",
+    "EntmaxLogitsProcessor": "integrations.processors",
     "calibrate": "training.calibrate",
     "compare": "evaluation.compare",
-    "enable": "models.enable",
-    "enable_entmax": "models.enable",
+    "enable": "integrations.enable",
+    "enable_entmax": "integrations.enable",
     "entmax": "ops.entmax",
     "entmax_loss": "ops.entmax",
     "entmax_sample": "ops.entmax",
     "evaluate": "evaluation.evaluate",
+    "family": "decoding.own",
     "floormax": "ops.floormax",
     "floormax_loss": "ops.floormax",
     "floormax_sample": "ops.floormax",
     "generate": "generation.generate",
     "linear_entmax_loss": "ops.entmax",
     "linear_floormax_loss": "ops.floormax",
-    "load": "models.loading",
+    "load": "integrations.enable",
     "self_play": "dialogue.self_play",
     "sparsemax": "ops.entmax",
     "train": "training.train",
@@ -55,6 +56,7 @@ __all__ = [
     "entmax_loss",
     "entmax_sample",
     "evaluate",
+    "family",
     "floormax",
     "floormax_loss",
     "floormax_sample",

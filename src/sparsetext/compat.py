@@ -1,7 +1,7 @@
 """The sparsemax and entmax names of the `entmax` package, on our operations: `from sparsetext.compat import entmax15`.
 
 `k`, `n_iter` and `ensure_sum_one` tune that package's solvers. They are accepted and have no effect, as the solver
-here always runs to full precision.
+here always runs to full precision. As in that package, and unlike in ours, alpha may lie between 0 and 1.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sparsetext.common.errors import InputError
+from sparsetext.ops.dense_entmax import entmax_of_any_alpha, loss_of_small_alpha
 from sparsetext.ops.entmax import Entmax, entmax
 from sparsetext.ops.loss import row_losses
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets
@@ -34,7 +35,7 @@ __all__ = [
 
 
 def _mapped(X: Tensor, alpha: float | Tensor, dim: int, with_support: bool) -> Any:
-    p = entmax(X, alpha, dim)
+    p = entmax_of_any_alpha(X, alpha, dim)
     return (p, (p > 0).sum(dim, keepdim=True)) if with_support else p
 
 
@@ -53,13 +54,16 @@ def sparsemax_bisect(X: Tensor, dim: int = -1, n_iter: int = 50, ensure_sum_one:
 def entmax_bisect(
     X: Tensor, alpha: float | Tensor = 1.5, dim: int = -1, n_iter: int = 50, ensure_sum_one: bool = True
 ) -> Tensor:
-    return entmax(X, alpha, dim)
+    return entmax_of_any_alpha(X, alpha, dim)
 
 
 def _losses(X: Tensor, target: Tensor, alpha: float | Tensor, with_support: bool, ignore_index: int = -100) -> Any:
-    rows = row_losses(as_rows(X), flat_targets(target, X, "none"), Entmax(float(alpha)).row_map, ignore_index)
-    losses = rows.loss.view(target.shape)
-    return (losses, rows.support.view(*target.shape, 1)) if with_support else losses
+    rows, flat, alpha = as_rows(X), flat_targets(target, X, "none"), float(alpha)
+    if 0 < alpha < 1:
+        losses, support = loss_of_small_alpha(rows, flat, alpha, ignore_index), rows.isfinite().sum(-1)
+    else:
+        losses, support, _ = row_losses(rows, flat, Entmax(alpha).row_map, ignore_index)
+    return (losses.view(target.shape), support.view(*target.shape, 1)) if with_support else losses.view(target.shape)
 
 
 def sparsemax_loss(X: Tensor, target: Tensor, k: int | None = None, return_support_size: bool = False) -> Any:

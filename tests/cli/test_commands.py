@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+import torch
 
 from tests import tiny
 
@@ -95,6 +96,12 @@ def test_flags_override_the_yaml_file(cli, base, corpus, tmp_path):
         ("generate BASE --prompts missing.txt", "missing.txt"),
         (f"generate BASE --prompt {'z' * 200}", "context of 128"),
         ("report full/mine.txt", "not valid JSON"),
+        ("report full/mine.txt --out t.pdf", "End its name in .html"),
+        ("evaluate BASE --data TEXT --continuations 2 --mauve --mauve-model ./full", "--mauve-model"),
+        ("generate BASE --prompt A --samples 1000000000", "at most 1,000,000"),
+        ("train BASE --data TEXT --out new --lora-rank 1000000000", "at most 4,096"),
+        ("train --config deep.yaml", "nested too deeply"),
+        ("evaluate BASE --data deep.jsonl", "too deep"),
     ],
 )
 def test_bad_input_gets_status_2_and_changes_nothing(cli, base, corpus, tmp_path, monkeypatch, command, message):
@@ -102,12 +109,20 @@ def test_bad_input_gets_status_2_and_changes_nothing(cli, base, corpus, tmp_path
     (tmp_path / "full").mkdir()
     for name, content in {"empty.txt": b"", "latin.txt": b"caf\xe9 au lait", "full/mine.txt": b"mine"}.items():
         (tmp_path / name).write_bytes(content)
+    (tmp_path / "deep.yaml").write_text("alpha: " + "[" * 2000 + "]" * 2000)
+    tiny.write_lines(tmp_path / "deep.jsonl", [{"messages": "[" * 100_000}])
     before = sorted(tmp_path.rglob("*"))
     result = cli(*({"BASE": base, "TEXT": corpus}.get(word, word) for word in command.split()))
     assert (result.status, result.out) == (2, "")
     assert message in result.err
     assert sorted(tmp_path.rglob("*")) == before
     assert (tmp_path / "full/mine.txt").read_text() == "mine"
+
+
+def test_a_batch_too_large_for_memory_gets_a_message(cli, base, corpus, monkeypatch):
+    monkeypatch.setattr("transformers.GPT2Model.forward", lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8))
+    result = cli("evaluate", base, "--data", corpus)
+    assert (result.status, "Lower --batch-size" in result.err) == (2, True)
 
 
 def test_text_stays_text_in_the_terminal(cli, base):

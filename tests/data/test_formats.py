@@ -8,6 +8,7 @@ from sparsetext import InputError
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.prompts import read_prompts
+from sparsetext.data.reading import ReadOptions
 from tests import tiny
 
 TEXTS = ["A café; small, red.", 'Two\n"lines"']
@@ -25,7 +26,7 @@ SAVED = {
 
 
 def examples(data, block_size=128, **options):
-    return list(Prepared(Corpus(data, **options), tiny.tokenizer(), block_size))
+    return list(Prepared(Corpus(data, ReadOptions(**options)), tiny.tokenizer(), block_size))
 
 
 def written(path, text, encoding="utf-8"):
@@ -112,12 +113,18 @@ def test_both_personachat_formats_become_the_same_messages(tmp_path):
 @pytest.mark.parametrize(("split", "name"), [("train", "train_part"), ("valid", "valid")])
 def test_the_real_personachat_files_agree(split, name):
     folder = tiny.SHARED / "data/personachat"
-    from_json = [record.messages for record in Corpus(folder / "personachat_part.json", split=split).records()]
-    from_text = [record.messages for record in Corpus(folder / f"{name}_self_original_no_cands.txt").records()]
+    from_json = [
+        record.turns for record in Corpus(folder / "personachat_part.json", ReadOptions(split=split)).records()
+    ]
+    from_text = [record.turns for record in Corpus(folder / f"{name}_self_original_no_cands.txt").records()]
     assert from_json == from_text[:50]
 
 
+def prompt_texts(path):
+    return [prompt.content for prompt in read_prompts(path)]
+
+
 def test_prompts_come_from_lines_or_records(tmp_path):
-    assert read_prompts(written(tmp_path / "a.txt", "\ufeffone\r\n\r\ntwo \r\n")) == ["one", "two "]
-    assert read_prompts(written(tmp_path / "a.csv", "ID;Prompt\n1;one\n")) == ["one"]
-    assert read_prompts(written(tmp_path / "a.jsonl", SAVED["a.jsonl"])) == TEXTS
+    assert prompt_texts(written(tmp_path / "a.txt", "\ufeffone\r\n\r\ntwo \r\n")) == ["one", "two "]
+    assert prompt_texts(written(tmp_path / "a.csv", "ID;Prompt\n1;one\n")) == ["one"]
+    assert prompt_texts(written(tmp_path / "a.jsonl", SAVED["a.jsonl"])) == TEXTS

@@ -49,9 +49,7 @@ def test_only_the_completion_and_its_end_token_are_labels():
 
 
 def test_assistant_turns_are_found_through_the_models_own_template():
-    tokenizer = tiny.tokenizer()
-    tokenizer.add_special_tokens({"additional_special_tokens": ["<go>", "<stop>"]})
-    tokenizer.chat_template = "{% for m in messages %}<go>{{ m.role }}\n{{ m.content }}<stop>\n{% endfor %}"
+    tokenizer = tiny.chat_tokenizer()
     (row,) = prepared([chat("be kind", "same", "same", "and?", "more")], tokenizer=tokenizer)
     assert tokenizer.decode(row.tokens).startswith("<go>system\nbe kind<stop>\n<go>user")
     assert scored(row, tokenizer) == ["same<stop>", "more<stop>"]
@@ -64,7 +62,7 @@ def test_the_oldest_turns_go_the_persona_stays_and_losses_are_counted():
     assert [TOKENIZER.decode(row.tokens) for row in rows] == [
         f"System: persona\nUser: three\nAssistant: four{tiny.END}\n"
     ]
-    assert rows.losses == {
+    assert rows.contents["dropped"] == {
         "conversations truncated by their oldest turns": 1,
         "oldest turns dropped": 2,
         "conversations without an assistant turn skipped": 1,

@@ -15,7 +15,7 @@ def test_an_interrupted_reply_stays_in_the_history(trained):
 
     with pytest.raises(KeyboardInterrupt):
         chat.reply("Hello", impatient)
-    assert [turn["content"] for turn in chat.turns] == ["Hello", "".join(pieces).strip()]
+    assert [turn.content for turn in chat.turns] == ["Hello", "".join(pieces).strip()]
 
 
 def test_a_long_conversation_goes_on_past_the_context(trained):

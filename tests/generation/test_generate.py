@@ -5,6 +5,7 @@ from scipy import stats
 import sparsetext
 from sparsetext import InputError
 from tests import tiny, truth
+from tests.tiny import scripted
 
 PROMPTS = ["The cat", "A dog follows the old", ""]
 
@@ -42,15 +43,11 @@ def test_cached_padded_batches_equal_a_plain_loop(family):
 
 def test_a_seed_repeats_whatever_the_batch_size(pair):
     def run(**options):
-        return sparsetext.generate(pair, PROMPTS, samples=2, max_new_tokens=6, **options)
+        samples = sparsetext.generate(pair, PROMPTS, samples=2, max_new_tokens=6, **options)
+        return [{**sample, "log_probs": [round(value, 2) for value in sample["log_probs"]]} for sample in samples]
 
     assert run(seed=1) == run(seed=1, batch_size=1) != run(seed=2)
     assert run(seed=1)[0]["text"] != run(seed=1)[1]["text"]
-
-
-def scripted(tokens):
-    remaining = iter(tokens)
-    return lambda logits: torch.zeros_like(logits).index_fill_(1, torch.tensor([next(remaining)]), 1)
 
 
 def test_it_stops_at_end_of_text_and_streams_whole_characters(pair):

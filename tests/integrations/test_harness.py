@@ -74,3 +74,12 @@ def test_a_floormax_model_is_scored_with_its_own_distribution(floormax_trained):
     p = truth.floormax(sparsetext.load(floormax_trained)[0](torch.tensor([tokens])).logits[0].detach(), 2e-3)
     true = p[range(start - 1, len(tokens) - 1), tokens[start:]]
     assert score == pytest.approx(float(((true + 1e-4) / (1 + 1e-4 * tiny.VOCABULARY)).log().sum()), abs=1e-4)
+
+
+def test_the_harness_can_choose_the_type_of_the_weights(trained):
+    from lm_eval.api.registry import get_model
+
+    import sparsetext.integrations.harness  # noqa: F401
+
+    made = get_model("sparsetext").create_from_arg_string(f"pretrained={trained},dtype=bfloat16")
+    assert made.source.model.dtype == torch.bfloat16

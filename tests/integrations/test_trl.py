@@ -1,8 +1,10 @@
 import datasets
+import peft
 import pytest
 import torch
 import trl
 
+import sparsetext
 from sparsetext import InputError, enable, enable_entmax
 from tests import tiny, truth
 
@@ -36,3 +38,56 @@ def test_sft_trainer_takes_the_exact_step(tmp_path, family, enabled_first, spec)
 def test_a_setting_that_would_bypass_the_loss_names_its_fix(tmp_path, setting, fix):
     with pytest.raises(InputError, match=f"bypass.*{fix}"):
         trainer_for(enable_entmax(tiny.model("llama"), 1.3), tmp_path, **setting).train()
+
+
+def test_a_loss_function_of_ones_own_is_refused(tmp_path):
+    trainer = trainer_for(enable_entmax(tiny.model("llama"), 1.3), tmp_path)
+    trainer.compute_loss_func = lambda outputs, labels, **_: outputs.logits.mean()
+    with pytest.raises(InputError, match="compute_loss_func"):
+        trainer.train()
+
+
+def other_trainer(name, model, folder):
+    tokenizer, reference = tiny.tokenizer(), tiny.save(folder / "base", "llama")
+    model.config.name_or_path = str(reference)
+    columns = {
+        "DPO": {"chosen": [" sees"] * 2, "rejected": [" paints"] * 2},
+        "KTO": {"completion": [" sees", " paints"], "label": [True, False]},
+    }.get(name, {})
+    sampling = {} if columns else {"num_generations": 2, "max_completion_length": 4}
+    quiet = {"use_cpu": True, "bf16": False, "save_strategy": "no", "max_steps": 1, "per_device_train_batch_size": 2}
+    reward = {} if columns else {"reward_funcs": lambda completions, **_: [float(len(text)) for text in completions]}
+    return getattr(trl, f"{name}Trainer")(
+        model=model,
+        args=getattr(trl, f"{name}Config")(str(folder), **quiet, **sampling),
+        train_dataset=datasets.Dataset.from_dict({"prompt": ["The cat", "A dog"], **columns}),
+        processing_class=tokenizer,
+        **reward,
+    )
+
+
+@pytest.mark.parametrize("name", ["DPO", "KTO", "GRPO", "RLOO"])
+def test_trainers_that_need_log_probabilities_are_refused_as_they_are_built_or_at_their_first_step(tmp_path, name):
+    with pytest.raises(InputError, match=f"{name.lower()} trainer needs log-probabilities"):
+        other_trainer(name, enable_entmax(tiny.model("llama"), 1.3), tmp_path)
+    trainer = other_trainer(name, tiny.model("llama"), tmp_path)
+    enable_entmax(trainer.model, 1.3)
+    with pytest.raises(InputError, match="needs log-probabilities"):
+        trainer.train()
+
+
+def test_a_folder_that_trl_trained_by_its_name_brings_a_warning(trained, tmp_path, caplog):
+    trainer_for(str(trained), tmp_path).save_model(tmp_path / "further")
+    sparsetext.load(trained)
+    assert "cross-entropy" not in caplog.text
+    sparsetext.load(tmp_path / "further")
+    assert "that was with cross-entropy" in caplog.text
+
+
+def test_lora_through_the_trainer_keeps_the_record(base, tmp_path):
+    model, tokenizer = sparsetext.load(base)
+    arguments = trl.SFTConfig(str(tmp_path), use_cpu=True, bf16=False, max_steps=1)
+    lora, data = peft.LoraConfig(fan_in_fan_out=True), datasets.Dataset.from_dict({"text": TEXTS})
+    model = enable_entmax(model, 1.3, 2)
+    trl.SFTTrainer(model, arguments, train_dataset=data, processing_class=tokenizer, peft_config=lora).train()
+    assert sparsetext.generate(tmp_path / "checkpoint-1", "A", max_new_tokens=1)[0]["decoder"] == "entmax:1.3@2"

@@ -20,3 +20,22 @@ def test_seq_rep_is_a_mean_over_continuations():
 )
 def test_f1_clips_counts(reply, true, expected):
     assert f1(reply, true) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("reply", "true", "expected"),
+    [
+        ("काला पानी", "कील पीना", 0),
+        ("काला पानी", "काला घोड़ा", 0.5),
+        ("我今天想去北京看看", "我明天想去北京看看", 8 / 9),
+        ("コーヒーを飲む。", "コーヒーを買う", 5 / 7),
+        ("Caf\u00e9, isn\u2019t it?", "cafe\u0301 isn't it", 1),
+    ],
+)
+def test_marks_belong_to_their_word_and_unspaced_scripts_count_characters(reply, true, expected):
+    assert f1(reply, true) == pytest.approx(expected)
+
+
+def test_diversity_has_the_same_words():
+    figures = diversity(["我看看你。", "Hi, hi! GPT2模型"])
+    assert (figures["unique_words"], figures["mean_words"]) == (7, 4.5)

@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers
 
+import sparsetext
 from sparsetext import InputError, enable, enable_entmax
 from sparsetext.models.head import is_untouched
 from tests import tiny, truth
@@ -59,11 +60,12 @@ def test_widening_a_16_bit_models_output_does_not_compute_its_logits():
     assert (widened + 0).dtype == torch.float32
 
 
-def test_logits_read_after_an_update_are_refused_rather_than_wrong():
+@pytest.mark.parametrize("fused", [False, True])
+def test_logits_read_after_an_update_are_refused_rather_than_wrong(fused):
     model = enable_entmax(tiny.model(), 1.3)
     output = model(TOKENS, labels=LABELS)
     output.loss.backward()
-    torch.optim.SGD(model.parameters(), 0.1).step()
+    torch.optim.AdamW(model.parameters(), 0.1, fused=fused).step()
     with pytest.raises(InputError, match="never computed"):
         output.logits.sum()
 
@@ -106,3 +108,30 @@ def test_the_stock_trainer_takes_the_exact_step_with_or_without_accumulation(tmp
 def test_label_smoothing_is_refused_as_it_would_bypass_the_loss(tmp_path):
     with pytest.raises(InputError, match="label_smoothing_factor=0"):
         stock_trainer(enable_entmax(tiny.model(), 1.3), tmp_path, label_smoothing_factor=0.1).train()
+
+
+def test_a_loss_function_of_ones_own_is_refused_too(tmp_path):
+    trainer = stock_trainer(enable_entmax(tiny.model(), 1.3), tmp_path)
+    trainer.compute_loss_func = lambda outputs, labels, **_: outputs.logits.mean()
+    with pytest.raises(InputError, match="compute_loss_func"):
+        trainer.train()
+
+
+def test_a_model_pickled_by_the_first_release_opens():
+    model = enable_entmax(tiny.model(), 1.3)
+    stored = pickle.dumps(model, 0).replace(b"sparsetext.integrations.enabled_model\n", b"sparsetext.models.enable\n")
+    truth.assert_near(pickle.loads(stored)(TOKENS, labels=LABELS).loss, model(TOKENS, labels=LABELS).loss, 0)
+
+
+def test_a_model_that_is_partly_offloaded_scores_and_generates_alike(tmp_path):
+    folder, places = tiny.save(tmp_path / "m", "llama"), {"model": "disk", "lm_head": "cpu"}
+    options = {"device_map": places, "offload_folder": tmp_path / "offloaded"}
+    pair = enable_entmax(transformers.AutoModelForCausalLM.from_pretrained(folder, **options), 1.3), tiny.tokenizer()
+    results = [
+        (
+            sparsetext.evaluate(model, [tiny.text(5)], decoders="entmax:1.3@1")["decoders"][0]["js"],
+            *sparsetext.generate(model, "The", decoder="entmax:1.3@1", seed=0, max_new_tokens=5)[0]["token_ids"],
+        )
+        for model in (pair, folder)
+    ]
+    assert results[0] == pytest.approx(results[1])

@@ -41,7 +41,7 @@ COMMANDS = {
     "tune": "tune model --data valid.txt --family entmax --family softmax --family top-p --alpha 1.2",
     "matched": "tune model --data valid.txt --family entmax --family eta --family top-k --alpha 1.5 --match-support 40",
     "compare": "compare model adapter --data valid.txt --passages 2",
-    "self-play": "self-play adapter --data chats.jsonl --conversations 2 --max-new-tokens 4",
+    "self-play": "self-play adapter --data chats.jsonl --conversations 2 --max-new-tokens 4 --decoder top-k:3",
     "generate": "generate model --prompt The --prompt A --samples 2 --seed 1 --max-new-tokens 12",
     "chat-generate": "generate adapter --prompt Hello --chat --decoder top-p:0.9 --seed 2 --max-new-tokens 12",
 }

@@ -11,6 +11,8 @@ import sparsetext
 from tests.released import snapshot
 
 RELEASES = ["76f0869"]
+# Corrected since: these counted whatever white space separates as a word.
+WORD_FIGURES = {"unique_words", "mean_words", *(f"distinct_{n}" for n in (1, 2, 3, 4))}
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -33,7 +35,7 @@ def assert_holds(now, then, where="result"):
     """Every key of `then` is there with the same value, up to rounding. New keys are welcome."""
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
-        for key in then:
+        for key in then.keys() - WORD_FIGURES:
             assert_holds(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), where

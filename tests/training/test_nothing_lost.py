@@ -1,3 +1,4 @@
+import datetime
 import errno
 import json
 import os
@@ -123,3 +124,57 @@ def test_a_full_disk_stops_with_a_checkpoint_that_resumes(base, tmp_path, monkey
     assert not (tmp_path / "out/.partial").exists()
     sparsetext.train(base, TEXT, tmp_path / "out", resume=True, **SETTINGS)
     assert_same_as_unbroken(tmp_path / "out", base)
+
+
+def test_a_sharded_save_that_fails_stops_clearly(base, tmp_path, monkeypatch):
+    from torch.distributed.checkpoint import CheckpointException
+
+    def no_room(*arguments, **options):
+        raise CheckpointException("write", {0: (OSError(errno.ENOSPC, "No space left on device"), [])})
+
+    before_step(monkeypatch, 3, lambda trainer: monkeypatch.setattr(trainer, "save_model", no_room))
+    with pytest.raises(TrainingStopped, match="checkpoint-2 is intact"):
+        sparsetext.train(base, TEXT, tmp_path, **SETTINGS)
+
+
+def test_finite_weights_that_overflow_do_not_replace_the_last_good_checkpoint(base, tmp_path, monkeypatch):
+    def overflow(trainer):
+        step = trainer.optimizer.step
+        trainer.optimizer.step = lambda: (step(), trainer.model.transformer.wpe.weight.data.mul_(1e30))
+
+    before_step(monkeypatch, 4, overflow)
+    with pytest.raises(TrainingStopped, match="checkpoint-2"):
+        sparsetext.train(base, TEXT, tmp_path, **SETTINGS)
+    assert sparsetext.generate(tmp_path, "The", max_new_tokens=2)[0]["token_ids"]
+
+
+def test_a_second_writer_is_refused_and_a_refused_job_leaves_nothing(base, tmp_path):
+    def text():
+        with pytest.raises(InputError, match="Another job is writing"):
+            sparsetext.calibrate(base, TEXT, tmp_path / "out")
+        yield TEXT[0]
+
+    assert sparsetext.train(base, text(), tmp_path / "out", **SETTINGS)["steps"] == 9
+    with pytest.raises(InputError, match="does not exist"):
+        sparsetext.train(base, tmp_path / "missing.txt", tmp_path / "a" / "b")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_run_resumes_under_another_spelling_of_its_model_and_on_another_day(tmp_path, monkeypatch):
+    class Tomorrow(datetime.date):
+        today = classmethod(lambda cls: datetime.date.fromordinal(datetime.datetime.now().toordinal() + 1))
+
+    class Later(datetime.datetime):
+        now = classmethod(lambda cls: datetime.datetime.now() + datetime.timedelta(1))
+
+    base, chats = tiny.save(tmp_path / "base", vocab_size=tiny.VOCABULARY + 2), tiny.conversations()
+    tiny.chat_tokenizer("{{ strftime_now('%d %b') }}" + tiny.chat_tokenizer().chat_template).save_pretrained(base)
+    settings = {**SETTINGS, "block_size": 128, "resume": True}
+    with monkeypatch.context() as patch:
+        before_step(patch, 3, lambda trainer: os.kill(os.getpid(), signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            sparsetext.train(str(base), chats, tmp_path / "out", **settings)
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", Later)
+    for module in ("training.run_folder", "data.prepared", "data.template"):
+        monkeypatch.setattr(f"sparsetext.{module}.date", Tomorrow)
+    assert sparsetext.train(f"{base}/", chats, tmp_path / "out", **settings)["steps"] == 9

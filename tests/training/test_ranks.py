@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
+from pyarrow import parquet
 
 import sparsetext
 from tests import tiny, truth
@@ -17,6 +19,15 @@ FLOORMAX = "floormax:3e-3"
 FLAGS = "--max-steps 3 --lr 1e-2 --no-dropout --no-calibrate --learn-temperature --batch-size 1 --save-steps 2"
 
 
+def save_multimodal(folder):
+    text = {**tiny.FAMILIES["llama"], "head_dim": 16, "vocab_size": tiny.VOCABULARY}
+    vision = {**tiny.FAMILIES["phi"], "image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    for part in (transformers.AutoModelForCausalLM.from_config(config), tiny.tokenizer()):
+        part.save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def launched(tmp_path_factory, corpus):
     folder = tmp_path_factory.mktemp("ranks")
@@ -25,6 +36,8 @@ def launched(tmp_path_factory, corpus):
         ["train", base, "--data", data, "--eval-data", data, "--out", folder / "out", *FLAGS.split()],
         ["train", base, "--data", data, "--out", folder / "floormax", "--distribution", FLOORMAX, *FLAGS.split()],
         ["evaluate", base, "--data", corpus, "--decoder", "top-p:0.9", "--max-tokens", 300, "--json"],
+        ["evaluate", base, "--data", corpus, "--max-tokens", 300, "--per-token", folder / "tokens.parquet"],
+        ["train", save_multimodal(folder / "gemma3"), "--data", data, "--out", folder / "multimodal", *FLAGS.split()],
     ]
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     script = ["--local-addr", "127.0.0.1", "-m", "tests.training.on_two_ranks", folder]
@@ -66,3 +79,17 @@ def test_a_model_sharded_with_fsdp_gets_the_dense_gradients_and_the_same_scores(
         truth.assert_near(launched.gradients[name], weight.grad, 1e-5)
     pair = sparsetext.enable_entmax(model, 1.3, 1.5), tiny.tokenizer()
     assert_same_scores(launched.scores, sparsetext.evaluate(pair, [tiny.text(20)], block_size=64, max_tokens=150))
+
+
+def test_a_multimodal_model_trains_on_text_alone(launched):
+    assert json.loads((launched.folder / "multimodal/sparsetext-summary.json").read_text())["steps"] == 3
+    assert sparsetext.generate(launched.folder / "multimodal", ["A", "The cat"], max_new_tokens=3)[1]["token_ids"]
+
+
+def test_two_ranks_write_every_tokens_row(launched, corpus, tmp_path):
+    sparsetext.evaluate(launched.base, corpus, max_tokens=300, per_token=tmp_path / "tokens.parquet")
+    order = [("block", "ascending"), ("position", "ascending")]
+    ours, one = (parquet.read_table(place / "tokens.parquet").sort_by(order) for place in (launched.folder, tmp_path))
+    assert ours.drop_columns("probability") == one.drop_columns("probability")
+    assert ours["probability"].to_pylist() == pytest.approx(one["probability"].to_pylist(), abs=1e-6)
+    assert not list(launched.folder.glob(".*"))

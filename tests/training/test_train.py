@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 
 import peft
 import pytest
@@ -166,3 +167,44 @@ def test_bad_settings_are_refused_before_anything_is_written(base, corpus, tmp_p
     with pytest.raises(InputError, match=message):
         sparsetext.train(base, corpus, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_folder_keeps_the_sources_cache_setting_and_follows_the_umask(base, corpus, tmp_path):
+    previous = os.umask(0o027)
+    try:
+        sparsetext.train(base, corpus, tmp_path / "out", **QUICK)
+    finally:
+        os.umask(previous)
+    assert json.loads((tmp_path / "out/config.json").read_text())["use_cache"] is True
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").rglob("*") if path.is_file()} == {0o640}
+
+
+def test_accumulation_does_not_multiply_the_router_loss(tmp_path):
+    base, rows = (
+        tiny.save(tmp_path / "base", "mixtral", router_aux_loss_coef=5.0),
+        [tiny.chat("Hi", "The cat sees")] * 4,
+    )
+    whole, split = (
+        sparsetext.train(base, rows, tmp_path / str(n), batch_size=4 // n, grad_accum=n, calibrate=False)["history"][0]
+        for n in (1, 4)
+    )
+    assert (split["loss"], split["grad_norm"]) == pytest.approx((whole["loss"], whole["grad_norm"]), rel=1e-4)
+
+
+def test_the_trainer_is_given_the_device_that_was_named(base, corpus, tmp_path, monkeypatch):
+    """With no second GPU here, a numbered meta device stands in for cuda:1."""
+    from accelerate.state import PartialState
+
+    from sparsetext.data.corpus import Corpus
+    from sparsetext.models.loading import LanguageModel
+    from sparsetext.training.arguments import trainer_arguments
+    from sparsetext.training.settings import TrainSettings
+
+    source, selected = LanguageModel(base, "cpu"), []
+    examples, source.device = source.prepare(Corpus(corpus), 32), torch.device("meta", 1)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", selected.append)
+    try:
+        arguments = trainer_arguments(TrainSettings(lr=1e-3), source, tmp_path, examples)
+        assert (arguments.device, PartialState().device, selected) == (source.device, source.device, [1])
+    finally:
+        PartialState._reset_state()

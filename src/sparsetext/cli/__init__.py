@@ -10,6 +10,7 @@ import typer
 
 from sparsetext.cli import decoding, demo, environment, measuring, training
 from sparsetext.common.errors import InputError, TrainingStopped
+from sparsetext.common.memory import explained_memory
 from sparsetext.common.terminal import is_first_rank, logger, printable
 
 app = typer.Typer(
@@ -49,7 +50,8 @@ def main(arguments: list[str] | None = None) -> None:
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     try:
-        app(arguments, prog_name="sparsetext")
+        with explained_memory():
+            app(arguments, prog_name="sparsetext")
     except InputError as error:
         _fail(error, 2)
     except TrainingStopped as error:

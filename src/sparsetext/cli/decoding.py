@@ -1,5 +1,6 @@
 """The commands that generate text."""
 
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +8,11 @@ from typer import Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli import output
+from sparsetext.cli import output, own_samplers
 from sparsetext.cli.measuring import deliver
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger
-from sparsetext.data.prompts import read_prompts
 from sparsetext.report.files import check_page_path
 
 
@@ -24,6 +25,10 @@ def generate(
     samples: Annotated[int, Option(help="Continuations per prompt.")] = 1,
     seed: o.Seed = None,
     chat: Annotated[bool, Option("--chat", help="Treat each prompt as a user's turn.")] = False,
+    system: Annotated[str | None, Option(help="A system prompt. It implies --chat.", metavar="TEXT")] = None,
+    stop: Annotated[
+        list[str] | None, Option(help=r"End before this text, in which \n is a line break. Repeatable.", metavar="TEXT")
+    ] = None,
     json: o.Json = False,
     batch_size: o.BatchSize = 16,
     device: o.Device = None,
@@ -33,33 +38,46 @@ def generate(
     """Continue prompts, sampling exactly the decoder's distribution."""
     if bool(prompt) == bool(prompts):
         raise InputError("Give either --prompt TEXT or --prompts FILE.")
-    texts = read_prompts(prompts, encoding, text_column) if prompts else prompt or []
-    streams = len(texts) == samples == 1 and not json
-    unshown = [] if chat else texts[:1]  # held back until the model has loaded and accepted it
+    from sparsetext.data.prompts import as_prompts, read_prompts
 
-    def show(text: str) -> None:
+    asked = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
+    as_turns, streams, numbers = chat or bool(system), len(asked) == samples == 1 and not json, count(1)
+    # Held back until the model has loaded and accepted it.
+    unshown = [asked[0].content] if isinstance(asked[0].content, str) and not as_turns else []
+
+    def show_text(text: str) -> None:
         output.say((unshown.pop() if unshown else "") + text, end="")
+
+    def show_sample(sample: Sample) -> None:
+        if json:
+            output.print_json([sample])
+        elif streams:
+            output.say("")
+        else:
+            given = sample["prompt"]
+            output.heading(
+                f"{next(numbers)} of {len(asked) * samples}" + (f", id {sample['id']}" if "id" in sample else "")
+            )
+            lead = given + "\n" * as_turns if isinstance(given, str) else given[-1]["content"] + "\n"
+            output.say(lead + sample["text"])
 
     results = sparsetext.generate(
         model,
-        texts,
-        decoder=decoder,
+        asked,
+        decoder=own_samplers.decoder(decoder),
         max_new_tokens=max_new_tokens,
         samples=samples,
         seed=seed,
         chat=chat,
+        system=system,
+        stop=[o.unescaped(text) or "" for text in stop or ()],
         batch_size=batch_size,
         device=device,
-        on_text=show if streams else None,
+        on_text=show_text if streams else None,
+        on_sample=show_sample,
     )
     if json:
-        output.print_json(results)
         return
-    if streams:
-        output.say("")
-    for number, result in enumerate(() if streams else results, 1):
-        output.heading(f"{number} of {len(results)}")
-        output.say(result["prompt"] + ("\n" if chat else "") + result["text"])
     sizes = [size for result in results for size in result["support"]]
     logger.info("[%s, mean support %s]", results[0]["decoder"], f"{sum(sizes) / len(sizes):,.0f}")
 
@@ -79,7 +97,8 @@ def chat(
     from sparsetext.cli.conversation import Conversation
     from sparsetext.dialogue.chat import Chat
 
-    Conversation(Chat(model, " ".join(system or ()), decoder, max_new_tokens, seed, device), shade).run()
+    chosen = own_samplers.decoder(decoder)
+    Conversation(Chat(model, " ".join(system or ()), chosen, max_new_tokens, seed, device), shade).run()
 
 
 def self_play(
@@ -101,7 +120,7 @@ def self_play(
     results = sparsetext.self_play(
         model,
         o.locations(data),
-        decoders=decoders,
+        decoders=own_samplers.decoders(decoders),
         conversations=conversations,
         max_new_tokens=max_new_tokens,
         seed=seed,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli import output
+from sparsetext.cli import output, own_samplers
 from sparsetext.common.checks import check_epsilon
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Result
@@ -39,11 +39,13 @@ def evaluate(
     report: o.Report = None,
     json: o.Json = False,
     per_block: Annotated[bool, Option("--per-block", help="Put each block's sums into the JSON.")] = False,
+    per_token: Annotated[Path | None, Option(help="Write each token's figures.", metavar="FILE.parquet")] = None,
     batch_size: o.BatchSize = 1,
     device: o.Device = None,
     encoding: o.Encoding = "utf-8",
     text_column: o.TextColumn = None,
     split: o.Split = None,
+    separator: o.Separator = None,
 ) -> None:
     """Score decoders on real text, in one pass and with error bars."""
     check_epsilon(epsilon)
@@ -51,8 +53,8 @@ def evaluate(
     result = sparsetext.evaluate(
         model,
         o.locations(data),
-        decoders=decoders,
-        baseline=baseline,
+        decoders=own_samplers.decoders(decoders),
+        baseline=own_samplers.decoder(baseline),
         block_size=block_size,
         max_tokens=max_tokens,
         epsilon=epsilon,
@@ -62,11 +64,13 @@ def evaluate(
         mauve=mauve_model if mauve else None,
         for_report=report is not None,
         per_block=per_block,
+        per_token=per_token,
         seed=seed,
         batch_size=batch_size,
         encoding=encoding,
         text_column=text_column,
         split=split,
+        separator=o.unescaped(separator),
         device=device,
     )
     deliver([result], json, report, lambda: output.show_scores(result))
@@ -76,7 +80,7 @@ def tune(
     model: o.Model,
     data: o.Data,
     metric: Annotated[str, Option(help="Such as epsilon_perplexity, sparsemax_score or js.")] = "epsilon_perplexity",
-    family: Annotated[list[str] | None, Option(help="Sweep only this family. Repeatable.")] = None,
+    family: Annotated[list[str] | None, Option(help="Sweep only this family, or FILE.py:NAME. Repeatable.")] = None,
     alpha: Annotated[list[float] | None, Option(help="Sweep entmax only at this alpha. Repeatable.")] = None,
     match_support: Annotated[float | None, Option(help="Bring every family to this mean support.")] = None,
     block_size: o.BlockSize = None,
@@ -88,6 +92,7 @@ def tune(
     encoding: o.Encoding = "utf-8",
     text_column: o.TextColumn = None,
     split: o.Split = None,
+    separator: o.Separator = None,
 ) -> None:
     """Find each decoder family's best setting on validation text."""
     ranking_metric(metric)
@@ -96,7 +101,7 @@ def tune(
         model,
         o.locations(data),
         metric=metric,
-        families=family,
+        families=own_samplers.families(family),
         alphas=alpha,
         match_support=match_support,
         block_size=block_size,
@@ -105,6 +110,7 @@ def tune(
         encoding=encoding,
         text_column=text_column,
         split=split,
+        separator=o.unescaped(separator),
         device=device,
     )
     deliver([result], json, report, lambda: output.show_scores(result))
@@ -123,19 +129,21 @@ def compare(
     encoding: o.Encoding = "utf-8",
     text_column: o.TextColumn = None,
     split: o.Split = None,
+    separator: o.Separator = None,
 ) -> None:
     """Find where models disagree. Give one decoder for all, or one for each."""
     check_page_path(report)
     result = sparsetext.compare(
         models,
         o.locations(data),
-        decoders=decoders or None,
+        decoders=own_samplers.decoders(decoders),
         passages=passages,
         block_size=block_size,
         max_tokens=max_tokens,
         encoding=encoding,
         text_column=text_column,
         split=split,
+        separator=o.unescaped(separator),
         device=device,
     )
     deliver([result], json, report, lambda: output.show_comparison(result))

@@ -1,25 +1,36 @@
 """Arguments that several commands share."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from sparsetext.cli.own_samplers import FROM_FILE
 from sparsetext.data.corpus import Location
+from sparsetext.data.reading import SEPARATOR_HELP
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.decoding.specs import parse_spec
 
 _EXAMPLES = ", ".join(family.example for family in FAMILIES.values())
-_SPEC = f"name[:value][@temperature], such as {_EXAMPLES} or top-p:0.9@0.8. Default: what the model was trained for."
+_SPEC = (
+    f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Default: what the model was trained for."
+)
 _READING = "Reading data"
 DATA_HELP = "A file, a folder, or a hub data set as owner/name[:config]. Repeat it for several."
 
 
 def _checked(specs: str | Sequence[str] | None) -> str | Sequence[str] | None:
     for spec in [specs] if isinstance(specs, str) else specs or ():
-        parse_spec(spec)
+        if not FROM_FILE.fullmatch(spec):
+            parse_spec(spec)
     return specs
+
+
+def unescaped(text: str | None) -> str | None:
+    """A line break is hard to type in a shell."""
+    return text and re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
 
 
 def escaped(help: str) -> str:
@@ -51,3 +62,4 @@ Device = Annotated[str | None, Option(help="Such as cpu or cuda. Default: a GPU 
 Encoding = Annotated[str, Option(help="The encoding of text files.", rich_help_panel=_READING)]
 TextColumn = Annotated[str | None, Option(help="The column or key that holds the text.", rich_help_panel=_READING)]
 Split = Annotated[str | None, Option(help="The split to read, if there are several.", rich_help_panel=_READING)]
+Separator = Annotated[str | None, Option(help=SEPARATOR_HELP, metavar="TEXT", rich_help_panel=_READING)]

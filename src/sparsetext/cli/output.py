@@ -34,7 +34,7 @@ def heading(text: str) -> None:
 
 def print_json(results: Iterable[Mapping[str, object]]) -> None:
     for result in results:
-        say(json.dumps(result, allow_nan=False))
+        say(json.dumps(result, allow_nan=False, default=str))  # a record's id may be a date
 
 
 def show_table(table: tables.Table) -> None:

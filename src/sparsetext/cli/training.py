@@ -29,7 +29,7 @@ def train(
     **flags: Any,
 ) -> None:
     """Fine-tune a causal model with the entmax or floormax loss."""
-    given = {"model": model, "data": data, "out": out, **flags}
+    given = {"model": model, "data": data, "out": out, **flags, "separator": o.unescaped(flags["separator"])}
     settings = read_config(config) if config else {}
     if flags["epochs"] is not None or flags["max_steps"] is not None:
         settings.update(epochs=None, max_steps=None)
@@ -72,12 +72,14 @@ def calibrate(
     encoding: o.Encoding = "utf-8",
     text_column: o.TextColumn = None,
     split: o.Split = None,
+    separator: o.Separator = None,
 ) -> None:
     """Make a model sparse with no training, by fitting its temperature."""
     if alpha is not None:
         check_model_alpha(alpha)
     check_unused(out)
     reading: dict[str, Any] = {"encoding": encoding, "text_column": text_column, "split": split}
+    reading["separator"] = o.unescaped(separator)
     summary = sparsetext.calibrate(
         model, o.locations(data), out, alpha=alpha, block_size=block_size, device=device, **reading
     )

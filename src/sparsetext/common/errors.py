@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class TrainingStopped(RuntimeError):
     """Training could not go on. The message says why, and which checkpoint to resume from."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to stand inside a sentence of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")

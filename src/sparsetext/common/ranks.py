@@ -1,6 +1,8 @@
 """The processes that `torchrun` or `accelerate launch` started. Alone, everything here is trivial."""
 
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -32,6 +34,21 @@ def gather(value: Any) -> list[Any]:
     values = [None] * count()
     distributed.all_gather_object(values, value)
     return values
+
+
+@contextmanager
+def on_the_first(guard: AbstractContextManager[None]) -> Iterator[None]:
+    """The first rank holds the guard for all, and a refusal reaches all."""
+    with ExitStack() as stack:
+        refusal = None
+        try:
+            if rank() == 0:
+                stack.enter_context(guard)
+        except InputError as error:
+            refusal = str(error)
+        if refusal := gather(refusal)[0]:
+            raise InputError(refusal)
+        yield
 
 
 def pick_device(name: str | None) -> torch.device:

@@ -1,6 +1,6 @@
 """What the jobs return, which is also what `--json` prints. docs/evaluation.md defines the figures."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 RESULT_FORMAT = 1
 
@@ -9,10 +9,12 @@ Choice = list[str | float]  # [a token's text, its probability]
 
 
 class Sample(TypedDict):
-    prompt: str
+    id: NotRequired[Any]
+    prompt: str | list[dict[str, Any]]
     text: str
     token_ids: list[int]
     support: list[int]
+    log_probs: list[float]
     decoder: str
     finish: str
 

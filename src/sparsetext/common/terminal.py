@@ -24,7 +24,7 @@ def is_first_rank() -> bool:
 
 
 @contextmanager
-def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(label: str, total: float | None, done: int = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
     """Yields `advance(amount, note)`. It draws a bar on a terminal, and logs a line now and then elsewhere."""
     from rich import progress as bars
     from rich.console import Console
@@ -36,9 +36,9 @@ def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callabl
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[note]}", markup=False),
     )
-    live = sys.stderr.isatty() and is_first_rank()
+    live = shown and sys.stderr.isatty() and is_first_rank()
     display = bars.Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not live, redirect_stdout=False
+        *columns, console=Console(stderr=True), transient=True, disable=not live, redirect_stdout=sys.stdout.isatty()
     )
     task = display.add_task(label, total=total, completed=done, note="")
     last_line = time.monotonic()
@@ -46,7 +46,7 @@ def progress(label: str, total: float | None, done: int = 0) -> Iterator[Callabl
     def advance(amount: float = 1, note: str = "") -> None:
         nonlocal last_line
         display.update(task, advance=amount, note=note)
-        if not live and total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+        if shown and not live and total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             logger.info("%s: %.0f%%  %s", label, display.tasks[0].percentage, note)
 

@@ -1,98 +1,116 @@
-"""Conversations as tokens, through the model's chat template."""
+"""A conversation as tokens: those of `apply_chat_template`, with the spans that are trained on."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
-from jinja2 import TemplateError
-
 from sparsetext.common.errors import InputError
+from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.examples import Example
-from sparsetext.data.records import Message
-from sparsetext.data.tokens import encode, start_tokens
-
-_PLAIN_TEMPLATE = (
-    "{% for message in messages %}{{ message['role'] | capitalize }}: {{ message['content'] | trim }}"
-    "{% if message['role'] == 'assistant' %}{{ eos_token }}{% endif %}{{ '\\n' }}{% endfor %}"
-    "{% if add_generation_prompt %}Assistant:{% endif %}"
-)
-_REPLY_MARK = "\ue000reply\ue001"
+from sparsetext.data.rendered_tokens import RenderingTokenizer, Tokens
+from sparsetext.data.template import Rendering, Template
+from sparsetext.data.tokens import encode
 
 
 class ChatFormat:
-    """The tokenizer's own chat template, or a plain one where it has none."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        start = "{{ bos_token }}" if start_tokens(tokenizer) else ""
-        self.plain_template = None if tokenizer.chat_template else start + _PLAIN_TEMPLATE
+    def __init__(self, tokenizer: Any, today: date | None = None) -> None:
+        self.tokenizer, self.template = tokenizer, Template(tokenizer, today)
         self._added = set(tokenizer.added_tokens_decoder)
+        self._tokenise = RenderingTokenizer(tokenizer)
 
-    def _render(self, messages: list[Message], where: str, prompt: bool = False) -> str:
-        options = {"chat_template": self.plain_template, "tokenize": False, "add_generation_prompt": prompt}
-        try:
-            return str(self.tokenizer.apply_chat_template(messages, **options))
-        except TemplateError as error:
-            raise InputError(f"{where}: the model's chat template refuses these turns ({error}).") from error
+    def example(self, conversation: Conversation, limit: int | None = None) -> Example:
+        """A span is all that the model writes for a trained turn: from the invitation through the end token.
 
-    def example(self, messages: list[Message], where: str) -> Example:
-        """Spans cover each assistant turn with its end token. Templates seldom mark these, so plant marks."""
-        if not self.tokenizer.is_fast:
-            raise InputError("Conversations need a tokenizer that reports offsets. Use a model with a tokenizer.json.")
-        replies = [message["content"].strip() for message in messages if message["role"] == "assistant"]
-        marked = [{**turn, "content": _REPLY_MARK} if turn["role"] == "assistant" else turn for turn in messages]
-        text, *followers = self._render(marked, where).split(_REPLY_MARK)
-        if len(followers) != len(replies):
-            raise InputError(f"{where}: the model's chat template drops or repeats assistant turns. Use another one.")
-        stretches = []
-        for reply, follower in zip(replies, followers, strict=True):
-            end = len(text) + len(reply)
-            stretches.append((len(text.rstrip(" ")), end, end + len(follower) - len(follower.lstrip())))
-            text += reply + follower
+        Far beyond `limit` tokens, the rest is left off.
+        """
+        conversation = self._without_own_end_tokens(conversation)
+        rendering = self.template.render(conversation)
+        tokens = self._tokenise(rendering, limit)
+        trained = (number for number, turn in enumerate(conversation.turns) if turn.trained)
+        spans = (self._span(conversation, number, rendering, tokens) for number in trained)
+        return Example(tokens.ids, [[first, last] for first, last in spans if first < last], is_reply=True)
 
-        encoding = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        tokens, (starts, ends) = encoding["input_ids"], zip(*encoding["offset_mapping"], strict=True)
-        spans = []
-        for begin, end, next_visible in stretches:
-            first, last = max(bisect_right(ends, begin), 1), bisect_left(starts, end)
-            closing = bisect_right(ends, next_visible)
-            if closing < len(tokens) and tokens[closing] in self._added:
-                last = closing + 1
-            if first < last:
-                spans.append([first, last])
-        return Example(tokens, spans, is_reply=True)
+    def prompt(self, conversation: Conversation, limit: int | None, keep_all: bool = False) -> list[int]:
+        """Tokens that invite the next reply. Past `limit`, the oldest turns go, unless all must be kept."""
+        kept = conversation if keep_all else self.newest_turns(conversation, limit, prompt=True)
+        return self._tokenise(self.template.render(self._without_own_end_tokens(kept), prompt=True), limit).ids
 
-    def prompt(self, messages: list[Message], limit: int | None) -> list[int]:
-        """Tokens that invite the next reply, without the oldest turns if they would pass `limit`."""
+    def newest_turns(self, conversation: Conversation, limit: int | None, prompt: bool = False) -> Conversation:
+        """Drop the oldest exchanges until the rest fits. The system turn and the last exchange always stay."""
+        turns = conversation.turns
+        system = turns[:1] if turns[0].role == "system" else []
+        starts = [number for number, turn in enumerate(turns) if turn.role == "user"]
 
-        def tokens(kept: list[Message]) -> list[int]:
-            return list(encode(self.tokenizer, self._render(kept, "The conversation", prompt=True)))
+        def fits(kept: list[Turn]) -> bool:
+            rendering = self.template.render(self._without_own_end_tokens(conversation.with_turns(kept)), prompt)
+            return limit is None or len(self._tokenise(rendering, limit).ids) <= limit
 
-        return tokens(newest_turns(messages, lambda kept: limit is None or len(tokens(kept)) <= limit))
+        if limit is None or not starts or (len(turns) <= limit and fits(turns)):
+            return conversation
+        earliest = max(len(starts) - limit, 0)
+        first_fit = bisect_left(starts, True, earliest, len(starts) - 1, key=lambda start: fits(system + turns[start:]))
+        return conversation.with_turns(system + turns[starts[first_fit] :])
 
     def end_tokens(self) -> set[int]:
         """What closes an assistant turn, which a model's config does not always list."""
-        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-        example = self.example(turns, "The conversation")
-        return {example.tokens[example.spans[0][1] - 1]} & self._added
+        return set(self._end_tokens)
+
+    @cached_property
+    def _end_tokens(self) -> frozenset[int]:
+        """A template may close the last reply otherwise than earlier ones, or not at all."""
+        rendering = self.template.render(Conversation([Turn(role, "a") for role in ("user", "assistant") * 2]))
+        earlier, last = (encode(self.tokenizer, rendering.text[rendering.ends[n] :].lstrip())[:2] for n in (1, 3))
+        closers = [earlier[0], *last[:1]]
+        if earlier[1:] == [self.tokenizer.eos_token_id] and earlier[0] in self._added:  # a closing of two tokens
+            closers = earlier[1:]
+        return frozenset(closers) & self._added
+
+    def _without_own_end_tokens(self, conversation: Conversation) -> Conversation:
+        """The template adds a reply's end token, so one that the data spells out would come twice."""
+        endings = [self.tokenizer.eos_token, *self.tokenizer.convert_ids_to_tokens(sorted(self._end_tokens))]
+
+        def trimmed(turn: Turn) -> Turn:
+            ending = next((ending for ending in endings if ending and turn.content.rstrip().endswith(ending)), None)
+            return replace(turn, content=turn.content.rstrip().removesuffix(ending)) if ending else turn
+
+        return conversation.with_turns([trimmed(t) if t.role == "assistant" else t for t in conversation.turns])
+
+    def _span(self, conversation: Conversation, number: int, rendering: Rendering, tokens: Tokens) -> tuple[int, int]:
+        text, ends, turn = rendering.text, rendering.ends, conversation.turns[number]
+        if (begin := ends.get(number - 1) if number else rendering.opening) is None:
+            raise InputError(f"{conversation.where}: cannot tell where message {number + 1} begins in the template.")
+        if number:
+            invitation = self.template.invitation(conversation.exchange(number))
+            begin += sum(1 for _ in takewhile(bool, map(eq, invitation, text[begin : begin + len(invitation)])))
+        later = (ends[other] for other in range(number + 1, len(conversation.turns)) if other in ends)
+        first = max(bisect_right(tokens.ends, begin), 1)
+        room = range(first, bisect_left(tokens.starts, next(later, len(text))))
+        closers = self._end_tokens | self._after_tool_calls(conversation, number)
+        if closing := [index for index in room if tokens.ids[index] in closers]:
+            # Without an end token of its own, a turn runs into the next one's opening, which the model must write.
+            opens_next = closing[-1] + 1 in room and not self.closes_last_reply and "tool_calls" in turn.extras
+            return first, closing[-1] + 1 + (opens_next and tokens.ids[closing[-1] + 1] in self._added)
+        return first, bisect_left(tokens.starts, ends[number]) if number in ends else room.stop
+
+    @cached_property
+    def closes_last_reply(self) -> bool:
+        rendering = self.template.render(Conversation([Turn("user", "a"), Turn("assistant", "a")]))
+        return bool(self._added.intersection(encode(self.tokenizer, rendering.text[rendering.ends[1] :].lstrip())[:1]))
+
+    def _after_tool_calls(self, conversation: Conversation, number: int) -> set[int]:
+        """The last marker of a turn that calls tools, unless every reply is followed by that."""
+        if "tool_calls" not in conversation.turns[number].extras:
+            return set()
+        exchange = conversation.exchange(number + 1)
+        plain = exchange.with_turns([*exchange.turns[:-1], Turn("assistant", "a")])
+        called, replied = (encode(self.tokenizer, self.template.text(c).rstrip()[-256:])[-1] for c in (exchange, plain))
+        return ({called} - {replied}) & self._added
 
 
 def prompt_limit(context: int | None, max_new_tokens: int) -> int | None:
     """Room for the history, with some kept for the reply."""
     return context and context - min(max_new_tokens, context // 2)
-
-
-def with_system(system: str, turns: list[Message]) -> list[Message]:
-    return [{"role": "system", "content": system}, *turns] if system else turns
-
-
-def newest_turns(messages: list[Message], fits: Callable[[list[Message]], bool]) -> list[Message]:
-    """Drop the oldest exchanges until the rest fits. The system turn and the last exchange always stay."""
-    if fits(messages):
-        return messages
-    system = messages[:1] if messages[0]["role"] == "system" else []
-    starts = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    if not starts:
-        return messages
-    first_fit = bisect_left(starts, True, hi=len(starts) - 1, key=lambda start: fits(system + messages[start:]))
-    return system + messages[starts[first_fit] :]

@@ -1,31 +1,42 @@
 """Records to examples: documents are packed into blocks, and each completion or conversation is a row of its own."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from datetime import date
+from itertools import chain, groupby
 from typing import Any
 
-from sparsetext.data.chat import ChatFormat, newest_turns
+from sparsetext.data.chat import ChatFormat
+from sparsetext.data.conversation import Conversation
+from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example
-from sparsetext.data.records import Completion, Conversation, Document, Record
-from sparsetext.data.tokens import encode, encode_after, encode_stream, start_tokens
+from sparsetext.data.reading import Findings
+from sparsetext.data.records import Completion, Document, Record
+from sparsetext.data.template_keys import check_keys
+from sparsetext.data.tokens import clipped, encode, encode_after, encode_stream, start_tokens, without_start
+
+EMPTY_RECORDS = "empty records skipped"
 
 
 class Packer:
-    """`losses` counts everything dropped or truncated, under words that can be shown to the user."""
+    """One pass over a corpus. Its `findings` count everything dropped or truncated."""
 
-    def __init__(self, tokenizer: Any, block_size: int, max_tokens: int | None = None) -> None:
+    def __init__(
+        self, tokenizer: Any, block_size: int, max_tokens: int | None = None, today: date | None = None
+    ) -> None:
         self.tokenizer, self.block_size = tokenizer, block_size
-        self.losses: Counter[str] = Counter()
+        self.findings = Findings()
+        self.documents = self.single_lines = 0
+        self._dropped = self.findings.dropped
         self._budget = float("inf") if max_tokens is None else max_tokens
         self._start = start_tokens(tokenizer)
         self._end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
-        self._chat = ChatFormat(tokenizer)
+        self._chat = ChatFormat(tokenizer, today)
         self._stream: list[int] = []
-        self._separator: list[int] = []
+        self._owed: list[int] = []  # the end token of the last document, once another follows
 
-    def examples(self, records: Iterable[Record]) -> Iterator[Example]:
-        for record in records:
+    def examples(self, corpus: Corpus) -> Iterator[Example]:
+        records, separator = corpus.records(self.findings), corpus.options.separator
+        for record in records if separator is None else _joined(records, separator):
             if isinstance(record, Document):
                 yield from self._pack(record)
             elif row := self._completion(record) if isinstance(record, Completion) else self._conversation(record):
@@ -52,16 +63,22 @@ class Packer:
             yield Example(tokens, [[first, len(tokens)]])
 
     def _pack(self, document: Document) -> Iterator[Example]:
-        pieces, opening = iter(document.pieces), []
+        pieces, opening = iter(document.pieces), ""
         for piece in pieces:
-            opening.append(piece)
+            opening += piece
             if piece.strip():
                 break
         else:
-            self.losses["empty records skipped"] += 1
+            self._dropped[EMPTY_RECORDS] += 1
             return
-        room = self.block_size - len(self._start)
-        for tokens in chain([self._separator], encode_stream(self.tokenizer, chain(opening, pieces))):
+        self.documents += 1
+        self.single_lines += opening.find("\n") == len(opening) - 1
+        opening = without_start(self.tokenizer, opening, self._start)
+        if self._owed and opening.startswith(self.tokenizer.eos_token):  # as GPT-2's texts begin
+            self._owed = []
+        room, last = self.block_size - len(self._start), list[int]()
+        for tokens in chain([self._owed], encode_stream(self.tokenizer, chain([opening], pieces))):
+            last = [*last, *tokens[-4:]][-4:]
             self._stream += self._spend(tokens)
             whole = len(self._stream) - len(self._stream) % room
             for start in range(0, whole, room):
@@ -69,40 +86,61 @@ class Packer:
             del self._stream[:whole]
             if not self.has_budget:
                 break
-        self._separator = self._end
+        has_own_end = self._end and self._end[0] in last and self._is_ended(self.tokenizer.decode(last))
+        self._owed = [] if has_own_end else self._end
+
+    def _is_ended(self, text: str) -> bool:
+        return bool(self._end) and text.rstrip().endswith(self.tokenizer.eos_token)
 
     def _completion(self, record: Completion) -> Example | None:
+        tokenizer, room, ending = self.tokenizer, self.block_size - len(self._start), record.completion
+        ending = ending.rstrip().removesuffix(tokenizer.eos_token) if self._is_ended(ending) else ending
         if not record.completion.strip():
-            self.losses["records without a completion skipped"] += 1
+            self._dropped["records without a completion skipped"] += 1
             return None
-        prompt = encode(self.tokenizer, record.prompt) or ([] if self._start else self._end)
-        completion = encode_after(self.tokenizer, [(record.prompt, record.completion)])[0] + self._end
-        room = self.block_size - len(self._start)
+        opening = clipped(tokenizer, without_start(tokenizer, record.prompt, self._start), room, keep_end=True)
+        prompt = encode(tokenizer, opening) or ([] if self._start else self._end)
+        completion = encode_after(tokenizer, [(opening, clipped(tokenizer, ending, room))])[0] + self._end
         if len(prompt) + len(completion) > room:
-            self.losses["prompt and completion pairs truncated to the block size"] += 1
+            self._dropped["prompt and completion pairs truncated to the block size"] += 1
             prompt = prompt[-max(room - len(completion), room // 2, 1) :]
         tokens = self._start + prompt + completion
         first = max(len(tokens) - len(completion), 1)
         return Example(tokens, [[first, len(tokens)]], is_reply=True).cut(self.block_size)
 
     def _conversation(self, record: Conversation) -> Example | None:
-        replies = [index for index, message in enumerate(record.messages) if message["role"] == "assistant"]
-        if not replies:
-            self.losses["conversations without an assistant turn skipped"] += 1
+        trained = [number for number, turn in enumerate(record.turns) if turn.trained]
+        if not trained:
+            has_reply = any(turn.role == "assistant" for turn in record.turns)
+            self._dropped[
+                f"conversations without {'a reply to train on' if has_reply else 'an assistant turn'} skipped"
+            ] += 1
             return None
-        messages = record.messages[: replies[-1] + 1]
-        example = self._chat.example(messages, record.where)
-        if len(example.tokens) <= self.block_size:
-            return example
-        kept = newest_turns(messages, lambda turns: len(self._chat.example(turns, "").tokens) <= self.block_size)
-        whole = self._chat.example(kept, record.where)
+        conversation = record.with_turns(record.turns[: trained[-1] + 1])
+        kept = self._chat.newest_turns(conversation, self.block_size)
+        check_keys(self._chat.template, kept, self.findings)
+        whole = self._chat.example(kept, self.block_size)
         example = whole.cut(self.block_size)
         if not example.spans:
-            self.losses["conversations dropped because no reply fits the block size"] += 1
+            self._dropped["conversations dropped because no reply fits the block size"] += 1
             return None
-        if len(kept) < len(messages):
-            self.losses["conversations truncated by their oldest turns"] += 1
-            self.losses["oldest turns dropped"] += len(messages) - len(kept)
-        if example.spans != whole.spans:
-            self.losses["replies truncated to the block size"] += 1
+        if len(kept.turns) < len(conversation.turns):
+            self._dropped["conversations truncated by their oldest turns"] += 1
+            self._dropped["oldest turns dropped"] += len(conversation.turns) - len(kept.turns)
+        if example.spans != whole.spans or len(whole.spans) < sum(turn.trained for turn in kept.turns):
+            self._dropped["replies truncated to the block size"] += 1
+        if not self._chat.closes_last_reply:
+            self._dropped["last replies to which the chat template gives no end token"] += 1
         return example
+
+
+def _joined(records: Iterable[Record], separator: str) -> Iterator[Record]:
+    """Each run of documents as one, empty ones included."""
+
+    def pieces(documents: Iterable[Any]) -> Iterator[str]:
+        for number, document in enumerate(documents):
+            yield separator if number else ""
+            yield from document.pieces
+
+    for are_documents, run in groupby(records, key=lambda record: isinstance(record, Document)):
+        yield from [Document(pieces(run))] if are_documents else run  # noqa: B031

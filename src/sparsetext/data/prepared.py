@@ -5,38 +5,42 @@ import json
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sparsetext.common.errors import InputError
-from sparsetext.common.terminal import logger, progress
+from sparsetext.common.errors import InputError, first_line
+from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus
+from sparsetext.data.description import Contents, counted, describe
 from sparsetext.data.examples import Example
-from sparsetext.data.packing import Packer
+from sparsetext.data.packing import EMPTY_RECORDS, Packer
 from sparsetext.data.tokens import start_tokens
 
-_CACHE_FORMAT = 1  # raise it whenever the same input would give other examples
+_CACHE_FORMAT = 2  # raise it whenever the same input would give other examples
 _SMALL_ENOUGH_TO_HOLD = 1 << 18
 
 
 class Prepared(Sequence[Example]):
-    """Examples of at most `block_size` tokens, from the first `max_tokens` tokens of the corpus."""
+    """Examples of at most `block_size` tokens, from the first `max_tokens` tokens of the corpus.
 
-    def __init__(self, corpus: Corpus, tokenizer: Any, block_size: int, max_tokens: int | None = None) -> None:
+    `today` is the date that a chat template may print.
+    """
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: Any, block_size: int, max_tokens: int | None = None, today: date | None = None
+    ) -> None:
         self.corpus, self.block_size, self.max_tokens, self._tokenizer = corpus, block_size, max_tokens, tokenizer
-        self._summary: dict[str, Any] = {}
+        self._today = today or date.today()
+        self.contents: Contents
         # A short head of a large file is quicker to tokenise than the file is to hash.
         if corpus.on_disk and (max_tokens is None or max_tokens > _SMALL_ENOUGH_TO_HOLD):
             self._rows = self._cached()
         else:
             self._rows = list(self._tokenise())
-        self.scored_tokens: int = self._summary["scored_tokens"]
-        self.highest_token: int = self._summary["highest_token"]
-        self.has_replies: bool = self._summary["has_replies"]
-        self.losses: dict[str, int] = self._summary["losses"]
-        if self.losses:
-            logger.warning("In %s: %s.", corpus.name, _listed(self.losses))
+        self.scored_tokens, self.has_replies = self.contents["scored_tokens"], self.contents["has_replies"]
+        describe(corpus, self.contents, self[0], tokenizer)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -49,33 +53,36 @@ class Prepared(Sequence[Example]):
         count = min(len(self), -(-tokens * len(self) // self.scored_tokens))
         return [self[(2 * index + 1) * len(self) // (2 * count)] for index in range(count)]
 
-    def fingerprint(self) -> str:
-        """Of the examples themselves, so it outlives a move, a new line ending or a library upgrade."""
-        return str(self._summary["fingerprint"])
-
     def _tokenise(self) -> Iterator[dict[str, Any]]:
-        packer = Packer(self._tokenizer, self.block_size, self.max_tokens)
-        digest, scored, highest, has_replies = hashlib.sha256(), 0, 0, False
-        with progress("Tokenising", self.corpus.size) as advance:
-            for example in packer.examples(self.corpus.records(advance)):
+        packer = Packer(self._tokenizer, self.block_size, self.max_tokens, self._today)
+        digest, tokens, scored, highest, has_replies = hashlib.sha256(), 0, 0, 0, False
+        findings = packer.findings
+        with progress("Tokenising", self.corpus.size) as findings.on_bytes:
+            for example in packer.examples(self.corpus):
                 digest.update(array("I", [*example.tokens, *chain(*example.spans)]))
-                scored, highest = scored + example.scored_count(), max(highest, *example.tokens)
-                has_replies |= example.is_reply
+                tokens, scored = tokens + len(example.tokens), scored + example.scored_count()
+                highest, has_replies = max(highest, *example.tokens), has_replies or example.is_reply
                 yield example._asdict()
-        if not scored and packer.losses.keys() - {"empty records skipped"}:
+        if not scored and findings.dropped.keys() - {EMPTY_RECORDS}:
             raise InputError(
-                f"Nothing is left of {self.corpus.name}: {_listed(packer.losses)}. Check it, or raise --block-size."
+                f"Nothing is left of {self.corpus.name}: {counted(findings.dropped)}. Check it, or raise --block-size."
             )
         if not scored and self.max_tokens and not packer.has_budget:
             raise InputError(f"The first {self.max_tokens} tokens hold nothing to score. Raise --max-tokens.")
         if not scored:
             raise self.corpus.empty_error()
-        self._summary = {
+        self.contents = {
             "fingerprint": digest.hexdigest(),
+            "records": dict(findings.records),
+            "tokens": tokens,
             "scored_tokens": scored,
             "highest_token": highest,
             "has_replies": has_replies,
-            "losses": dict(packer.losses),
+            "documents": packer.documents,
+            "single_lines": packer.single_lines,
+            "splits": sorted(findings.splits),
+            "dropped": dict(findings.dropped),
+            "unused": sorted(findings.unused),
         }
 
     def _cached(self) -> Any:
@@ -88,7 +95,7 @@ class Prepared(Sequence[Example]):
 
         def rows() -> Iterator[dict[str, Any]]:
             yield from self._tokenise()
-            summary.write_text(json.dumps(self._summary), encoding="utf-8")
+            summary.write_text(json.dumps(self.contents), encoding="utf-8")
 
         numbers = datasets.List(datasets.Value("int32"))
         columns = {"tokens": numbers, "spans": datasets.List(numbers), "is_reply": datasets.Value("bool")}
@@ -97,15 +104,22 @@ class Prepared(Sequence[Example]):
                 dataset = datasets.Dataset.from_generator(
                     rows, datasets.Features(columns), cache_dir=str(folder), fingerprint=key
                 )
-        except DatasetGenerationError as error:
-            raise error.__cause__ or error from None
-        self._summary = json.loads(summary.read_text(encoding="utf-8"))
+        except (DatasetGenerationError, OSError) as error:
+            cause = error.__cause__ if isinstance(error, DatasetGenerationError) and error.__cause__ else error
+            if not isinstance(cause, OSError):
+                raise cause from None
+            raise InputError(
+                f"Cannot keep the tokens in {folder.parent} ({first_line(cause)}). Make room there, or set "
+                "HF_DATASETS_CACHE to another folder."
+            ) from error
+        self.contents = json.loads(summary.read_text(encoding="utf-8"))
         return dataset
 
     def _cache_key(self) -> str:
         tokenizer = self._tokenizer
         rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
-        settings = tokenizer.chat_template, tokenizer.special_tokens_map, start_tokens(tokenizer)
+        today = self._today if "strftime_now" in str(tokenizer.chat_template) else None
+        settings = tokenizer.chat_template, today, tokenizer.special_tokens_map, start_tokens(tokenizer)
         parts = _CACHE_FORMAT, self.corpus.fingerprint(), self.block_size, self.max_tokens, settings, rules
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
@@ -120,7 +134,3 @@ def _without_bars(datasets: Any) -> Iterator[None]:
     finally:
         if were_on:
             datasets.enable_progress_bars()
-
-
-def _listed(losses: dict[str, int]) -> str:
-    return "; ".join(f"{what}: {count:,}" for what, count in losses.items())

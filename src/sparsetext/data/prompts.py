@@ -1,27 +1,87 @@
-"""A file of prompts: one per line, or the prompts of a file of records."""
+"""Prompts: texts, lists of turns, and records or files of either."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from sparsetext.common.checks import check_unicode
 from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
+from sparsetext.data import values
+from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.formats import READERS, format_of, open_text
-from sparsetext.data.records import Completion, Document
+from sparsetext.data.description import counted, note_unused
+from sparsetext.data.files import format_of, open_text
+from sparsetext.data.formats import RECORD_SUFFIXES
+from sparsetext.data.reading import MESSAGES, PERSONACHAT, SHAREGPT, TEXT, Findings, ReadOptions
+from sparsetext.data.records import Completion, Document, to_record
+
+_PROMPT = ("prompt",)
+_OPTIONS = ReadOptions(layouts=(_PROMPT, MESSAGES, PERSONACHAT, TEXT, SHAREGPT, ("instruction",)))
+_ANSWERS = "completion", "output"
 
 
-def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[str]:
-    if format_of(path) in (*READERS, ".parquet"):
-        try:
-            corpus = Corpus(path, encoding, text_column or "prompt")
-        except InputError:
-            corpus = Corpus(path, encoding, text_column)
-        prompts = []
-        for record in corpus.records():
-            if not isinstance(record, Document | Completion):
-                raise InputError(f"{record.where}: expected a 'prompt' or 'text', not a conversation.")
-            prompts.append(record.prompt if isinstance(record, Completion) else "".join(record.pieces))
+@dataclass(frozen=True)
+class Prompt:
+    content: str | Conversation  # a conversation ends where a reply is due
+    id: Any = None
+
+
+def as_prompts(given: Any) -> list[Prompt]:
+    """One prompt or several, as Python callers pass them."""
+    items = [given] if isinstance(given, str | Mapping) else list(given)
+    if items and all(isinstance(item, Mapping) and "role" in item for item in items):
+        items = [items]
+    findings, prompts = Findings(), []
+    for number, item in enumerate(items, 1):
+        if isinstance(item, str):
+            check_unicode(item)
+        raw = {"messages": list(item)} if isinstance(item, list | tuple) else item
+        known = Prompt(raw) if isinstance(raw, str) else raw
+        prompts.append(known if isinstance(known, Prompt) else _prompt(raw, f"Prompt {number}", _OPTIONS, findings))
+    if findings.dropped:
+        raise InputError("A prompt ends with the assistant's turn, so no reply is due. Remove that turn.")
+    note_unused("the prompts", findings.unused)
+    return prompts
+
+
+def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[Prompt]:
+    """One on each line, or one in each record."""
+    findings = Findings()
+    if format_of(path) in RECORD_SUFFIXES:
+        options = replace(_OPTIONS, encoding=encoding, text_column=text_column)
+        prompts = [_prompt(*raw, options, findings) for raw in Corpus(path, options).raw_records(findings)]
     else:
         with open_text(path, encoding) as file:
-            prompts = [line.removesuffix("\n") for line in file]
-    if not (prompts := [prompt for prompt in prompts if prompt.strip()]):
+            prompts = [Prompt(line.removesuffix("\n")) for line in file]
+    if not (prompts := [p for p in prompts if not isinstance(p.content, str) or p.content.strip()]):
         raise InputError(f"{path} is empty. Put one prompt on each line.")
+    logger.info("Read %s prompts from %s.", f"{len(prompts):,}", path)
+    if findings.dropped:
+        logger.warning("In %s: %s.", path, counted(findings.dropped))
+    note_unused(str(path), findings.unused)
     return prompts
+
+
+def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Prompt:
+    fields = {"text": raw} if isinstance(raw, str) else values.keyed(raw, where)
+    label = fields.pop("id", None)
+    findings.unused.update(key for key in _ANSWERS if key != options.text_column and fields.pop(key, None) is not None)
+    fields.pop("weight", None)  # it is about training
+    system = fields.pop("system", None) if isinstance(fields.get("prompt"), str) and not options.text_column else None
+    record = to_record(fields, where, replace(options, text_column=None) if isinstance(raw, str) else options, findings)
+    if isinstance(record, Document):
+        return Prompt("".join(record.pieces), label)
+    if isinstance(record, Completion):
+        if not system:
+            return Prompt(record.prompt, label)
+        record = Conversation([Turn("user", record.prompt)], where)
+    assert record is not None
+    record = record.with_system(values.text(system, where, "system"))
+    if record.turns and record.turns[-1].role == "assistant":
+        findings.dropped["last replies left out, to be written anew"] += 1
+        record = record.with_turns(record.turns[:-1])
+    if not record.turns:
+        raise InputError(f"{where}: this conversation has no turn to reply to.")
+    return Prompt(record, label)

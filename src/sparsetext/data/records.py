@@ -1,21 +1,29 @@
 """What a record means, whatever file it came from."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sparsetext.common.errors import InputError
+from sparsetext.data import personachat, values
+from sparsetext.data.conversation import Conversation, Turn, read_turns
+from sparsetext.data.reading import MESSAGES, PERSONACHAT, SHAREGPT, TEXT, Findings, Layout, ReadOptions
 
-Message = dict[str, str]
-_ROLES = ("system", "user", "assistant", "tool")
-_SILENCE = "__SILENCE__"
+PIECE = 1 << 16  # characters that are tokenised at a time
+
+# Beside a prompt or a conversation, each of these would change what the model sees or learns.
+_CARRY_MEANING = (
+    *("system", "system_prompt", "tools", "functions", "documents", "chat_template_kwargs"),
+    *("history", "input", "context", "image", "images", "audio", "audios", "video", "videos"),
+    *("labels", "loss_mask", "completion_mask", "assistant_masks"),
+)
 
 
 @dataclass
 class Document:
-    pieces: Iterable[str]  # a large file arrives bit by bit
+    pieces: Iterable[str]  # a long text arrives bit by bit
 
 
 @dataclass
@@ -24,112 +32,102 @@ class Completion:
     completion: str
 
 
-@dataclass
-class Conversation:
-    messages: list[Message]
-    where: str
-
-
 Record = Document | Completion | Conversation
 
 
-def normal_key(key: Any) -> str:
-    return str(key).strip().lower()
-
-
-def wanted_keys(keys: Iterable[str], text_column: str | None) -> tuple[str, ...]:
-    """The keys that make a record of these, or none."""
-    shapes = ("messages",), ("prompt", "completion"), ("personality", "utterances"), ("text",)
-    present = set(keys)
-    return next((s for s in ([(normal_key(text_column),)] if text_column else shapes) if present.issuperset(s)), ())
-
-
-def missing_keys_error(where: str, keys: Iterable[Any], text_column: str | None) -> InputError:
-    expected = repr(text_column) if text_column else "'text', 'prompt' with 'completion', or 'messages'"
-    found = ", ".join(repr(str(key)[:40]) for key in list(keys)[:12]) or "nothing"
-    return InputError(f"{where}: expected {expected}, but found {found}. Name the text's column with --text-column.")
-
-
-def to_record(raw: Any, where: str, text_column: str | None) -> Record:
+def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Record | None:
+    """None for a record that asks to be left out."""
+    if isinstance(raw, Record):  # plain text and ParlAI's form have no keys
+        findings.records["plain text" if isinstance(raw, Document) else "PersonaChat"] += 1
+        return raw
     if isinstance(raw, str):
-        return Document([_text(raw, where, "text")])
-    fields = keyed(raw, where)
-    # Tables give every row every column, so an empty one must not hide a filled one.
-    filled = [key for key, value in fields.items() if value is not None and value != ""]
-    keys = wanted_keys(filled, text_column) or wanted_keys(fields, text_column)
-    if not keys:
-        raise missing_keys_error(where, raw, text_column)
-    values = [fields[key] for key in keys]
-    if text_column or keys == ("text",):
-        return Document([_text(values[0], where, keys[0])])
-    if keys == ("personality", "utterances"):
-        return _from_persona_entry(values[0], values[1], where)
-    if keys == ("messages",) or all(isinstance(value, list) for value in values):
-        return Conversation([message for value in values for message in _messages(value, where)], where)
-    return Completion(*(_text(value, where, key) for key, value in zip(keys, values, strict=True)))
-
-
-def keyed(raw: Any, where: str) -> dict[str, Any]:
-    if not isinstance(raw, Mapping):
-        raise InputError(f'{where}: expected an object such as {{"text": "..."}}, not {type(raw).__name__}.')
-    fields = {normal_key(key): value for key, value in raw.items()}
-    if len(fields) < len(raw):
-        raise InputError(f"{where}: two keys differ only in letter case or spaces. Rename one.")
-    return fields
-
-
-def _text(value: Any, where: str, key: str) -> str:
-    if value is None:
-        return ""
-    if not isinstance(value, str):
-        raise InputError(f"{where}: {key!r} must be text, not {type(value).__name__}. Put it in quotes.")
-    if re.search("[\ud800-\udfff]", value):
-        raise InputError(f"{where}: {key!r} holds half of a Unicode surrogate pair. Repair or remove it.")
-    return re.sub("\r\n?", "\n", value)
-
-
-def _messages(value: Any, where: str) -> list[Message]:
-    if isinstance(value, str) and value.lstrip().startswith("["):  # a table's cell
-        try:
-            value = json.loads(value)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{where}: 'messages' is not valid JSON ({error.msg}). Repair it.") from error
-    if not isinstance(value, list):
-        raise InputError(f'{where}: \'messages\' must be a list like [{{"role": "user", "content": "..."}}].')
-    messages: list[Message] = []
-    for fields in (keyed(message, where) for message in value):
-        role = normal_key(fields.get("role"))
-        if role not in _ROLES or fields.get("content") is None:
+        findings.records["plain text"] += 1
+        return _document(values.text(raw, where, "text"))
+    every_field = values.keyed(raw, where)
+    fields = values.filled(every_field)
+    layout = options.layout_of(fields) or options.layout_of(every_field)
+    if not layout:
+        raise options.no_layout_error(where, raw)
+    findings.records[" with ".join(map(repr, layout))] += 1
+    record: Record | None
+    if layout == TEXT or options.text_column:
+        record = _document(values.text(fields.pop(layout[0], None), where, layout[0]))
+    else:
+        record = _with_replies(layout, fields, where)
+        for key in fields.keys() & _CARRY_MEANING:
             raise InputError(
-                f"{where}: message {len(messages) + 1} needs a 'content' and a 'role' of {', '.join(_ROLES)}."
+                f"{where}: {key!r} would change what the model sees, but cannot be honoured beside {layout[0]!r}. "
+                "Work it into the text or the turns, or remove it."
             )
-        messages.append({"role": role, "content": _text(fields["content"], where, "content")})
-    return messages
+        if not _is_wanted(fields, where):
+            findings.dropped["records with weight 0 skipped"] += 1
+            record = None
+    findings.unused.update(fields)
+    return record
 
 
-def persona_conversation(persona: list[str], turns: list[str], where: str) -> Conversation:
-    """PersonaChat: the persona is the system turn, and its owner, who speaks second, is the assistant."""
-    messages = [
-        {"role": "assistant" if index % 2 else "user", "content": turn.strip()}
-        for index, turn in enumerate(turns)
-        if turn.strip() != _SILENCE
+def _document(text: str) -> Document:
+    return Document(text[start : start + PIECE] for start in range(0, len(text), PIECE))
+
+
+def _is_wanted(fields: dict[str, Any], where: str) -> bool:
+    if str(fields.get("label")).lower() == "false":
+        raise InputError(f"{where}: 'label' marks this reply as a bad one. Keep only the records to learn from.")
+    return values.yes_or_no(fields.pop("weight", 1), where, "weight")
+
+
+def _with_replies(layout: Layout, fields: dict[str, Any], where: str) -> Completion | Conversation:
+    """It takes from `fields` all that it honours."""
+
+    def take(key: str) -> str:
+        return values.text(fields.pop(key, None), where, key)
+
+    if layout == PERSONACHAT:
+        conversation = personachat.from_entry(fields.pop("personality", []), fields.pop("utterances", []), where)
+    elif layout in (MESSAGES, SHAREGPT):
+        conversation = Conversation(read_turns(fields.pop(layout[0], []), where, layout[0]), where)
+    elif "instruction" in layout:
+        request = Turn("user", "\n\n".join(filter(None, (take("instruction"), take("input")))))
+        reply = [Turn.spoken("assistant", output)] if (output := take("output")).strip() else []
+        conversation = Conversation([*_history(fields.pop("history", []), where), request, *reply], where)
+    elif any(_holds_turns(fields.get(key)) for key in ("prompt", "completion")):
+        prompt = _turns_or_one("user", fields.pop("prompt", []), where, "prompt")
+        completion = _turns_or_one("assistant", fields.pop("completion", []), where, "completion")
+        conversation = Conversation([*(replace(turn, trained=False) for turn in prompt), *completion], where)
+    else:
+        return Completion(take("prompt"), take("completion"))
+    conversation = conversation.with_system(take("system")).with_system(take("system_prompt"))
+    return replace(conversation, options=_template_options(fields, where))
+
+
+def _holds_turns(value: Any) -> bool:
+    if isinstance(value, str) and value.lstrip().startswith("["):  # a table's cell, unless it is only text like that
+        with suppress(ValueError, RecursionError):
+            listed = json.loads(value)
+            return bool(listed) and all(
+                isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in listed
+            )
+    return isinstance(value, list)
+
+
+def _turns_or_one(role: str, value: Any, where: str, key: str) -> list[Turn]:
+    return read_turns(value, where, key) if _holds_turns(value) else [Turn.spoken(role, values.text(value, where, key))]
+
+
+def _history(value: Any, where: str) -> list[Turn]:
+    pairs = values.structure(value, list, where, "history")
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise InputError(f"{where}: 'history' must be a list of [instruction, reply] pairs.")
+    return [
+        Turn.spoken(role, values.text(said, where, "history"))
+        for pair in pairs
+        for role, said in zip(("user", "assistant"), pair, strict=True)
     ]
-    if persona:
-        # The JSON release has a space before each persona line's last mark, and the text release does not.
-        lines = (re.sub(r"\s+([.!?])$", r"\1", line.strip()) for line in persona)
-        messages.insert(0, {"role": "system", "content": " ".join(lines)})
-    return Conversation(messages, where)
 
 
-def _from_persona_entry(persona: Any, utterances: Any, where: str) -> Conversation:
-    try:
-        last = keyed(utterances[-1], where)
-        turns = [*last["history"], last["candidates"][-1]]
-    except (LookupError, TypeError) as error:
-        raise InputError(f"{where}: each of 'utterances' needs lists 'history' and 'candidates'.") from error
-    if len(turns) % 2:
-        turns.insert(0, _SILENCE)
-    lines = persona if isinstance(persona, list) else [persona]
-    return persona_conversation(
-        [_text(line, where, "personality") for line in lines], [_text(turn, where, "history") for turn in turns], where
-    )
+def _template_options(fields: dict[str, Any], where: str) -> dict[str, Any]:
+    options = dict(values.structure(fields.pop("chat_template_kwargs", {}), dict, where, "chat_template_kwargs"))
+    for key in ("tools", "documents"):
+        if listed := values.structure(fields.pop(key, []), list, where, key):
+            options[key] = [values.structure(item, dict, where, key) for item in listed]
+    return {key: values.plain(value, where, key) for key, value in options.items() if value is not None}

@@ -7,6 +7,7 @@ from typing import Any
 from sparsetext.data.examples import batched
 
 _CONTEXT = 64
+_CHARACTERS_PER_TOKEN = 8  # more than is usual
 _PIECES_AT_ONCE = 16
 _LONGEST_PIECE = 1 << 18
 # Where no tokenizer joins across: best after a letter and before a space, failing that at any word's end that
@@ -18,11 +19,20 @@ def encode(tokenizer: Any, text: str | list[str]) -> Any:
     return tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]
 
 
-def decode(tokenizer: Any, tokens: list[int], after: list[int] | None = None) -> str:
-    """The text that `tokens` add to `after`. Alone, some tokenizers would drop their leading space."""
-    context = (after or [])[-8:]
-    before, whole = (tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in (context, context + tokens))
-    return str(whole[len(before) :] if whole.startswith(before) else tokenizer.decode(tokens))
+def clipped(tokenizer: Any, text: str, tokens: int | None, keep_end: bool = False) -> str:
+    """The text or, if it is much longer, a part with well over so many tokens. It costs no more than that part."""
+    size = _CHARACTERS_PER_TOKEN * (tokens + _CONTEXT) if tokens else len(text)
+    while tokens and size < len(text):
+        part = text[-size:] if keep_end else text[:size]
+        if len(encode(tokenizer, part)) > tokens + _CONTEXT:
+            return part
+        size *= 2
+    return text
+
+
+def without_start(tokenizer: Any, text: str, start: list[int]) -> str:
+    """The start tokens are added anyway, so a text that spells them out loses them."""
+    return text.removeprefix(tokenizer.bos_token) if start and tokenizer.bos_token else text
 
 
 def start_tokens(tokenizer: Any) -> list[int]:

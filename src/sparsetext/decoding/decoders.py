@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.families import FAMILIES, Family
+from sparsetext.decoding.families import FAMILIES, Family, Spec
 from sparsetext.decoding.logits import Logits
-from sparsetext.decoding.specs import Spec, format_number, parse_spec
+from sparsetext.decoding.own import as_family, with_distinct_names
+from sparsetext.decoding.rows import NativeRows, Rows
+from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.distribution import Distribution
 
-# A spec, or a function from logits [rows, vocabulary] to non-negative weights of the same shape.
-DecoderLike = str | Callable[[Tensor], Tensor]
+# A spec; a member of a family; a function from logits [rows, vocabulary] to weights; or a logits processor.
+DecoderLike = str | Spec | Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -30,39 +33,36 @@ class Decoder:
         plain = self.temperature == 1 and self.implies_unit_temperature
         return self.family.name + value + ("" if plain else f"@{format_number(self.temperature)}")
 
-    def __call__(self, logits: Logits) -> Tensor:
-        """Probabilities, [rows, vocabulary]. They may be shared with other decoders: do not write to them."""
-        return self.family.rule(logits, self.value, self.temperature)
+    def __call__(self, logits: Logits, states: Tensor | None = None) -> Rows:
+        """`states`, [rows, 1], are for a family with feedback."""
+        if kind := self.family.distribution:
+            return NativeRows(kind(self.value, self.temperature), logits.values)
+        rule, value = self.family.rule, self.value if states is None else states
+        assert rule is not None
+        return Rows(lambda: rule(logits, value, self.temperature))
 
 
-@dataclass(frozen=True)
-class _OwnRule:
-    name: str
-    function: Callable[[Tensor], Tensor]
-
-    def __call__(self, logits: Logits, value: float, temperature: float) -> Tensor:
-        weights = self.function(logits.values.clone())
-        if isinstance(weights, Tensor) and weights.shape == logits.values.shape:
-            weights = weights.to(logits.values.dtype)
-            totals = weights.sum(-1, keepdim=True)
-            if weights.min() >= 0 and (totals > 0).all() and totals.isfinite().all():
-                return weights / totals
+def check_scorable(family: Family) -> None:
+    if family.feedback:
         raise InputError(
-            f"Decoder {self.name!r} must return probabilities, not logits: a tensor of the logits' shape, finite, "
-            "never negative, and with something above zero in every row."
+            f"{family.name} cannot score true text: its state follows the surprise of its own draws, and a true token "
+            "that it would not have drawn has none. It works in generate, chat and self-play."
         )
 
 
 def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool = True) -> Decoder:
     """Fill in what a spec leaves to the checkpoint. None is the distribution the model was trained for."""
-    if callable(decoder):
-        name = getattr(decoder, "__name__", type(decoder).__name__)
-        return Decoder(Family(name, _OwnRule(name, decoder)))
     if decoder is None:
         if native is None or not native.is_sparse:
             return Decoder(FAMILIES["softmax"], temperature=native.temperature if native else 1.0)
         decoder = native.name
-    spec = parse_spec(decoder)
+    spec = (
+        parse_spec(decoder)
+        if isinstance(decoder, str)
+        else decoder
+        if isinstance(decoder, Spec)
+        else as_family(decoder)()
+    )
     if hint and spec.family.home and spec.temperature is None:
         meant = distribution_of(spec, native)
         if meant.needs_calibration and meant.is_sparse and not meant.same_but_for_temperature(native):
@@ -98,10 +98,11 @@ def sparse_value(family: Family, native: Distribution | None) -> float:
     return meant.value if meant.is_sparse else meant.default
 
 
+def listed(decoders: Any) -> list[Any]:
+    """One or several, as a list."""
+    return [decoders] if isinstance(decoders, str | Spec) or callable(decoders) else list(decoders or ())
+
+
 def resolve_all(decoders: DecoderLike | Sequence[DecoderLike] | None, native: Distribution | None) -> list[Decoder]:
     """In the order given, without repeats."""
-    listed = [decoders] if isinstance(decoders, str) or callable(decoders) else list(decoders or ())
-    resolved = list(dict.fromkeys(resolve(decoder, native) for decoder in listed)) or [resolve(None, native)]
-    if len({decoder.spec for decoder in resolved}) < len(resolved):
-        raise InputError("Two different decoders have the same name. Give each function its own `__name__`.")
-    return resolved
+    return list(dict.fromkeys(resolve(each, native) for each in with_distinct_names(listed(decoders) or [None])))

@@ -1,9 +1,12 @@
 """Every decoder family, as one record each. Nothing heavy is imported, so help and bad flags answer at once."""
 
+import math
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from sparsetext.common.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -12,24 +15,40 @@ if TYPE_CHECKING:
     from sparsetext.ops.distribution import Distribution
 
 # From (logits, the family's value, a temperature) to probabilities, [rows, vocabulary].
-Rule = Callable[["Logits", float, float], "Tensor"]
+Rule = Callable[["Logits", Any, float], "Tensor"]
+
+# For a rule with no value to vary, so that `tune` can still move its support.
+TEMPERATURES = (0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0, 3.0)
+_MIROSTAT_RATE = 0.1
 
 
 class Values(NamedTuple):
     allows: Callable[[float], bool]
     wording: str
     example: str
-    kind: Literal["share", "count", "other"] = "share"  # tells `tune` how to step between them
+    # The scale on which `tune` steps between them. A "support" is itself the number of tokens kept.
+    scale: Literal["share", "positive", "linear", "support"] = "share"
+    whole: bool = False
+
+
+class Feedback(NamedTuple):
+    """Of a sampler with a state. Its rule gets each row's state, [rows, 1], in place of the value."""
+
+    start: Callable[[float], float]  # from the value
+    update: Callable[[float, float, float], float]  # from (the state, the value, the drawn token's log-probability)
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
-    rule: Rule
+    rule: Rule | None = None  # a native distribution is its own
     values: Values | None = None
     sweep: tuple[float, ...] = ()  # the values that `tune` tries, from the narrowest support to the widest
     temperatures: tuple[float, ...] = ()  # if given, each value is a curve of its own, swept by these
     home: str | None = None  # the class of a distribution that a model can be trained for
+    has_fixed_support: bool = False
+    feedback: Feedback | None = None
+    is_own: bool = False  # a user's, of which only the values within its sweep are known to work
 
     @property
     def distribution(self) -> "type[Distribution] | None":
@@ -39,43 +58,52 @@ class Family:
     def example(self) -> str:
         return f"{self.name}:{self.values.example}" if self.values else self.name
 
+    def __call__(self, value: float | None = None, temperature: float | None = None) -> "Spec":
+        """One member of the family, to pass wherever a decoder goes."""
+        name, values = self.name, self.values
+        if values is None and value is not None:
+            raise InputError(f"{name} takes no value. For a temperature, write {name}@0.9.")
+        if values and not (self.home if value is None else values.allows(float(value))):
+            raise InputError(f"{name} needs {values.wording}, as in {self.example}.")
+        if temperature is not None and not 1e-6 <= temperature <= 1e6:
+            raise InputError(f"The temperature must be a number from 1e-6 to 1e6, as in {self.example}@0.9.")
+        return Spec(self, value, temperature)
 
-def _native(
-    name: str, home: str, values: Values, sweep: tuple[float, ...], temperatures: tuple[float, ...] = ()
-) -> Family:
-    def rule(logits: "Logits", value: float, temperature: float) -> "Tensor":
-        return pkgutil.resolve_name(home)(value, temperature).probabilities(logits.values)
 
-    return Family(name, rule, values, sweep, temperatures, home)
+class Spec(NamedTuple):
+    family: Family
+    value: float | None = None
+    temperature: float | None = None
 
 
 _SHARE = Values(lambda value: 0 < value <= 1, "a share above 0 and at most 1", "0.9")
 _CUTOFF = Values(lambda value: 0 < value < 1, "a probability between 0 and 1", "3e-4")
 
 _BUILT_IN = (
-    _native(
+    Family(
         "entmax",
-        "sparsetext.ops.entmax:Entmax",
-        Values(lambda value: value >= 1, "an alpha of at least 1", "1.2", "other"),
+        values=Values(lambda value: value >= 1, "an alpha of at least 1", "1.2", "positive"),
         sweep=(2.0, 1.5, 1.3, 1.2, 1.1),
         temperatures=(0.4, 0.55, 0.7, 0.8, 0.9, 1, 1.1, 1.25),  # times the calibrated one
+        home="sparsetext.ops.entmax:Entmax",
     ),
-    _native(
+    Family(
         "floormax",
-        "sparsetext.ops.floormax:Floormax",
-        Values(lambda value: 0 <= value < 1, "a floor of at least 0 and below 1", "2e-5"),
+        values=Values(lambda value: 0 <= value < 1, "a floor of at least 0 and below 1", "2e-5"),
         sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 2e-5, 2e-6),
+        home="sparsetext.ops.floormax:Floormax",
     ),
     Family(
         "softmax",
         lambda logits, _, temperature: logits.softmax(temperature).p,
         temperatures=(0.5, 0.7, 0.8, 0.9, 0.95, 1.0, 1.05, 1.1, 1.25),
+        has_fixed_support=True,
     ),
-    Family("greedy", lambda logits, *_: logits.only_the_best()),
+    Family("greedy", lambda logits, *_: logits.only_the_best(), has_fixed_support=True),
     Family(
         "top-k",
         lambda logits, k, temperature: logits.softmax(temperature).top_k(int(k)),
-        Values(lambda value: value >= 1 and value.is_integer(), "a whole number of at least 1", "50", "count"),
+        Values(lambda value: value >= 1 and value.is_integer(), "a whole number of at least 1", "50", "support"),
         sweep=(2, 5, 10, 20, 50, 200, 1000, 5000),
     ),
     Family(
@@ -107,6 +135,28 @@ _BUILT_IN = (
         lambda logits, cutoff, temperature: logits.softmax(temperature).eta(cutoff),
         _CUTOFF,
         sweep=(0.1, 0.02, 4e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
+    ),
+    Family(
+        "top-n-sigma",
+        lambda logits, n, temperature: logits.softmax(temperature).top_n_sigma(n),
+        Values(lambda value: 0 <= value < math.inf, "a number of standard deviations from 0 up", "1", "positive"),
+        sweep=(0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4),
+    ),
+    Family("p-less", lambda logits, _, temperature: logits.softmax(temperature).p_less(), temperatures=TEMPERATURES),
+    Family(
+        "top-h",
+        lambda logits, share, temperature: logits.softmax(temperature).top_h(share),
+        _SHARE._replace(example="0.4"),
+        sweep=(0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.99),
+    ),
+    Family(
+        "mirostat",
+        lambda logits, most_bits, temperature: logits.softmax(temperature).epsilon(2**-most_bits),
+        Values(lambda value: 0 < value < math.inf, "a target surprise in bits, above 0", "3", "positive"),
+        feedback=Feedback(
+            start=lambda target: 2 * target,
+            update=lambda most_bits, target, log_p: most_bits - _MIROSTAT_RATE * (-log_p / math.log(2) - target),
+        ),
     ),
 )
 FAMILIES = {family.name: family for family in _BUILT_IN}

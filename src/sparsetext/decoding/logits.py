@@ -1,5 +1,6 @@
 """A chunk of logits, as decoders read it."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -11,9 +12,10 @@ from sparsetext.ops.backends.interface import working_dtype
 
 
 class Logits:
-    """[rows, vocabulary], and the work that decoders share on it."""
+    """[rows, vocabulary], and the work that decoders share on it. `context_of` gives the tokens before a row."""
 
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, values: Tensor, context_of: Callable[[int], Sequence[int]] = lambda row: ()) -> None:
+        self.context_of = context_of
         self.values = values.to(working_dtype(values.dtype))
         self._top = self.values.amax(-1, keepdim=True)
         if not self._top.isfinite().all():

@@ -2,35 +2,26 @@
 
 import math
 import re
-from typing import NamedTuple
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.families import FAMILIES, NATIVE, Family, family_name
-
-
-class Spec(NamedTuple):
-    family: Family
-    value: float | None = None
-    temperature: float | None = None
+from sparsetext.decoding.families import FAMILIES, NATIVE, Family, Spec, family_name
 
 
 def parse_spec(text: str) -> Spec:
-    rule, has_temperature, temperature_text = text.partition("@")
-    name, has_value, value_text = rule.partition(":")
-    family = FAMILIES.get(family_name(name))
-    if family is None:
+    name = re.split("[:@]", text)[0]
+    if family_name(name) not in FAMILIES:
         known = ", ".join(family.example for family in FAMILIES.values())
         raise InputError(f"Unknown decoder {text!r}. Write name[:value][@temperature], such as: {known}.")
-    name, values = family.name, family.values
-    value = _number(value_text) if has_value else None
-    if values is None and has_value:
-        raise InputError(f"Decoder {text!r}: {name} takes no value. For a temperature, write {name}@0.9.")
-    if values and not (family.home if value is None else values.allows(value)):
-        raise InputError(f"Decoder {text!r}: {name} needs {values.wording}, as in {family.example}.")
-    temperature = _number(temperature_text) if has_temperature else None
-    if temperature is not None and not 1e-6 <= temperature <= 1e6:
-        raise InputError(f"Decoder {text!r}: the temperature must be a number from 1e-6 to 1e6, as in {rule}@0.9.")
-    return Spec(family, value, temperature)
+    return member_of(FAMILIES[family_name(name)], text[len(name) :], text)
+
+
+def member_of(family: Family, settings: str, typed: str) -> Spec:
+    """`settings` is the part of a spec after the name."""
+    rule, has_temperature, temperature = settings.partition("@")
+    try:
+        return family(_number(rule[1:]) if rule else None, _number(temperature) if has_temperature else None)
+    except InputError as error:
+        raise InputError(f"Decoder {typed!r}: {error}") from None
 
 
 def parse_native_spec(text: str) -> Spec:

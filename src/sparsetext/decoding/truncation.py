@@ -12,6 +12,7 @@ from sparsetext.ops.backends.portable.entmax import LANE_DEPTH
 
 _BINS = 2048
 _BINS_PER_NAT = 64
+_TOP_H_CANDIDATES = 100
 
 
 class Softmax:
@@ -54,6 +55,24 @@ class Softmax:
     def eta(self, cutoff: float) -> Tensor:
         entropy = self.total.log() - self.mean_gap
         return self.epsilon((cutoff**0.5 * torch.exp(-entropy)).clamp(max=cutoff))
+
+    def top_n_sigma(self, n: float) -> Tensor:
+        finite = self.gaps.isfinite()
+        count, gaps = finite.sum(-1, keepdim=True), self.gaps.where(finite, 0)
+        deviations = gaps.sub_(gaps.sum(-1, keepdim=True) / count).mul_(finite)
+        return self._above(-n * (deviations.square_().sum(-1, keepdim=True) / (count - 1).clamp(min=1)).sqrt())
+
+    def p_less(self) -> Tensor:
+        return self.epsilon(self.p.square().sum(-1, keepdim=True))
+
+    def top_h(self, share: float) -> Tensor:
+        """The leading tokens that hold a share of the entropy, all of it reckoned among the best hundred."""
+        gaps, tokens = self.gaps.topk(min(_TOP_H_CANDIDATES, self.gaps.shape[1]))
+        p = gaps.softmax(-1)
+        entropies = torch.special.entr(p).cumsum(-1)
+        kept = entropies <= share * entropies[:, -1:]
+        kept[:, 0] = True
+        return torch.zeros_like(self.gaps).scatter_(1, tokens, _normalised(p * kept))
 
     def _above(self, gap: Tensor | float) -> Tensor:
         return _normalised(torch.ge(self.gaps, gap, out=torch.empty_like(self.p)).mul_(self.p))

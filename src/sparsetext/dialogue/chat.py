@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from sparsetext.common.checks import check_positive, check_seed, check_unicode
-from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
-from sparsetext.data.records import Message
-from sparsetext.data.tokens import decode
-from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.engine import Sample, Sampler
+from sparsetext.data.chat import ChatFormat, prompt_limit
+from sparsetext.data.conversation import Conversation, Turn
+from sparsetext.decoding.decoders import DecoderLike, resolve
+from sparsetext.generation.sampler import Draft, Sampler
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -19,7 +18,7 @@ class Chat:
         self,
         model: ModelLike,
         system: str,
-        decoder: str | None,
+        decoder: DecoderLike | None,
         max_new_tokens: int,
         seed: int | None,
         device: str | None = None,
@@ -28,11 +27,11 @@ class Chat:
         check_seed(seed)
         self.source, self.system, self.max_new_tokens = LanguageModel(model, device), system, max_new_tokens
         self.use(decoder)
-        self.turns: list[Message] = []
+        self.turns: list[Turn] = []
         self._format, self._random = ChatFormat(self.source.tokenizer), np.random.default_rng(seed)
         self._stops = self.source.stop_tokens | self._format.end_tokens()
 
-    def use(self, decoder: str | None) -> None:
+    def use(self, decoder: DecoderLike | None) -> None:
         self.decoder = resolve(decoder, self.source.native)
 
     def reset(self) -> None:
@@ -40,23 +39,20 @@ class Chat:
 
     def reply(self, text: str, on_token: Callable[[str, int], None]) -> None:
         """`on_token` gets each piece of text with its support. An interrupted reply stays as far as it got."""
-        source, turns = self.source, [*self.turns, {"role": "user", "content": text}]
+        source, turns = self.source, [*self.turns, Turn("user", text)]
         check_unicode(self.system + text)
-        prompt = self._format.prompt(with_system(self.system, turns), prompt_limit(source.context, self.max_new_tokens))
-        sample, stream, begun = Sample(prompt, self._random), TextStream(source.tokenizer), False
+        conversation = Conversation(turns).with_system(self.system)
+        prompt = self._format.prompt(conversation, prompt_limit(source.context, self.max_new_tokens))
+        stream, draft = TextStream(source.tokenizer, prompt), Draft(prompt, self._random)
 
-        def show(sample: Sample, final: bool = False) -> None:
-            nonlocal begun
-            piece = stream.new_text(sample, final)
+        def show(draft: Draft, final: bool = False) -> None:
+            begun, piece = bool(stream.text.strip()), stream.new_text(draft.content, final)
             if piece := piece if begun else piece.lstrip():
-                begun = True
-                on_token(piece, sample.support[-1])
+                on_token(piece, draft.support[-1])
 
         sampler = Sampler(self.decoder, self.max_new_tokens, self._stops, source.context, on_token=show)
         try:
-            sampler.run(source.model, [sample])
-            show(sample, final=True)
+            sampler.run(source.model, [draft], lambda draft: show(draft, final=True))
         finally:
-            if sample.tokens:
-                reply = decode(source.tokenizer, sample.content, after=prompt).strip()
-                self.turns = [*turns, {"role": "assistant", "content": reply}]
+            if draft.tokens:
+                self.turns = [*turns, Turn("assistant", stream.text.strip())]

@@ -8,12 +8,14 @@ from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
 from sparsetext.common.terminal import logger, progress
-from sparsetext.data.chat import ChatFormat, prompt_limit, with_system
+from sparsetext.data.chat import ChatFormat, prompt_limit
+from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
-from sparsetext.data.records import Conversation, Message
-from sparsetext.data.tokens import decode
+from sparsetext.data.description import note_unused
+from sparsetext.data.reading import Findings, ReadOptions
+from sparsetext.data.text import decode
 from sparsetext.decoding.decoders import DecoderLike, resolve_all
-from sparsetext.generation.engine import Sampler, new_samples
+from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.metrics.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -26,12 +28,12 @@ class _Scene:
     personas: tuple[str, str]  # of the speaker who opens, and of the other
     real: list[str]  # the conversation as the data has it
 
-    def messages(self, utterances: list[str]) -> list[Message]:
+    def conversation(self, utterances: list[str]) -> Conversation:
         """As the next speaker sees them."""
         speaker = len(utterances) % 2
         roles = ("assistant" if turn % 2 == speaker else "user" for turn in range(len(utterances)))
-        turns = [{"role": role, "content": text} for role, text in zip(roles, utterances, strict=True)]
-        return with_system(self.personas[speaker], turns)
+        turns = [Turn(role, text) for role, text in zip(roles, utterances, strict=True)]
+        return Conversation(turns).with_system(self.personas[speaker])
 
 
 def self_play(
@@ -53,7 +55,7 @@ def self_play(
     """
     check_positive(conversations=conversations, max_new_tokens=max_new_tokens, batch_size=batch_size)
     check_seed(seed)
-    corpus = Corpus(data, encoding, split=split, held_out=True)
+    corpus = Corpus(data, ReadOptions(encoding, split=split, held_out=True))
     scenes = _scenes(corpus, conversations)
     source = LanguageModel(model, device)
     chosen, chat = resolve_all(decoders, source.native), ChatFormat(source.tokenizer)
@@ -95,9 +97,9 @@ def _play(
     limit = prompt_limit(source.context, sampler.max_new_tokens)
     with progress(f"Talking with {sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
         while going:
-            samples = new_samples([[] for _ in scenes], [seed, len(played[going[0]])])
+            samples = new_drafts([[] for _ in scenes], [seed, len(played[going[0]])])
             for index in going:
-                samples[index].prompt = chat.prompt(scenes[index].messages(played[index]), limit)
+                samples[index].prompt = chat.prompt(scenes[index].conversation(played[index]), limit)
             sampler.run(source.model, [samples[index] for index in going])
             for index in list(going):
                 if text := decode(source.tokenizer, samples[index].content, after=samples[index].prompt).strip():
@@ -110,22 +112,25 @@ def _play(
 
 def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
     """Each conversation's own persona meets that of the next one."""
-    found = []
-    for record in islice(corpus.records(), count + 1):
+    found, findings = [], Findings()
+    for record in islice(corpus.records(findings), count + 1):
         if not isinstance(record, Conversation):
             raise InputError(f"{corpus.name} holds plain text. Self-play needs PersonaChat or 'messages' records.")
-        persona = " ".join(turn["content"] for turn in record.messages if turn["role"] == "system")
-        turns = [turn for turn in record.messages if turn["role"] != "system" and turn["content"].strip()]
+        persona = " ".join(turn.content for turn in record.turns if turn.role == "system")
+        turns = [turn for turn in record.turns if turn.role != "system" and turn.content.strip()]
         if not turns:
             raise InputError(f"{record.where}: this conversation has no line to open with. Remove it.")
         found.append((persona, turns))
+        findings.unused.update(record.options, *(turn.extras for turn in record.turns))
+    logger.info("Read %d conversations from %s.", min(len(found), count), corpus.name)
+    note_unused(corpus.name, findings.unused)
     if len(found) < count:
         logger.warning("%s has only %d of the %d conversations.", corpus.name, len(found), count)
     scenes = []
     for index, (own, turns) in enumerate(found[:count]):
         other = found[(index + 1) % len(found)][0]
-        personas = (own, other) if turns[0]["role"] == "assistant" else (other, own)
-        scenes.append(_Scene(personas, [turn["content"].strip() for turn in turns]))
+        personas = (own, other) if turns[0].role == "assistant" else (other, own)
+        scenes.append(_Scene(personas, [turn.content.strip() for turn in turns]))
     return scenes
 
 

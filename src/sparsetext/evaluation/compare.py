@@ -14,13 +14,14 @@ from sparsetext.common.results import Comparison, Passage
 from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
-from sparsetext.data.tokens import decode
-from sparsetext.decoding.decoders import Decoder, DecoderLike, resolve
-from sparsetext.decoding.logits import Logits
+from sparsetext.data.reading import ReadOptions
+from sparsetext.data.text import excerpt, spell, whole_cut
+from sparsetext.decoding.decoders import Decoder, DecoderLike, check_scorable, listed, resolve
+from sparsetext.decoding.own import with_distinct_names
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.metrics.tokens import generalised_js
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.models.reading import read_batch
+from sparsetext.models.reading import logits_of, read_batch
 
 _TOP_TOKENS = 5
 # A mean over very few tokens would top the list by chance, and one over very many would hide the dispute.
@@ -39,6 +40,7 @@ def compare(
     encoding: str = "utf-8",
     text_column: str | None = None,
     split: str | None = None,
+    separator: str | None = None,
     device: str | None = None,
 ) -> Comparison:
     """The generalised Jensen-Shannon divergence of models that share a vocabulary, and the most disputed passages.
@@ -48,10 +50,10 @@ def compare(
     check_positive(passages=passages)
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Comparing takes two or more models. To compare decoders, name one model twice.")
-    listed = [decoders] if decoders is None or isinstance(decoders, str) or callable(decoders) else list(decoders)
-    if len(listed) not in (1, len(models)):
-        raise InputError(f"{len(listed)} decoders for {len(models)} models. Give one for all, or one for each.")
-    corpus = Corpus(data, encoding, text_column, split, held_out=True)
+    given = with_distinct_names([None] if decoders is None else listed(decoders))
+    if len(given) not in (1, len(models)):
+        raise InputError(f"{len(given)} decoders for {len(models)} models. Give one for all, or one for each.")
+    corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator, held_out=True))
     sources = [LanguageModel(model, device) for model in models]
     tokenizer = sources[0].tokenizer
     for source in sources[1:]:
@@ -60,7 +62,9 @@ def compare(
                 f"{sources[0].name} and {source.name} have different vocabularies, so their distributions cannot be "
                 "compared. Use models that share a tokenizer."
             )
-    chosen = [resolve(listed[index % len(listed)], source.native) for index, source in enumerate(sources)]
+    chosen = [resolve(given[index % len(given)], source.native) for index, source in enumerate(sources)]
+    for decoder in chosen:
+        check_scorable(decoder.family)
     examples = min(sources, key=lambda source: source.context or float("inf")).prepare(corpus, block_size, max_tokens)
 
     total, disputed = 0.0, list[Passage]()
@@ -88,8 +92,8 @@ def _divergences(
     js, tops = [], []
     for chunks in zip(*streams, strict=True):
         distributions = [
-            torch.nn.functional.pad(decoder(Logits(values)), (0, widest - values.shape[1])).to(sources[0].device)
-            for decoder, (_, values) in zip(decoders, chunks, strict=True)
+            torch.nn.functional.pad(decoder(logits).dense, (0, widest - logits.values.shape[1])).to(sources[0].device)
+            for decoder, logits in zip(decoders, (logits_of(example, *chunk) for chunk in chunks), strict=True)
         ]
         js.append(generalised_js(distributions).cpu().double())
         tops.append(torch.stack(distributions, 1).topk(min(_TOP_TOKENS, widest)))
@@ -104,14 +108,14 @@ def _passages(tokenizer: Any, example: Example, js: Tensor, tops: list[tuple[Ten
         worst = int(here.argmax())
         before = tokens[: start + worst]
         yield {
-            "text": decode(tokenizer, tokens[start:end], after=tokens[:start]),
+            "text": excerpt(tokenizer, tokens[start:end], after=tokens[:start]),
             "js": float(here.mean()),
             "worst": {
-                "context": decode(tokenizer, before[-12:]),
-                "token": decode(tokenizer, [tokens[start + worst]], before),
+                "context": excerpt(tokenizer, before[-12:]),
+                "token": spell(tokenizer, [tokens[start + worst]], before),
                 "js": float(here[worst]),
                 "top_tokens": [
-                    [[decode(tokenizer, [token], before), p] for p, token in zip(*model, strict=True) if p > 0]
+                    [[spell(tokenizer, [token], before), p] for p, token in zip(*model, strict=True) if p > 0]
                     for model in zip(*(part.tolist() for part in tops[done + worst]), strict=True)
                 ],
             },
@@ -123,7 +127,8 @@ def _sentences(tokenizer: Any, example: Example) -> Iterator[tuple[int, int]]:
     for start, end in example.spans:
         for cut in range(start + 1, end - _SHORTEST_PASSAGE + 1):
             closes = _SENTENCE_END.search(tokenizer.decode(example.tokens[cut - 1]))
-            if cut - start >= (_SHORTEST_PASSAGE if closes else _LONGEST_PASSAGE):
+            is_long_enough = cut - start >= (_SHORTEST_PASSAGE if closes else _LONGEST_PASSAGE)
+            if is_long_enough and whole_cut(tokenizer, example.tokens, cut) == cut:
                 yield start, cut
                 start = cut
         yield start, end

@@ -1,10 +1,8 @@
 """Metrics on generated text: continuations of prefixes, or replies in conversations, beside the true ones."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import islice, takewhile
+from typing import Any
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Choice, Generated, GeneratedRow, ShownToken
@@ -12,9 +10,11 @@ from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.packing import Packer
 from sparsetext.data.prepared import Prepared
-from sparsetext.data.tokens import decode, start_tokens
+from sparsetext.data.text import decode, excerpt, from_a_whole_character, spell, whole_cut
+from sparsetext.data.tokens import start_tokens
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.generation.engine import Sample, Sampler, new_samples
+from sparsetext.evaluation.mauve_score import mauve_score
+from sparsetext.generation.sampler import Draft, Sampler, new_drafts
 from sparsetext.generation.streaming import TextStream
 from sparsetext.metrics.text import diversity, f1, seq_rep
 from sparsetext.models.loading import LanguageModel
@@ -41,9 +41,9 @@ class Continuations:
         rows = []
         with progress("Generating", len(decoders) * len(self.prompts)) as advance:
             for decoder in decoders:
-                samples = new_samples(self.prompts, seed)
+                samples = new_drafts(self.prompts, seed)
                 sampler = Sampler(decoder, self.max_new_tokens, stops, source.context, alternatives=_ALTERNATIVES)
-                sampler.run(source.model, samples, advance)
+                sampler.run(source.model, samples, lambda _: advance())
                 contents = [sample.content for sample in samples]
                 texts = self._texts(contents)
                 row: GeneratedRow = {
@@ -55,14 +55,14 @@ class Continuations:
                 if self.are_replies:
                     row["f1"] = sum(map(f1, texts, true_texts)) / len(texts)
                 if mauve_model:
-                    row["mauve"] = _mauve(true_texts, texts, mauve_model, source)
+                    row["mauve"] = mauve_score(true_texts, texts, mauve_model, source)
                 rows.append(row)
         return {
             "kind": "replies" if self.are_replies else "continuations",
             "count": len(self.prompts),
             "max_new_tokens": self.max_new_tokens,
             "seed": seed,
-            "prompts": [decode(source.tokenizer, prompt) for prompt in self.prompts[:_SHOWN_SAMPLES]],
+            "prompts": [excerpt(source.tokenizer, prompt) for prompt in self.prompts[:_SHOWN_SAMPLES]],
             "human": {**diversity(true_texts), "seq_rep_4": seq_rep(truths), "texts": true_texts[:_SHOWN_SAMPLES]},
             "decoders": rows,
         }
@@ -71,17 +71,14 @@ class Continuations:
         pairs = zip(continuations, self.prompts, strict=True)
         return [decode(self.source.tokenizer, tokens, after=prompt) for tokens, prompt in pairs]
 
-    def _shown(self, sample: Sample) -> list[ShownToken]:
-        tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer)
+    def _shown(self, draft: Draft) -> list[ShownToken]:
+        tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer, draft.prompt)
         shown: list[ShownToken] = []
-        for count in range(1, len(sample.content) + 1):
-            so_far = Sample(sample.prompt, sample.random, sample.tokens[:count])
-            before = sample.prompt + sample.tokens[: count - 1]
-            others: list[Choice] = [
-                [decode(tokenizer, [token], before), round(p, 5)] for token, p in sample.alternatives[count - 1]
-            ]
-            text = stream.new_text(so_far, final=count == len(sample.content))
-            shown.append({"text": text, "support": sample.support[count - 1], "alternatives": others})
+        for place in range(len(draft.content)):
+            before = draft.prompt + draft.tokens[:place]
+            others: list[Choice] = [[spell(tokenizer, [t], before), round(p, 5)] for t, p in draft.alternatives[place]]
+            text = stream.new_text(draft.tokens[: place + 1], final=place + 1 == len(draft.content))
+            shown.append({"text": text, "support": draft.support[place], "alternatives": others})
         return shown
 
 
@@ -91,13 +88,13 @@ def pick_continuations(
     """The first `count` replies of the data, or its first stretches of prefix and continuation."""
     prefix = len(start_tokens(source.tokenizer)) + prefix_tokens
     length = examples.block_size if examples.has_replies else prefix + max_new_tokens
-    rows = Packer(source.tokenizer, length).examples(examples.corpus.records())
+    rows = Packer(source.tokenizer, length).examples(examples.corpus)
     if examples.has_replies:
         pairs = (
             (row.tokens[:start], row.tokens[start:end]) for row in rows if row.is_reply for start, end in row.spans
         )
     else:
-        pairs = ((row.tokens[:prefix], row.tokens[prefix:]) for row in rows if len(row.tokens) == length)
+        pairs = (_in_two(source.tokenizer, row.tokens, prefix) for row in rows if len(row.tokens) == length)
     fits = not source.context or length <= source.context
     chosen = list(islice(pairs, count)) if fits else []
     if not chosen and not required:
@@ -115,20 +112,7 @@ def pick_continuations(
     return Continuations(source, prompts, truths, examples.has_replies, max_new_tokens)
 
 
-def check_mauve(continuations: int | None) -> None:
-    if find_spec("mauve") is None:
-        raise InputError("MAUVE needs the mauve-text package. Install it with: pip install mauve-text")
-    if not continuations or continuations < 2:
-        raise InputError("MAUVE compares generated text with true text. Add --continuations, ideally 1000 or more.")
-
-
-def _mauve(true_texts: list[str], texts: list[str], featuriser: str, source: LanguageModel) -> float | None:
-    import mauve
-
-    true_texts, texts = ([text for text in group if text.strip()] for group in (true_texts, texts))
-    if not texts or not true_texts:
-        return None
-    device = (source.device.index or 0) if source.device.type == "cuda" else -1
-    with redirect_stdout(sys.stderr):
-        result = mauve.compute_mauve(p_text=true_texts, q_text=texts, featurize_model_name=featuriser, device_id=device)
-    return float(result.mauve)
+def _in_two(tokenizer: Any, tokens: list[int], prefix: int) -> tuple[list[int], list[int]]:
+    """A prompt and its continuation, of whole characters."""
+    start, cut = len(start_tokens(tokenizer)), whole_cut(tokenizer, tokens, prefix)
+    return tokens[:start] + from_a_whole_character(tokenizer, tokens[start:cut]), tokens[cut:]

@@ -14,6 +14,12 @@ from sparsetext.ops.distribution import Distribution
 
 _TOLERANCE = 0.01
 _PASSES = 5
+# To a place on the scale, back from it, and the places beyond which nothing is tried.
+_SCALES: dict[str, tuple[Callable[[float], float], Callable[[float], float], tuple[float, float]]] = {
+    "share": (logit, expit, (-30, 15)),
+    "positive": (math.log, math.exp, (-10, 10)),
+    "linear": (float, float, (-math.inf, math.inf)),
+}
 
 
 def match_support(
@@ -53,18 +59,28 @@ def _guesses(
 ) -> list[Decoder]:
     """Secant steps, on a scale where the log of the support is nearly straight."""
     nearest, family = curve[0], curve[0].family
-    if family.values and family.values.kind == "count":
+    values = None if family.temperatures else family.values
+    scale = values.scale if values else "positive"
+    if scale == "support":
         return [Decoder(family, round(target))]
+    to_place, from_place, bounds = _SCALES[scale]
 
     def position(decoder: Decoder) -> float:
-        return math.log(decoder.temperature) if family.temperatures else float(logit(decoder.value))
+        return float(to_place(decoder.value if values else decoder.temperature))
 
     def decoder_at(place: float) -> Decoder:
-        if family.temperatures:
-            return at_temperature(family, nearest.value, math.exp(min(max(place, -10), 10)), native)
-        share = float(expit(min(max(place, -30), 15)))
-        value = float(f"{share:.4g}") if share < 0.5 else round(1 - float(f"{1 - share:.4g}"), 12)
-        return at_temperature(family, value, 1.0, native)
+        setting = float(from_place(min(max(place, bounds[0]), bounds[1])))
+        if not values:
+            return at_temperature(family, nearest.value, setting, native)
+        if family.is_own:
+            setting = min(max(setting, min(family.sweep)), max(family.sweep))
+        if values.whole:
+            setting = round(setting)
+        elif scale == "share" and setting >= 0.5:
+            setting = round(1 - float(f"{1 - setting:.4g}"), 12)
+        else:
+            setting = float(f"{setting:.4g}")
+        return at_temperature(family, setting, 1.0, native)
 
     others = [decoder for decoder in curve if miss(decoder) != miss(nearest)]
     if not others:  # every setting so far keeps the same number, so go past the furthest
@@ -73,4 +89,5 @@ def _guesses(
         return [decoder_at(direction * (max(direction * position(decoder) for decoder in curve) + 1.5))]
     other = next((decoder for decoder in others if miss(decoder) * miss(nearest) < 0), others[0])
     step = (position(other) - position(nearest)) * miss(nearest) / (miss(nearest) - miss(other))
-    return [decoder_at(position(nearest) + max(-4, min(step, 4)) * factor) for factor in (0.8, 1, 1.2)]
+    step = step if scale == "linear" else max(-4, min(step, 4))
+    return [decoder_at(position(nearest) + step * factor) for factor in (0.8, 1, 1.2)]

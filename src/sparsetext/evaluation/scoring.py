@@ -1,6 +1,6 @@
 """One pass over the model that scores any number of decoders."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ from sparsetext.common import ranks
 from sparsetext.common.terminal import progress
 from sparsetext.data.examples import Example
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.decoding.logits import Logits
 from sparsetext.metrics.tokens import WINDOWS, Block, score_positions
 from sparsetext.models.head import is_sharded
-from sparsetext.models.reading import Chunks, read_batch
+from sparsetext.models.reading import Chunks, logits_of, read_batch
+
+# Gets a block's number and example, and the true token's probability and the support, both [decoders, tokens].
+OnBlock = Callable[[int, Example, np.ndarray, np.ndarray], None]
 
 
 @dataclass
@@ -47,7 +49,13 @@ class Scores:
         return Scores(decoders, blocks, np.stack([scores.support_counts[index] for scores, index in picks]))
 
 
-def score(model: Any, examples: Sequence[Example], decoders: Sequence[Decoder], batch_size: int = 1) -> Scores:
+def score(
+    model: Any,
+    examples: Sequence[Example],
+    decoders: Sequence[Decoder],
+    batch_size: int = 1,
+    on_block: OnBlock | None = None,
+) -> Scores:
     """Under a launcher each rank reads its share of the examples, and all get the whole result."""
     mine = range(ranks.rank(), len(examples), ranks.count())
     longest_share = -(-len(examples) // ranks.count())
@@ -60,7 +68,9 @@ def score(model: Any, examples: Sequence[Example], decoders: Sequence[Decoder], 
                     read_batch(model, [examples[0]])
                 continue
             for (index, example), chunks in zip(batch.items(), read_batch(model, list(batch.values())), strict=True):
-                blocks[index] = _score_block(example, chunks, decoders, counter)
+                blocks[index], support = _score_block(example, chunks, decoders, counter)
+                if on_block:
+                    on_block(index, example, blocks[index].true, support)
                 advance()
     shares = ranks.gather((blocks, counter.counts))
     blocks = {index: block for share, _ in shares for index, block in share.items()}
@@ -80,17 +90,18 @@ class _SupportCounter:
 
 def _score_block(
     example: Example, chunks: Chunks, decoders: Sequence[Decoder], counter: _SupportCounter
-) -> BlockScores:
+) -> tuple[BlockScores, np.ndarray]:
     true = np.empty((len(decoders), example.scored_count()), np.float32)
     result = BlockScores(true, {}, np.zeros(len(WINDOWS)))
-    block, done = None, 0
+    support, block, done = np.empty(true.shape, np.int32), None, 0
     for positions, values in chunks:
         block = block or Block(example.tokens, values.device)
-        logits, truth = Logits(values), block.truth(positions)
+        logits, truth = logits_of(example, positions, values), block.truth(positions)
         result.human_repeats += truth.repeated.sum(0).cpu().numpy()
         distributions = (decoder(logits) for decoder in decoders)
         true[:, done : done + len(positions)], figures = score_positions(distributions, truth, logits.best)
         result.sums = {key: result.sums.get(key, 0) + values.sum(1) for key, values in figures.items()}
         counter.add(figures["support_mean"], values.shape[1])
+        support[:, done : done + len(positions)] = figures["support_mean"]
         done += len(positions)
-    return result
+    return result, support

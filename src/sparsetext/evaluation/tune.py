@@ -7,12 +7,13 @@ from sparsetext.common.checks import check_model_alpha, check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import DecoderRow, Tuning
 from sparsetext.data.corpus import Corpus, DataLike
+from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.evaluation import matching
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise
-from sparsetext.evaluation.sweeps import check_families, sweep
+from sparsetext.evaluation.sweeps import FamilyLike, check_families, sweep
 from sparsetext.metrics.catalogue import merit, ranking_metric
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -22,7 +23,7 @@ def tune(
     data: DataLike,
     *,
     metric: str = "epsilon_perplexity",
-    families: Sequence[str] | None = None,
+    families: Sequence[FamilyLike] | None = None,
     alphas: Sequence[float] | None = None,
     match_support: float | None = None,
     block_size: int | None = None,
@@ -31,6 +32,7 @@ def tune(
     encoding: str = "utf-8",
     text_column: str | None = None,
     split: str | None = None,
+    separator: str | None = None,
     device: str | None = None,
 ) -> Tuning:
     """Sweep every family in one pass. `decoders` holds each family's best row, best first, and `sweep` all rows.
@@ -42,10 +44,10 @@ def tune(
     check_positive(match_support=match_support, batch_size=batch_size)
     alphas = [check_model_alpha(alpha) for alpha in alphas or ()]
     ranks.join()
-    corpus = Corpus(data, encoding, text_column, split, held_out=True)
+    corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator, held_out=True))
     source = LanguageModel(model, device)
     if match_support is not None:
-        chosen = [family for family in chosen if family.values]
+        chosen = [family for family in chosen if not family.has_fixed_support]
         if not chosen or not 1 <= match_support <= source.vocabulary:
             raise InputError(f"Matching needs a family that truncates, and a support from 1 to {source.vocabulary}.")
     examples = source.prepare(corpus, block_size, max_tokens)

@@ -1,22 +1,43 @@
 """Text for tokens as they arrive."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sparsetext.data.tokens import decode
-from sparsetext.generation.engine import Sample
+from sparsetext.common.errors import InputError
+from sparsetext.data.text import spell
+
+
+def check_stops(stop: str | Sequence[str] | None) -> list[str]:
+    stops = [stop] if isinstance(stop, str) else list(stop or ())
+    if not all(isinstance(text, str) and text for text in stops):
+        raise InputError("A stop string must be a text that is not empty.")
+    return stops
 
 
 class TextStream:
-    """One character may take several tokens, so unfinished ones are held back."""
+    """It holds back what is unfinished: part of a character, or what may become a stop string."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self._shown = 0
+    def __init__(self, tokenizer: Any, prompt: Sequence[int], stops: Sequence[str] = ()) -> None:
+        self.tokenizer, self.stops = tokenizer, stops
+        self.text, self.stopped = "", False  # all that has been given out; whether a stop string came
+        self._before, self._read, self._held = prompt, 0, ""
 
-    def new_text(self, sample: Sample, final: bool = False) -> str:
-        tokens = sample.content
-        text = decode(self.tokenizer, tokens[self._shown :], after=sample.prompt[-8:] + tokens[: self._shown])
-        if text.endswith("\ufffd") and not final:
+    def new_text(self, tokens: Sequence[int], final: bool = False) -> str:
+        """Given all the tokens so far."""
+        if self.stopped:
             return ""
-        self._shown = len(tokens)
-        return text
+        spelled = spell(self.tokenizer, tokens[self._read :], self._before)
+        whole = spelled.rstrip("\ufffd")
+        text = self._held + whole
+        if found := [(text.index(stop) + len(stop), text.index(stop)) for stop in self.stops if stop in text]:
+            self.stopped, end = True, min(found)[1]  # the first to be complete, wherever the tokens divide
+        elif final:
+            end = len(text)
+        elif whole != spelled:
+            return ""
+        else:
+            starts = range(max(len(text) - max(map(len, self.stops), default=0), 0), len(text))
+            end = next((at for at in starts if any(stop.startswith(text[at:]) for stop in self.stops)), len(text))
+        self._before, self._read, self._held = tokens[-1:] or self._before, len(tokens), text[end:]
+        self.text += text[:end]
+        return text[:end]

@@ -16,17 +16,18 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from sparsetext.common.checks import check_epsilon, check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import progress
-from sparsetext.data.chat import ChatFormat, prompt_limit
+from sparsetext.data.chat import prompt_limit
 from sparsetext.data.examples import Example, batched
-from sparsetext.data.tokens import decode
-from sparsetext.decoding.decoders import resolve
-from sparsetext.decoding.logits import Logits
-from sparsetext.generation.engine import Sample, Sampler
+from sparsetext.data.template import Template
+from sparsetext.decoding.decoders import check_scorable, resolve
+from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.streaming import TextStream
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.reading import read_batch
+from sparsetext.models.reading import logits_of, read_batch
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
+_DTYPES = "auto", "float32", "bfloat16", "float16"
 
 
 @register_model("sparsetext")
@@ -42,6 +43,7 @@ class SparsetextLM(TemplateLM):
         batch_size: int | str = 1,
         max_batch_size: int | None = None,
         device: str | None = None,
+        dtype: str | None = None,
     ) -> None:
         super().__init__()
         self.epsilon, self.batch_size = float(epsilon), 1 if "auto" in str(batch_size) else int(batch_size)
@@ -49,7 +51,10 @@ class SparsetextLM(TemplateLM):
         check_positive(batch_size=self.batch_size)
         check_seed(seed)
         # The harness's command passes cuda:0 even where there is none.
-        self.source = LanguageModel(pretrained, device if torch.cuda.is_available() or device != "cuda:0" else None)
+        device = device if torch.cuda.is_available() or device != "cuda:0" else None
+        if dtype is not None and (dtype not in _DTYPES or isinstance(pretrained, tuple)):
+            raise InputError(f"dtype is for a model that is yet to be loaded, and is one of: {', '.join(_DTYPES)}.")
+        self.source = LanguageModel(pretrained, device, dtype)
         self.tokenizer, self.decoder = self.source.tokenizer, resolve(decoder, self.source.native)
         self.max_length = self.source.context or _USUAL_CONTEXT
         self._random = np.random.default_rng(seed)
@@ -69,7 +74,7 @@ class SparsetextLM(TemplateLM):
     def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
         return self.tokenizer.apply_chat_template(
             chat_history,
-            chat_template=ChatFormat(self.tokenizer).plain_template,
+            chat_template=Template(self.tokenizer).plain,
             tokenize=False,
             add_generation_prompt=add_generation_prompt,
             continue_final_message=not add_generation_prompt,
@@ -81,6 +86,7 @@ class SparsetextLM(TemplateLM):
         return self.tokenizer(string, add_special_tokens=special, verbose=False)["input_ids"]
 
     def _loglikelihood_tokens(self, requests: list[Any], **kwargs: Any) -> list[tuple[float, bool]]:
+        check_scorable(self.decoder.family)
         examples = []
         for _, context, continuation in requests:
             if len(continuation) >= self.max_length:
@@ -97,7 +103,7 @@ class SparsetextLM(TemplateLM):
     def _score(self, example: Example, chunks: Any) -> tuple[float, bool]:
         total, is_greedy = 0.0, True
         for positions, values in chunks if example.scored_count() else ():
-            p = self.decoder(Logits(values))
+            p = self.decoder(logits_of(example, positions, values)).dense
             true = p.gather(1, torch.tensor(example.tokens, device=p.device)[positions, None])[:, 0]
             total -= float(surprisals(true.cpu().numpy(), self.epsilon, p.shape[1]).sum())
             is_greedy &= bool((true == p.amax(-1)).all())
@@ -126,16 +132,19 @@ class SparsetextLM(TemplateLM):
         length = options.get("max_gen_toks", options.get("max_new_tokens", _USUAL_NEW_TOKENS))
         limit = prompt_limit(self.max_length, length) or self.max_length
         prompts = (self.tok_encode(context)[-limit:] or [self.prefix_token_id] for context in contexts)
-        samples = [Sample(prompt, self._random.spawn(1)[0]) for prompt in prompts]
+        drafts = [Draft(prompt, self._random.spawn(1)[0]) for prompt in prompts]
+        streams = {draft: TextStream(self.tokenizer, draft.prompt, stops) for draft in drafts}
 
-        def text_of(sample: Sample) -> str:
-            return decode(self.tokenizer, sample.content, after=sample.prompt)
+        def read(draft: Draft, final: bool = False) -> bool:
+            streams[draft].new_text(draft.content, final)
+            advance(final)
+            return streams[draft].stopped
 
-        sampler = Sampler(self.decoder, length, self.source.stop_tokens, self.max_length, self.batch_size)
-        sampler.on_token = lambda sample: any(stop in text_of(sample) for stop in stops)
-        sampler.run(self.source.model, samples, advance)
-        texts = map(text_of, samples)
-        return [text[: min((text.index(stop) for stop in stops if stop in text), default=None)] for text in texts]
+        sampler = Sampler(
+            self.decoder, length, self.source.stop_tokens, self.max_length, self.batch_size, on_token=read
+        )
+        sampler.run(self.source.model, drafts, lambda draft: read(draft, final=True))
+        return [stream.text for stream in streams.values()]
 
 
 if __name__ == "__main__":

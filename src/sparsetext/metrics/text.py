@@ -1,10 +1,15 @@
-"""Figures for generated text. For diversity, a word is whatever white space separates."""
+"""Figures for generated text."""
 
-import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+import regex
+
 from sparsetext.common.results import Diversity
+
+_UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc\uff70]&&\w]"
+_WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\w--{_UNSPACED}]+(?:'[\w--{_UNSPACED}]+)*", regex.VERSION1)
 
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
@@ -13,7 +18,7 @@ def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
 
 def diversity(texts: Sequence[str]) -> Diversity:
     """distinct-n falls when a decoder says the same things everywhere. No n-gram spans two texts."""
-    worded = [text.split() for text in texts]
+    worded = [words(text) for text in texts]
     total = sum(map(len, worded))
     distinct = {n: len({gram for words in worded for gram in ngrams(words, n)}) for n in (1, 2, 3, 4)}
     return {
@@ -33,8 +38,8 @@ def seq_rep(continuations: Sequence[Sequence[int]], n: int = 4) -> float:
 
 
 def words(text: str) -> list[str]:
-    """For overlap between two texts, where letter case and punctuation do not count."""
-    return re.findall(r"\w+(?:'\w+)*", text.lower())
+    """For every word metric. Case and punctuation do not count, and a script without spaces counts its characters."""
+    return list(_WORD.findall(unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")))
 
 
 def f1(reply: str, true_reply: str) -> float:

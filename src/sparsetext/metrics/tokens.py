@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends import backend_for
+from sparsetext.decoding.rows import Rows
 
 WINDOWS = (16, 32, 128, 512)
 REP = tuple(f"rep_{window}" for window in WINDOWS)
@@ -49,11 +49,11 @@ def _window_sums(values: Tensor) -> Tensor:
 
 
 def score_positions(
-    distributions: Iterable[Tensor], truth: Truth, best_logit: Tensor
+    distributions: Iterable[Rows], truth: Truth, best_logit: Tensor
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The true tokens' probabilities, and each figure in float64. All are [decoders, rows]."""
     # One distribution is held at a time, and the many small steps after it run once for all.
-    reduced = (_reduced(p, truth, best_logit) for p in distributions)
+    reduced = (_reduced(rows, truth, best_logit) for rows in distributions)
     true, recent, best, squares, support = map(torch.stack, zip(*reduced, strict=True))
     repeats = recent * truth.distinct
     rep, wrep = (_window_sums(part).cpu().double() for part in (repeats, repeats * (truth.recent != truth.target)))
@@ -70,13 +70,13 @@ def score_positions(
     return true.float().numpy(), {key: values.cpu().double().numpy() for key, values in figures.items()}
 
 
-def _reduced(p: Tensor, truth: Truth, best: Tensor) -> tuple[Tensor, ...]:
-    """`p` at the true token and at the recent ones; the most probable token; the sum of squares; the support."""
-    peak, squares, support = backend_for(p).summaries(p)
-    overruled = p.gather(1, best)[:, 0] < peak  # typical sampling can drop the best logit
+def _reduced(rows: Rows, truth: Truth, best: Tensor) -> tuple[Tensor, ...]:
+    """The probabilities of the true and the recent tokens; the likeliest token; the sum of squares; the support."""
+    peak, squares, support = rows.summaries()
+    overruled = rows.probabilities_of(best)[:, 0] < peak  # typical sampling can drop the best logit
     if overruled.any():
-        best = best.index_put((overruled,), p[overruled].argmax(-1, keepdim=True))
-    return p.gather(1, truth.target), p.gather(1, truth.recent), best, squares, support
+        best = best.index_put((overruled,), rows.dense[overruled].argmax(-1, keepdim=True))
+    return rows.probabilities_of(truth.target), rows.probabilities_of(truth.recent), best, squares, support
 
 
 def generalised_js(distributions: list[Tensor]) -> Tensor:

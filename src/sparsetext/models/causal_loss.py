@@ -50,6 +50,8 @@ class CausalLoss:
         self.report: LossReport | None = None
         self.penalties: dict[str, Tensor] = {}
         self.fused = False
+        self._value: Tensor
+        self._share: Tensor
 
     def __call__(
         self, logits: Tensor, labels: Tensor, vocab_size: int = 0, *, shift_labels: Tensor | None = None, **_: Any
@@ -70,7 +72,12 @@ class CausalLoss:
             self.report = linear_losses(rows, weight, bias, target, self.native.row_map, summed=not self.per_token)
         items = (target != IGNORED).sum() if self.items_in_batch is None else self.items_in_batch
         items = items.to(logits.device).clamp(min=1) if isinstance(items, Tensor) else max(items, 1)
-        return self.report.loss.sum() / items
+        self._value, self._share = self.report.loss.sum() / items, (target != IGNORED).sum() / items
+        return self._value.clone()  # a model may add to it in place
+
+    def with_share_of_the_rest(self, whole: Tensor) -> Tensor:
+        """A model adds its router loss in full to every batch. Each batch of a step must bear only its share."""
+        return self._value + (whole - self._value) * self._share
 
     def _penalised(self, target: Tensor, *head: Any) -> LossReport:
         support, covered = torch.zeros_like(target), torch.zeros_like(target, dtype=torch.bool)

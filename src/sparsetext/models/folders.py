@@ -1,26 +1,52 @@
-"""Output folders: never overwritten, and never left half-written."""
+"""Output folders: with one writer, never overwritten, and never left half-written."""
 
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sparsetext.common.errors import InputError
 
 STAGING = ".partial"
+_LOCK = ".lock"
 ADAPTER_CONFIG = "adapter_config.json"
 _MARKS_OF_A_MODEL = ("config.json", ADAPTER_CONFIG)
 
 
 def check_unused(out: str | Path, fix: str = "Choose another --out, or empty it.") -> Path:
     folder = Path(out).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(entry.name != STAGING for entry in folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or {entry.name for entry in folder.iterdir()} - {STAGING, _LOCK}):
         raise InputError(f"{folder} already holds something, and nothing is overwritten. {fix}")
     existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder. Choose another --out.")
     return folder
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system holds the lock, so it ends with the process. A job that writes nothing leaves no folder behind."""
+    from filelock import FileLock, Timeout
+
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another job is writing to {folder}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
 
 
 def holds_model(folder: Path) -> bool:
@@ -34,8 +60,12 @@ def checkpoints(folder: Path) -> dict[int, Path]:
 
 
 def flush(folder: Path) -> None:
+    """It also gives each file the mode that the umask asks for, which `safetensors` does not."""
+    mode = folder.stat().st_mode & 0o666
     for path in folder.rglob("*"):
         if path.is_file():
+            with suppress(OSError):  # some shared disks have no modes
+                path.chmod(mode)
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
 

@@ -5,8 +5,10 @@ placeholder. If that comes out untouched, they are. If the model caps, scales or
 real logits on the spot.
 """
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from sparsetext.common.errors import InputError
+from sparsetext.ops.backends.interface import working_dtype
 
 _FEW_ROWS = range(8, 33)  # as in batched generation, where a CPU multiplies faster with the weight on the left
 _DESCRIPTIONS = {
@@ -37,12 +40,25 @@ class DeferredLogits(Tensor):
 
     def __init__(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         self.hidden, self.weight, self.bias = hidden, weight, bias
-        self._weight_version = weight._version
+        self._state_then = self._state() if hidden.requires_grad or weight.requires_grad else None
         self._real: Tensor | None = None
+
+    def _state(self) -> tuple[int, Tensor]:
+        """A fused optimiser leaves the version as it is, so keep one value of every row too."""
+        values = [self.weight[:, 0], *([] if self.bias is None else [self.bias])]
+        return self.weight._version, torch.cat([value.detach().nan_to_num() for value in values])
+
+    def _is_stale(self) -> bool:
+        if not self.weight.untyped_storage().size():
+            return True
+        if self._state_then is None:
+            return False
+        (version, values), (old_version, old_values) = self._state(), self._state_then
+        return version != old_version or not torch.equal(values, old_values)
 
     def computed(self) -> Tensor:
         if self._real is None:
-            if self.weight._version != self._weight_version or not self.weight.untyped_storage().size():
+            if self._is_stale():
                 raise InputError(
                     "These logits were never computed, and the output layer has since been updated or sharded. "
                     "Read `.logits` before the optimiser step, or call the model without labels."
@@ -81,23 +97,61 @@ def is_sharded(model: nn.Module) -> bool:
     return any(getattr(module, "_is_fsdp_managed_module", False) for module in model.modules())
 
 
+class _Deferral:
+    """Stands in for an output layer's forward while any thread asks for it. Other threads get the usual result."""
+
+    lock = threading.Lock()
+
+    def __init__(self, head: nn.Linear) -> None:
+        self.head = head
+        self.wide_by_thread: dict[int, bool] = {}
+
+    @cached_property
+    def _widened(self) -> tuple[Tensor, Tensor | None]:
+        weight, bias = self.head.weight.detach(), self.head.bias
+        wide = working_dtype(weight.dtype)
+        return weight.to(wide), None if bias is None else bias.detach().to(wide)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        wide = self.wide_by_thread.get(threading.get_ident())
+        if wide is None:
+            return nn.Linear.forward(self.head, hidden)
+        weight, bias = self._widened if wide else (self.head.weight, self.head.bias)
+        return DeferredLogits(hidden, weight, bias, weight.dtype)
+
+
 @contextmanager
-def deferred_head(model: Any) -> Iterator[None]:
-    """Within this, a plain linear output layer returns DeferredLogits. Any other kind runs as usual."""
-    head = model.get_output_embeddings()
-    # An adapter, a quantiser, a hook or a shard of its own makes the layer more than its weight.
-    plain = type(head) is nn.Linear and type(head.weight) is nn.Parameter and "forward" not in vars(head)
-    if not plain or head._forward_hooks or head._forward_pre_hooks or head._backward_hooks:
-        yield
-        return
-    head.forward = lambda hidden: DeferredLogits(hidden, head.weight, head.bias, head.weight.dtype)
+def deferred_head(model: Any, wide: bool = False) -> Iterator[None]:
+    """Within this, a plain linear output layer returns DeferredLogits. Any other kind runs as usual.
+
+    With `wide` they have at least 32 bits and no gradient. In 16 bits so many tie that a truncation keeps too many.
+    """
+    head, thread = model.get_output_embeddings(), threading.get_ident()
+    with _Deferral.lock:
+        # An adapter, a quantiser, a hook or a shard of its own makes the layer more than its weight.
+        plain = type(head) is nn.Linear and type(head.weight) is nn.Parameter
+        if plain and not (head._forward_hooks or head._forward_pre_hooks or head._backward_hooks):
+            deferral: Any = vars(head).setdefault("forward", _Deferral(head))
+        else:
+            deferral = None
+        if entered := isinstance(deferral, _Deferral) and thread not in deferral.wide_by_thread:
+            deferral.wide_by_thread[thread] = wide
     try:
         yield
     finally:
-        vars(head).pop("forward", None)
+        with _Deferral.lock:
+            if entered:
+                del deferral.wide_by_thread[thread]
+                if not deferral.wide_by_thread:
+                    del vars(head)["forward"]
 
 
-def logits_at(logits: Tensor, row: int, positions: Tensor) -> Tensor:
+def for_reading(model: Any) -> AbstractContextManager[None]:
+    """A sharded weight is whole only inside the forward pass."""
+    return nullcontext() if is_sharded(model) else deferred_head(model, wide=True)
+
+
+def logits_at(logits: Tensor, row: int | slice, positions: Tensor | int) -> Tensor:
     """`logits[row, positions]`, computing no others."""
     if isinstance(logits, DeferredLogits) and is_untouched(logits):
         return _linear(logits.hidden[row, positions], logits.weight, logits.bias)

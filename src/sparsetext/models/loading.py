@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,14 +15,15 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 from transformers.utils import cached_file, logging
 
 from sparsetext.common.checks import check_positive
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, first_line
 from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
-from sparsetext.models.enable import check_causal, core_model, set_native
+from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
-from sparsetext.models.record import ADAPTER_RECORD, read_native, save_adapter_record
+from sparsetext.models.kinds import check_causal, core_model, input_device
+from sparsetext.models.record import ADAPTER_RECORD, read_native
 from sparsetext.ops.distribution import Distribution
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
@@ -30,33 +31,19 @@ ModelLike = str | Path | tuple[Any, Any]
 DEFAULT_BLOCK_SIZE = 512
 
 
-def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
-    """The model and tokenizer of a hub name or folder. If it records a distribution, that is enabled."""
-    source = LanguageModel(model, device)
-    if source.native:
-        set_native(source.model, source.native)
-    return source.model, source.tokenizer
-
-
-def import_peft() -> ModuleType:
-    try:
-        import peft
-    except ImportError as error:
-        raise InputError("LoRA adapters need peft. Install it with: pip install peft") from error
-    return peft
-
-
 class LanguageModel:
     """A model's config and tokenizer at once, and its weights when `model` is first read."""
 
-    def __init__(self, source: ModelLike, device: str | None = None) -> None:
+    def __init__(self, source: ModelLike, device: str | None = None, dtype: str | None = None) -> None:
         self.adapter_base: str | None = None
+        self._adapter_vocabulary: int | None = None
         self.in_memory = isinstance(source, tuple)
         if isinstance(source, tuple):
             self.model, self.tokenizer = source
             self.config = core_model(self.model).config
             self.name = self.config.name_or_path or type(self.model).__name__
-            self.device = next(self.model.parameters()).device
+            self.device = input_device(self.model)
+            check_adapters(self.model)
             check_causal(self.config, self.name)
         elif isinstance(source, str | Path):
             self.name, self.device = str(source), pick_device(device)
@@ -64,19 +51,28 @@ class LanguageModel:
             self._open()
         else:
             raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
+        self._dtype = dtype or (torch.float32 if self.device.type == "cpu" else "auto")
         self.native: Distribution | None = read_native(self.config)
         text_config = self.config.get_text_config()
-        self.vocabulary: int = text_config.vocab_size
+        self.vocabulary: int = self._adapter_vocabulary or text_config.vocab_size
         limits = (getattr(text_config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
         self.context: int | None = next((limit for limit in limits if limit and limit > 0), None)
 
     def _open(self) -> None:
         with self._explained():
             if adapter := self._read_json(ADAPTER_CONFIG):
+                check_adapter(adapter)
                 self.adapter_base = adapter["base_model_name_or_path"]
+                self._adapter_vocabulary = saved_vocabulary(self._find("adapter_model.safetensors"))
             self.config = AutoConfig.from_pretrained(self.adapter_base or self._location, trust_remote_code=False)
             if adapter and (record := self._read_json(ADAPTER_RECORD)):
                 self.config.sparsetext = record["sparsetext"]
+            if not adapter and read_native(self.config) and not self._find("custom_generate/generate.py"):
+                logger.warning(
+                    "%s has a sparsetext record, but sparsetext did not save it. If another tool trained it further, "
+                    "that was with cross-entropy, and the record no longer fits: calibrate or train it again.",
+                    self.name,
+                )
             check_causal(self.config, self.name)
             if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
                 raise InputError(f"{self.name} is not a causal language model. Try openai-community/gpt2.")
@@ -86,9 +82,12 @@ class LanguageModel:
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer into the same folder.")
 
-    def _read_json(self, name: str) -> Any:
+    def _find(self, name: str) -> Any:
         lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
-        path = cached_file(self._location, name, **lenient)
+        return cached_file(self._location, name, **lenient)
+
+    def _read_json(self, name: str) -> Any:
+        path = self._find(name)
         return json.loads(Path(path).read_text(encoding="utf-8-sig")) if path else None
 
     @contextmanager
@@ -97,21 +96,20 @@ class LanguageModel:
             yield
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError, RecursionError, SafetensorError) as error:
             if "trust_remote_code" in str(error):
                 raise InputError(
                     f"{self.name} needs to run code of its own, which sparsetext never does unasked. If you trust it, "
                     "load it in Python and pass (model, tokenizer)."
                 ) from error
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise InputError(
-                f"Cannot load model {self.name!r}: {cause}. Give a model folder, or a hub name such as "
+                f"Cannot load model {self.name!r}: {first_line(error)}. Give a model folder, or a hub name such as "
                 "openai-community/gpt2 (private ones need `hf auth login`)."
             ) from error
 
     @cached_property
     def model(self) -> Any:
-        return self.load_weights(torch.float32 if self.device.type == "cpu" else "auto")
+        return self.load_weights(self._dtype)
 
     def load_weights(self, dtype: torch.dtype | str, trainable: bool = False) -> Any:
         with self._explained(), quietly():
@@ -122,13 +120,17 @@ class LanguageModel:
             if self.adapter_base:
                 if self._read_json("generation_config.json"):
                     model.generation_config = GenerationConfig.from_pretrained(self._location)
+                if self.vocabulary != model.get_input_embeddings().num_embeddings:
+                    model.resize_token_embeddings(self.vocabulary, mean_resizing=False)
                 model = import_peft().PeftModel.from_pretrained(model, self._location, is_trainable=trainable)
         return model.to(self.device).eval()
 
-    def prepare(self, corpus: Corpus, block_size: int | None, max_tokens: int | None = None) -> Prepared:
+    def prepare(
+        self, corpus: Corpus, block_size: int | None, max_tokens: int | None = None, today: date | None = None
+    ) -> Prepared:
         check_positive(max_tokens=max_tokens)
-        examples = Prepared(corpus, self.tokenizer, self._block_size(block_size), max_tokens)
-        self.check_token(examples.highest_token)
+        examples = Prepared(corpus, self.tokenizer, self._block_size(block_size), max_tokens, today)
+        self.check_token(examples.contents["highest_token"])
         return examples
 
     def check_token(self, token: int) -> None:
@@ -161,8 +163,6 @@ def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
     with quietly():
         model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    if (folder / ADAPTER_CONFIG).exists():
-        save_adapter_record(core_model(model).config, folder)
 
 
 def restore(model: Any, checkpoint: Path) -> None:
@@ -182,13 +182,15 @@ def restore(model: Any, checkpoint: Path) -> None:
 @contextmanager
 def inference(model: Any) -> Iterator[None]:
     """No gradients and no dropout, leaving the model as it was found."""
-    was_training = model.training
-    model.eval()
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
     try:
         with torch.no_grad():
             yield
     finally:
-        model.train(was_training)
+        for module in training:
+            module.training = True
 
 
 @contextmanager

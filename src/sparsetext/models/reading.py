@@ -1,14 +1,15 @@
 """Running a model over examples, and handing out the logits of scored positions a few rows at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparsetext.data.examples import Example, collate
-from sparsetext.models.head import deferred_head, is_sharded, logits_at
+from sparsetext.decoding.logits import Logits
+from sparsetext.models.head import for_reading, logits_at
+from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import inference
 
 # Decoders make many passes over a chunk, so on a CPU it should stay in the cache; a GPU wants fewer, larger launches.
@@ -21,10 +22,9 @@ Chunks = Iterator[tuple[Tensor, Tensor]]
 
 def read_batch(model: Any, examples: Sequence[Example], rows_at_once: int | None = None) -> list[Chunks]:
     """For each example, its chunks of (positions of the true tokens, the logits that predict them)."""
-    device = next(model.parameters()).device
+    device = input_device(model)
     batch = collate(examples)
-    # A sharded weight is whole only inside the forward pass.
-    with inference(model), nullcontext() if is_sharded(model) else deferred_head(model):
+    with inference(model), for_reading(model):
         inputs = {key: batch[key].to(device) for key in ("input_ids", "attention_mask")}
         logits = model(**inputs, use_cache=False).logits
     elements = _CPU_ELEMENTS if device.type == "cpu" else _ACCELERATOR_ELEMENTS
@@ -37,3 +37,8 @@ def _chunks(logits: Tensor, row: int, example: Example, rows: int) -> Chunks:
         with torch.no_grad():
             values = logits_at(logits, row, positions - 1)
         yield from zip(positions.split(rows), values.split(rows), strict=True)
+
+
+def logits_of(example: Example, positions: Tensor, values: Tensor) -> Logits:
+    """A chunk, as decoders read it."""
+    return Logits(values, lambda row: example.tokens[: int(positions[row])])

@@ -1,12 +1,13 @@
 """Saved results coming in, and the place where a page may go."""
 
 import json
+import mimetypes
 import os
 from pathlib import Path
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, Result
-from sparsetext.data.formats import json_lines, open_text
+from sparsetext.data.files import json_lines, open_text
 
 PAGE_MARK = '<meta name="generator" content="sparsetext">'
 _KINDS = ("evaluate", "tune", "compare", "self-play")
@@ -16,6 +17,8 @@ def check_page_path(path: Path | None) -> None:
     """An earlier page may be replaced. Nothing else is."""
     if path is None:
         return
+    if "html" not in (mimetypes.guess_type(path.name)[0] or "html") and not path.exists():
+        raise InputError(f"A report is an HTML page, which {path.name} would not open as. End its name in .html.")
     if path.is_file():
         with path.open("rb") as file:
             replaceable = PAGE_MARK.encode() in file.read(512)

@@ -57,8 +57,8 @@ def _render(results: Sequence[Result]) -> str:
 
 
 def _plots(run: Scored) -> list[plots.Plot]:
-    # A family without a value, such as softmax, has one support at every temperature, so its sweep makes no curve.
-    fixed = {name for name, family in FAMILIES.items() if not family.values}
+    # Softmax has one support at every temperature, so its sweep makes no curve.
+    fixed = {name for name, family in FAMILIES.items() if family.has_fixed_support}
     swept = [row for row in run.get("sweep", ()) if row["family"] not in fixed]
     curves = plots.curves_of([*swept, *run["decoders"]])
     drawn = [*(plots.against_support(curves, key) for key in _CURVES), plots.support_sizes(run["decoders"])]

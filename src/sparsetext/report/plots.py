@@ -43,12 +43,12 @@ def _finished(axes: Any, caption: str) -> Plot:
 
 
 def _label(text: str) -> str:
-    return printable(text).lstrip("_")[:28]  # matplotlib hides labels that start with an underscore
+    return printable(text).lstrip("_")[-28:].lstrip("_")  # matplotlib hides labels that start with an underscore
 
 
 def curves_of(rows: Rows) -> Mapping[str, Rows]:
     """One for each family, or for each of its values if it is swept by temperature."""
-    by_value = {name for name, family in FAMILIES.items() if family.temperatures}
+    by_value = {name for name, family in FAMILIES.items() if family.temperatures and family.values}
     curves = defaultdict(list)
     for row in rows:
         curves[row["decoder"].partition("@")[0] if row["family"] in by_value else row["family"]].append(row)

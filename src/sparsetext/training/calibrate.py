@@ -15,16 +15,17 @@ from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
+from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import sparse_value
 from sparsetext.decoding.families import NATIVE
-from sparsetext.models.enable import set_native
-from sparsetext.models.folders import check_unused
+from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
 from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.entmax import Entmax
 from sparsetext.ops.loss import row_losses
 from sparsetext.training.publish import publish
+from sparsetext.training.run_folder import output_folder
 
 _TOKENS = 4096
 _SPREAD_OVER = 32 * _TOKENS  # enough to get past a book's front matter, and still quick on a huge file
@@ -42,6 +43,7 @@ def calibrate(
     encoding: str = "utf-8",
     text_column: str | None = None,
     split: str | None = None,
+    separator: str | None = None,
     device: str | None = None,
 ) -> ModelSummary:
     """Fit the temperature, with no training, and write the model to `out`. Returns what its model card says.
@@ -50,13 +52,14 @@ def calibrate(
     """
     if alpha is not None:
         check_model_alpha(alpha)
-    folder = check_unused(out)
-    corpus = Corpus(data, encoding, text_column, split)
-    source = LanguageModel(model, device)
-    native = Entmax(alpha or sparse_value(NATIVE[Entmax.name], source.native))
-    examples = source.prepare(corpus, block_size, _SPREAD_OVER)
-    set_native(source.model, calibrated(source.model, examples, native))
-    return publish(source.model, source, examples, folder, {"steps": 0})
+    ranks.join()
+    with output_folder(out) as folder:
+        corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator))
+        source = LanguageModel(model, device)
+        native = Entmax(alpha or sparse_value(NATIVE[Entmax.name], source.native))
+        examples = source.prepare(corpus, block_size, _SPREAD_OVER)
+        set_native(source.model, calibrated(source.model, examples, native))
+        return publish(source.model, source, examples, folder, {"steps": 0})
 
 
 def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribution:

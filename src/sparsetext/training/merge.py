@@ -5,14 +5,19 @@ from pathlib import Path
 from torch import nn
 
 from sparsetext.common.errors import InputError
-from sparsetext.models.enable import core_model, set_native
-from sparsetext.models.folders import check_unused
+from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.training.publish import read_summary, saving, write_folder
+from sparsetext.training.run_folder import output_folder
 
 
 def merge(adapter: str | Path, out: str | Path) -> None:
-    folder = check_unused(out)
+    with output_folder(out) as folder:
+        _merge(adapter, folder)
+
+
+def _merge(adapter: str | Path, folder: Path) -> None:
     source = LanguageModel(adapter, "cpu")  # in float32: a 16-bit sum would round small updates away
     if not source.adapter_base:
         raise InputError(f"{adapter} is a whole model already. Give the folder of a run with --lora-rank.")

@@ -8,9 +8,10 @@ from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
+from torch.distributed.checkpoint import CheckpointException
 
 from sparsetext.common import ranks
-from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.errors import TrainingStopped, first_line
 from sparsetext.common.results import RESULT_FORMAT, ModelFigures, ModelSummary, Progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
@@ -19,8 +20,8 @@ from sparsetext.decoding.decoders import resolve
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.models.enable import core_model
 from sparsetext.models.folders import checkpoints, staged
+from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, save_model
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, read_native
@@ -43,7 +44,7 @@ def native_metrics(model: Any, examples: list[Example]) -> ModelFigures:
 def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
     """Whoever loads the model later needs the template it was trained with, and the token that ends a turn."""
     chat, config = ChatFormat(source.tokenizer), core_model(model).generation_config
-    source.tokenizer.chat_template = source.tokenizer.chat_template or chat.plain_template
+    source.tokenizer.chat_template = source.tokenizer.chat_template or chat.template.plain
     listed = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
     if missing := chat.end_tokens() - set(listed):
         config.eos_token_id = [token for token in (*listed, *sorted(missing)) if token is not None]
@@ -61,6 +62,7 @@ def publish(
     native = enabled_native(core.config)
     stand_in = fit_stand_in(_some_logits(model, examples), native)
     set_generation_defaults(core.generation_config, stand_in)
+    core.note_sampling_defaults()
     entries = {
         "format": RESULT_FORMAT,
         "base_model": _short(source.name),
@@ -102,8 +104,9 @@ def saving(folder: Path) -> Iterator[None]:
     cause = None
     try:
         yield
-    except (OSError, RuntimeError, SafetensorError) as error:  # torch.save reports a full disk as a RuntimeError
-        cause = str(error).strip().partition("\n")[0]
+    # A full disk is a RuntimeError from torch.save, and a CheckpointException from a sharded model.
+    except (OSError, RuntimeError, SafetensorError, CheckpointException) as error:
+        cause = first_line(error)
     if cause := next(filter(None, ranks.gather(cause)), None):
         raise TrainingStopped(f"Cannot write to {folder} ({cause}). Check that its disk has room. {way_back(folder)}")
 

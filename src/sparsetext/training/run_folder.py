@@ -2,57 +2,73 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.models.folders import STAGING, check_unused, staged
+from sparsetext.models.folders import STAGING, check_unused, sole_writer, staged
 from sparsetext.training.publish import saving
 
 _IDENTITY = "sparsetext-run.json"
 _FORMAT = 1
 
 
-def check_folder(out: str | Path, resume: bool) -> Path:
+@contextmanager
+def output_folder(out: str | Path, resume: bool | None = None) -> Iterator[Path]:
+    """An unused folder that no other job can write to. `resume` is None for a job that is not a run."""
     folder = Path(out).expanduser()
-    is_run = (folder / _IDENTITY).is_file()
-    if not (resume and is_run):
-        check_unused(folder, f"Choose another --out, or {'add --resume to go on with it' if is_run else 'empty it'}.")
-    ranks.gather(None)  # no rank may write before all have looked
-    return folder
+    with ranks.on_the_first(sole_writer(folder)):
+        is_run = resume is not None and (folder / _IDENTITY).is_file()
+        if not (resume and is_run):
+            fix = "add --resume to go on with it" if is_run else "empty it"
+            check_unused(folder, f"Choose another --out, or {fix}.")
+        ranks.gather(None)  # no rank may write before all have looked
+        yield folder
 
 
-def check_identity(folder: Path, identity: dict[str, Any]) -> None:
-    if not (folder / _IDENTITY).is_file():
-        return
-    try:
-        content = json.loads((folder / _IDENTITY).read_text(encoding="utf-8"))
-        stored, is_newer = {"distribution": "entmax", **content["run"]}, content["format"] > _FORMAT
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder / _IDENTITY} is damaged, so this run cannot resume. Choose another --out."
-        ) from error
-    if is_newer:
-        raise InputError(f"The run in {folder} was started by a newer sparsetext. Upgrade sparsetext to resume it.")
-    changes = [
-        f"other {name.replace('_', ' ')}"
-        if name.endswith("data")
-        else f"{name.replace('_', ' ')} {stored[name]}, not {value}"
-        for name, value in identity.items()
-        if stored.get(name, value) != value
-    ]
-    if changes:
-        raise InputError(
-            f"Cannot resume: the run in {folder} had {'; '.join(changes)}. Repeat its settings, or change --out."
-        )
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, file = path, path / _IDENTITY
+        self._stored: dict[str, Any] | None = None
+        # A chat template may print the date, and a resumed run must read the same tokens.
+        self.started: date = ranks.gather(date.today())[0]
+        if not file.is_file():
+            return
+        try:
+            content = json.loads(file.read_text(encoding="utf-8"))
+            self._stored, is_newer = {"distribution": "entmax", **content["run"]}, content["format"] > _FORMAT
+            written = date.fromtimestamp(file.stat().st_mtime)
+            self.started = date.fromisoformat(content["started"]) if "started" in content else written
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{file} is damaged, so this run cannot resume. Choose another --out.") from error
+        if is_newer:
+            raise InputError(f"The run in {path} was started by a newer sparsetext. Upgrade sparsetext to resume it.")
 
+    def check(self, identity: dict[str, Any]) -> None:
+        stored = dict(self._stored or identity)
+        if len({Path(run["model"]).expanduser().resolve() for run in (stored, identity)}) == 1:
+            stored["model"] = identity["model"]
+        changes = [
+            f"other {name.replace('_', ' ')}"
+            if name.endswith("data")
+            else f"{name.replace('_', ' ')} {stored[name]}, not {value}"
+            for name, value in identity.items()
+            if stored.get(name, value) != value
+        ]
+        if changes:
+            raise InputError(
+                f"Cannot resume: the run in {self.path} had {'; '.join(changes)}. Repeat its settings, or change --out."
+            )
 
-def claim(folder: Path, identity: dict[str, Any]) -> None:
-    with saving(folder):
-        if ranks.rank() == 0:
-            shutil.rmtree(folder / STAGING, ignore_errors=True)  # left by a kill in the middle of a save
-            if not (folder / _IDENTITY).is_file():
-                with staged(folder) as staging:
-                    text = json.dumps({"format": _FORMAT, "run": identity}, indent=2)
-                    (staging / _IDENTITY).write_text(text, encoding="utf-8")
+    def claim(self, identity: dict[str, Any]) -> None:
+        with saving(self.path):
+            if ranks.rank() == 0:
+                shutil.rmtree(self.path / STAGING, ignore_errors=True)  # left by a kill in the middle of a save
+                if self._stored is None:
+                    content = {"format": _FORMAT, "started": self.started.isoformat(), "run": identity}
+                    with staged(self.path) as staging:
+                        (staging / _IDENTITY).write_text(json.dumps(content, indent=2), encoding="utf-8")

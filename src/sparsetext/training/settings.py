@@ -2,13 +2,15 @@
 
 import difflib
 import math
+import reprlib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args
 
 from sparsetext.common.checks import check_finite_value, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.data.formats import open_text
+from sparsetext.data.files import open_text
+from sparsetext.data.reading import SEPARATOR_HELP
 from sparsetext.decoding.specs import Spec, parse_native_spec
 from sparsetext.metrics.catalogue import ranking_metric
 
@@ -60,6 +62,7 @@ class TrainSettings:
     encoding: str = _setting("utf-8", "Reading data", "The encoding of text files.", free=True)
     text_column: str | None = _setting(None, "Reading data", "The column or key that holds the text.", free=True)
     split: str | None = _setting(None, "Reading data", "The split of --data, if it has several.", free=True)
+    separator: str | None = _setting(None, "Reading data", SEPARATOR_HELP, free=True)
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -100,6 +103,10 @@ class TrainSettings:
             raise InputError(f"--alpha {self.alpha:g} contradicts --distribution {self.distribution}. Drop one.")
         return spec._replace(value=check_model_alpha(self.alpha))
 
+    @property
+    def loggers(self) -> list[str]:
+        return [name for name in (self.report_to or "").lower().replace(",", " ").split() if name != "none"]
+
     def penalises(self, level: str) -> bool:
         return self.unlikelihood in (level, "both")
 
@@ -114,20 +121,20 @@ def _converted(setting: Any, value: Any) -> Any:
     if kind is Any or (value is None and optional):
         return value
     if choices := setting.metadata.get("choices"):
-        if str(value).strip().lower() in choices:
-            return str(value).strip().lower()
-        raise InputError(f"{setting.name} must be one of {', '.join(choices)}, not {value!r}.")
-    if kind is str and isinstance(value, list):
-        return ",".join(map(str, value))
+        if isinstance(value, str) and value.strip().lower() in choices:
+            return value.strip().lower()
+        raise InputError(f"{setting.name} must be one of {', '.join(choices)}, not {reprlib.repr(value)}.")
+    if kind is str and isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ",".join(value)
     if kind in (str, bool) and isinstance(value, kind):
         return value
     try:
         if kind in (int, float) and not isinstance(value, bool) and (kind is float or float(value).is_integer()):
             return kind(float(value))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     wording = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
-    raise InputError(f"{setting.name} must be {wording}, not {value!r}.")
+    raise InputError(f"{setting.name} must be {wording}, not {reprlib.repr(value)}.")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -138,6 +145,8 @@ def read_config(path: Path) -> dict[str, Any]:
         text = file.read()
     try:
         entries, node = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply. It must hold one setting per line.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if node is None or not isinstance(entries, dict):

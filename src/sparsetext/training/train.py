@@ -1,15 +1,15 @@
 """Fine-tuning with a native distribution's own loss."""
 
-import math
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, TrainerState, TrainingArguments, set_seed
+from transformers import AutoModelForCausalLM, TrainerState, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
 from sparsetext.common import ranks
@@ -18,19 +18,23 @@ from sparsetext.common.results import ModelSummary, Progress
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
+from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import distribution_of, sparse_value
-from sparsetext.models.enable import core_model, set_native
+from sparsetext.integrations.enable import load
+from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.adapters import import_peft, with_lora
 from sparsetext.models.folders import checkpoints, discard, holds_model
-from sparsetext.models.loading import LanguageModel, ModelLike, import_peft, load, restore
+from sparsetext.models.kinds import core_model
+from sparsetext.models.loading import LanguageModel, ModelLike, restore
 from sparsetext.ops.distribution import Distribution
+from sparsetext.training.arguments import rows_per_step, trainer_arguments
 from sparsetext.training.calibrate import calibrated
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
-from sparsetext.training.run_folder import check_folder, check_identity, claim
+from sparsetext.training.run_folder import RunFolder, output_folder
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.trainer import SparseTrainer
 
 _FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
-_STEPS_BETWEEN_LOGS = 10
 
 
 def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) -> ModelSummary:
@@ -41,40 +45,44 @@ def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) ->
     """
     chosen = TrainSettings.from_keywords(settings)
     ranks.join()
-    folder = check_folder(out, chosen.resume)
-    corpus = Corpus(data, chosen.encoding, chosen.text_column, chosen.split)
-    held_corpus = None
-    if chosen.eval_data is not None:
-        held_corpus = Corpus(chosen.eval_data, chosen.encoding, chosen.text_column, held_out=True)
+    with output_folder(out, chosen.resume) as folder:
+        return _train(model, data, RunFolder(folder), chosen)
+
+
+def _train(model: ModelLike, data: DataLike, run: RunFolder, chosen: TrainSettings) -> ModelSummary:
+    folder, options = run.path, ReadOptions(chosen.encoding, chosen.text_column, chosen.split, chosen.separator)
+    corpus = Corpus(data, options)
+    held_options = replace(options, split=None, held_out=True)
+    held_corpus = None if chosen.eval_data is None else Corpus(chosen.eval_data, held_options, second=True)
     source = LanguageModel(model, chosen.device)
     _check_against_machine(chosen, source)
-    examples = source.prepare(corpus, chosen.block_size)
-    held_out = source.prepare(held_corpus, chosen.block_size) if held_corpus else None
+    examples = source.prepare(corpus, chosen.block_size, today=run.started)
+    held_out = source.prepare(held_corpus, chosen.block_size, today=run.started) if held_corpus else None
     native = _distribution(chosen, source)
     _fill_in(chosen, source, examples, native)
     identity = {
         "model": source.name,
-        "data": examples.fingerprint(),
-        "eval_data": held_out and held_out.fingerprint(),
-        "rows_per_step": _rows_per_step(chosen),
+        "data": examples.contents["fingerprint"],
+        "eval_data": held_out and held_out.contents["fingerprint"],
+        "rows_per_step": rows_per_step(chosen),
         **chosen.binding(),
         "distribution": native.name,
         native.parameter: native.value,
     }
-    check_identity(folder, identity)
+    run.check(identity)
     if holds_model(folder) and (summary := read_summary(folder)):
         logger.info("The run in %s has already finished.", folder)
         return summary
 
     last = max(checkpoints(folder).items(), default=None)
     trainable = _trainable_model(source, chosen, examples, native, resuming=last is not None)
-    claim(folder, identity)
+    run.claim(identity)
     trainer = SparseTrainer(
         source,
         chosen,
         held_out.spread(chosen.eval_tokens) if held_out else None,
         model=trainable,
-        args=_arguments(chosen, source, folder, examples),
+        args=trainer_arguments(chosen, source, folder, examples),
         train_dataset=examples,
     )
     _run(trainer, last)
@@ -89,6 +97,8 @@ def _check_against_machine(settings: TrainSettings, source: LanguageModel) -> No
         raise InputError(
             "--fsdp needs several GPUs and a launcher: torchrun --nproc-per-node N -m sparsetext train ..."
         )
+    if ranks.count() > 1 and ":" in (settings.device or ""):
+        raise InputError("Under a launcher each process has a device of its own. Drop the number from --device.")
     if source.adapter_base and (settings.lora_rank or settings.from_scratch):
         raise InputError(f"{source.name} is an adapter. To train it further, drop --lora-rank and --from-scratch.")
     if source.in_memory and settings.from_scratch:
@@ -96,12 +106,8 @@ def _check_against_machine(settings: TrainSettings, source: LanguageModel) -> No
     if settings.lora_rank:
         import_peft()
     installed = get_available_reporting_integrations()
-    for name in set(_loggers(settings)) - set(installed):
+    for name in set(settings.loggers) - set(installed):
         raise InputError(f"Cannot report to {name!r}. Install it, or choose among: {', '.join(installed) or 'none'}.")
-
-
-def _loggers(settings: TrainSettings) -> list[str]:
-    return [name for name in (settings.report_to or "").lower().replace(",", " ").split() if name != "none"]
 
 
 def _distribution(settings: TrainSettings, source: LanguageModel) -> Distribution:
@@ -123,10 +129,6 @@ def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared,
     settings.epochs = None if settings.max_steps else settings.epochs or 1.0
 
 
-def _rows_per_step(settings: TrainSettings) -> int:
-    return settings.batch_size * settings.grad_accum * ranks.count()
-
-
 def _trainable_model(
     source: LanguageModel, settings: TrainSettings, examples: Prepared, native: Distribution, resuming: bool
 ) -> Any:
@@ -144,11 +146,8 @@ def _trainable_model(
     set_native(model, native)
     if examples.has_replies:
         learn_to_end_replies(model, source)
-    if rank := settings.lora_rank:
-        peft = import_peft()
-        transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
-        options = {"target_modules": "all-linear", "task_type": "CAUSAL_LM", "fan_in_fan_out": transposed}
-        model = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, **options))
+    if settings.lora_rank:
+        model = with_lora(model, settings.lora_rank)
     if not settings.dropout:
         _remove_dropout(model)
     if settings.gradient_checkpointing:
@@ -166,38 +165,6 @@ def _remove_dropout(model: Any) -> None:
         for name, value in list(vars(module).items()):
             if isinstance(value, float) and ("dropout" in name or isinstance(module, torch.nn.Dropout)):
                 setattr(module, name, 0.0)
-
-
-def _arguments(settings: TrainSettings, source: LanguageModel, folder: Path, examples: Prepared) -> TrainingArguments:
-    steps_per_epoch = math.ceil(len(examples) / _rows_per_step(settings))
-    arguments = TrainingArguments(
-        output_dir=str(folder),
-        per_device_train_batch_size=settings.batch_size,
-        gradient_accumulation_steps=settings.grad_accum,
-        max_steps=settings.max_steps or math.ceil((settings.epochs or 1) * steps_per_epoch),
-        learning_rate=settings.lr,
-        warmup_steps=settings.warmup_steps,
-        weight_decay=settings.weight_decay,
-        seed=settings.seed,
-        bf16=settings.precision == "bf16",
-        fp16=settings.precision == "fp16",
-        fsdp=settings.fsdp or None,
-        use_cpu=source.device.type == "cpu",
-        dataloader_pin_memory=source.device.type == "cuda",
-        # Experts that no token chose get no gradient.
-        ddp_find_unused_parameters=any("expert" in name for name, _ in source.model.named_modules()),
-        save_steps=settings.save_steps,
-        eval_strategy="no" if settings.eval_data is None else "steps",
-        eval_steps=settings.save_steps,
-        logging_steps=_STEPS_BETWEEN_LOGS,
-        report_to=_loggers(settings),
-        disable_tqdm=True,
-        remove_unused_columns=False,
-    )
-    if arguments.n_gpu > 1:
-        logger.warning("Using one GPU. For all of them: torchrun --nproc-per-node N -m sparsetext train ...")
-        arguments._n_gpu = 1  # DataParallel would copy the model without its loss
-    return arguments
 
 
 def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:

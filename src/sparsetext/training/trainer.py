@@ -17,10 +17,11 @@ from sparsetext.common.terminal import logger
 from sparsetext.data.examples import Example, collate
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.causal_loss import LossTerms
-from sparsetext.models.enable import core_model
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
+from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, quietly, restore
-from sparsetext.models.record import enabled_native, save_adapter_record, write_native
+from sparsetext.models.reading import read_batch
+from sparsetext.models.record import enabled_native, write_native
 from sparsetext.training.objectives import LearnedTemperature, Mean, NativeLoss, Objective, pool
 from sparsetext.training.publish import native_metrics, saving, way_back
 from sparsetext.training.settings import TrainSettings
@@ -95,11 +96,18 @@ class SparseTrainer(Trainer):
         control.should_log |= control.should_training_stop
         if control.should_save:
             self._check_weights()
+            self._check_logits()
 
     def _check_weights(self) -> None:
         weights = (getattr(p, "_local_tensor", p) for p in self.model.parameters() if p.requires_grad)
         if not all(ranks.gather(all(bool(weight.isfinite().all()) for weight in weights))):
             raise self._diverged("weights are")
+
+    def _check_logits(self) -> None:
+        """Finite weights can still overflow, and a checkpoint of those would replace the last good one."""
+        chunks = read_batch(self.model, [self.train_dataset[0]])[0]
+        if not all(ranks.gather(all(bool(logits.amax(-1).isfinite().all()) for _, logits in chunks))):
+            raise self._diverged("logits are")
 
     def _diverged(self, what: str) -> TrainingStopped:
         saved = checkpoints(self.folder)
@@ -147,8 +155,6 @@ class SparseTrainer(Trainer):
             with saving(self.folder):
                 if first:
                     self.source.tokenizer.save_pretrained(staging / name)
-                    if self._core is not self.model:
-                        save_adapter_record(self._core.config, staging / name)
                     (staging / name / "training_args.bin").unlink(missing_ok=True)  # a pickle that nothing needs
                     flush(staging)
                     (staging / name).rename(self.folder / name)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sparsetext.data.examples import Example, collate
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.engine import Sampler, new_samples
+from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.metrics.text import ngrams
 from sparsetext.models.causal_loss import LossFigures, LossTerms, Penalty, next_tokens
 from sparsetext.models.loading import LanguageModel
@@ -93,7 +93,7 @@ def greedy_batch(model: Any, batch: Batch, stops: Collection[int], context: int 
     prefix = min(_PREFIX, max(1, context // 3)) if context else _PREFIX
     rows = [row[mask == 1].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
     starts = ((row, start) for row in rows for start in range(0, max(len(row) - prefix + 1, 1), prefix + _CONTINUATION))
-    samples = new_samples([row[start : start + prefix] for row, start in starts], seed=0)
+    samples = new_drafts([row[start : start + prefix] for row, start in starts], seed=0)
     Sampler(resolve("greedy", None), _CONTINUATION, stops, context, batch_size=len(samples)).run(model, samples)
     continued = collate([Example(s.prompt + s.tokens, [[len(s.prompt), len(s.prompt + s.tokens)]]) for s in samples])
     repeated = continued["repeated"] = torch.zeros_like(continued["labels"])

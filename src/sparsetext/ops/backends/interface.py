@@ -31,6 +31,12 @@ class RowSummaries(NamedTuple):
     support: Tensor  # [rows], int64
 
 
+class Draws(NamedTuple):
+    tokens: Tensor  # [rows], int64
+    probabilities: Tensor  # [rows]: of those tokens
+    support: Tensor  # [rows], int64
+
+
 class HeadGradients(NamedTuple):
     """Where one chunk adds its share, in float32 or better. None means not wanted."""
 
@@ -61,6 +67,9 @@ class Backend(Protocol):
 
     def sample(self, logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
         """Per row, the index where the cumulative distribution reaches `uniform`; -1 for an invalid row."""
+
+    def draw(self, logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
+        """`sample` of valid rows, with what a decoder reports of a draw."""
 
     def summaries(self, probabilities: Tensor) -> RowSummaries:
         """What the metrics need of whole rows, for any decoder."""

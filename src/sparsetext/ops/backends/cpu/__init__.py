@@ -10,7 +10,7 @@ from torch import Tensor
 from sparsetext.ops.backends import portable
 from sparsetext.ops.backends.cpu import products, reductions, rows
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowMap, RowSummaries, working_dtype
+from sparsetext.ops.backends.interface import Draws, HeadGradients, RowLosses, RowMap, RowSummaries, working_dtype
 
 _LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
@@ -93,10 +93,18 @@ def backpropagate(
         into.hidden.add_(hidden_sums.sum(0))
 
 
+def _draws(logits: Tensor, row_map: RowMap, uniform: Tensor) -> tuple[np.ndarray, ...]:
+    results = tuple(np.empty(len(logits), dtype) for dtype in (np.int64, np.float64, np.int64))
+    _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *_for_kernel(row_map), uniform, *results)
+    return results
+
+
 def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
-    chosen = logits.new_empty(len(logits), dtype=torch.int64)
-    _over_rows(rows.samples, rows.samples_threaded, _widened(logits), *_for_kernel(row_map), uniform, chosen)
-    return chosen
+    return torch.from_numpy(_draws(logits, row_map, uniform)[0])
+
+
+def draw(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
+    return Draws(*map(torch.from_numpy, _draws(logits, row_map, uniform)))
 
 
 def summaries(probabilities: Tensor) -> RowSummaries:

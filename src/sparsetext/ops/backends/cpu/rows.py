@@ -93,8 +93,8 @@ def losses_threaded(parts: int, arguments: Any) -> None:
 
 
 @kernel(reorder=False)
-def samples(part: int, parts: int, arguments: Any) -> None:
-    logits, kind, value, scale, uniform, chosen = arguments
+def draws(part: int, parts: int, arguments: Any) -> None:
+    logits, kind, value, scale, uniform, chosen, probability, support = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
@@ -108,12 +108,17 @@ def samples(part: int, parts: int, arguments: Any) -> None:
                 if remaining <= 0:
                     break
         chosen[row] = np.int64(columns[last]) if count else -1
+        probability[row] = weights[last] / total
+        size = 0
+        for i in range(count):
+            size += weights[i] > 0
+        support[row] = size
 
 
 @kernel(parallel=True)
-def samples_threaded(parts: int, arguments: Any) -> None:
+def draws_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
-        samples(np.intp(part), parts, arguments)
+        draws(np.intp(part), parts, arguments)
 
 
 @kernel()

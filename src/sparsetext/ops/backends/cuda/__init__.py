@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.interface import HeadGradients, RowLosses, RowMap
+from sparsetext.ops.backends.interface import Draws, HeadGradients, RowLosses, RowMap
 from sparsetext.ops.backends.portable.entmax import MIN_EXCESS
 
 try:
@@ -116,3 +116,7 @@ def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
     slots = triton.next_power_of_2(triton.cdiv(logits.shape[1], LANES))
     _launch(kernels.samples, logits, uniform.contiguous(), chosen, SLOTS=slots, **_for_kernel(row_map))
     return chosen
+
+
+def draw(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
+    return portable.draw_from(probabilities(logits, row_map), uniform)

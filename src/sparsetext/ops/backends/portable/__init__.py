@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from sparsetext.ops.backends.interface import (
+    Draws,
     HeadGradients,
     RowLosses,
     RowMap,
@@ -58,7 +59,16 @@ def backpropagate(
 
 
 def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
-    return draw(probabilities(logits, row_map), uniform)
+    return _invert(probabilities(logits, row_map), uniform)
+
+
+def draw(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
+    return draw_from(probabilities(logits, row_map), uniform)
+
+
+def draw_from(p: Tensor, uniform: Tensor) -> Draws:
+    tokens = _invert(p, uniform)
+    return Draws(tokens, p.gather(1, tokens[:, None])[:, 0], p.count_nonzero(-1))
 
 
 def summaries(probabilities: Tensor) -> RowSummaries:
@@ -75,7 +85,7 @@ def matches(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     return rows, columns
 
 
-def draw(probabilities: Tensor, uniform: Tensor) -> Tensor:
+def _invert(probabilities: Tensor, uniform: Tensor) -> Tensor:
     """Invert each row's cumulative distribution, in the type of `uniform`; -1 for a row of NaN."""
     # A parallel scan can drift upwards across zeros, so those are ruled out explicitly.
     cumulative = probabilities.cumsum(-1, dtype=uniform.dtype).masked_fill_(probabilities == 0, -1)

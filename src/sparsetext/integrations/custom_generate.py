@@ -1,14 +1,19 @@
 """The code in a saved folder that samples its distribution where sparsetext is not installed."""
 
 import inspect
+import json
 from pathlib import Path
+from typing import Any
 
-from sparsetext.models import stock_generate
+from sparsetext.integrations import stock_generate
 from sparsetext.ops.backends.portable import SOLVERS
 from sparsetext.ops.distribution import Distribution
 
 _ENTRY = """
+import json
+
 {parameter}, TEMPERATURE = {value!r}, {temperature!r}
+DEFAULTS = json.loads({defaults!r})
 
 
 def generate(*args, model, **kwargs):
@@ -18,12 +23,15 @@ def generate(*args, model, **kwargs):
     def processor_for(temperature):
         return SparseStep(lambda scores: probabilities(scores, {parameter}, 1 / (TEMPERATURE * temperature)))
 
-    return generate_exactly(model, stock, processor_for, *args, **kwargs)
+    return generate_exactly(model, stock, processor_for, DEFAULTS, *args, **kwargs)
 """
 
 
-def write_custom_generate(folder: Path, native: Distribution) -> None:
-    entry = _ENTRY.format(parameter=native.parameter.upper(), value=native.value, temperature=native.temperature)
+def write_custom_generate(folder: Path, native: Distribution, generation_config: Any) -> None:
+    defaults = json.dumps(stock_generate.sampling_settings(generation_config), skipkeys=True)
+    entry = _ENTRY.format(
+        parameter=native.parameter.upper(), value=native.value, temperature=native.temperature, defaults=defaults
+    )
     parts = inspect.getsource(SOLVERS[native.name]), inspect.getsource(stock_generate), entry
     path = folder / "custom_generate" / "generate.py"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sparsetext.models.stock_generate import SparseStep
+from sparsetext.integrations.stock_generate import SparseStep
 from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.entmax import Entmax
 

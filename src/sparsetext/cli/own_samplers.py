@@ -1,0 +1,65 @@
+"""`--decoder FILE.py:NAME`. Only here is code loaded by its name, so no checkpoint or prompt can ask for it."""
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Sequence
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sparsetext.common.errors import InputError
+from sparsetext.decoding.families import Family
+from sparsetext.decoding.specs import member_of
+
+FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
+
+
+def decoder(typed: str | None) -> Any:
+    """A built-in spec stays as it is."""
+    match = FROM_FILE.fullmatch(typed or "")
+    return member_of(_family(match["name"]), match["settings"] or "", match[0]) if match else typed
+
+
+def decoders(typed: Sequence[str] | None) -> list[Any] | None:
+    return [decoder(each) for each in typed] if typed else None
+
+
+def families(typed: Sequence[str] | None) -> list[str | Family] | None:
+    if not typed:
+        return None
+    return [_family(each) if (match := FROM_FILE.fullmatch(each)) and not match["settings"] else each for each in typed]
+
+
+def _family(name: str) -> Family:
+    path, _, member = name.rpartition(":")
+    file = Path(path).expanduser().resolve()
+    if not file.is_file():
+        raise InputError(f"{path} does not exist, so it holds no sampler {member!r}.")
+    return _loaded(file, file.stat().st_mtime_ns, member, name)
+
+
+@functools.cache
+def _loaded(file: Path, version: int, member: str, name: str) -> Family:
+    """It is named as it was typed, so that the specs in a result can be typed again."""
+    from sparsetext.decoding.own import as_family, renamed
+
+    try:
+        sampler = getattr(_module(file, version), member, None)
+        sampler = sampler() if inspect.isclass(sampler) else sampler
+    except Exception as error:  # whatever the user's own code raises
+        raise InputError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
+    if not callable(sampler):
+        raise InputError(f"{file.name} has no sampler called {member!r}. Name a function or a family in it.")
+    return renamed(as_family(sampler), name)
+
+
+@functools.cache
+def _module(file: Path, version: int) -> ModuleType:
+    spec = spec_from_file_location(f"sparsetext_sampler_{file.stem}", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = module_from_spec(spec)  # a dataclass looks its module up
+    spec.loader.exec_module(module)
+    return module

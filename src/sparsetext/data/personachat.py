@@ -1,0 +1,75 @@
+"""PersonaChat, in ParlAI's text form and as JSON. The persona's owner, who speaks second, is the assistant."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from sparsetext.common.errors import InputError
+from sparsetext.data import values
+from sparsetext.data.conversation import Conversation, Turn
+from sparsetext.data.reading import Findings
+
+_PERSONA_LINE = re.compile(r"(your|partner's) persona:(.*)", re.IGNORECASE)
+_SILENCE = "__SILENCE__"
+_LINES_TO_JUDGE_BY = 8
+
+
+def is_parlai(start: str) -> bool:
+    """A persona, or exchanges that are numbered from 1."""
+    if re.match(rf"\s*1 {_PERSONA_LINE.pattern}", start, re.IGNORECASE):
+        return True
+    lines = [line.strip() for line in start.split("\n") if line.strip()][:_LINES_TO_JUDGE_BY]
+    exchanges = [re.match(r"([0-9]{1,4}) [^\t]+\t", line) for line in lines]
+    numbers = [int(exchange[1]) if exchange else -1 for exchange in exchanges]
+    return bool(numbers) and all(number in (1, before + 1) for before, number in pairwise([0, *numbers]))
+
+
+def read_parlai(lines: Iterable[str], name: str, findings: Findings) -> Iterator[Conversation]:
+    persona: list[str] = []
+    turns: list[str] = []
+    where = name
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        index, _, rest = line.strip().partition(" ")
+        if index == "1":
+            if persona or turns:
+                yield _conversation(persona, turns, where)
+            persona, turns, where = [], [], f"{name}, line {number}"
+        if index.isdecimal() and (trait := _PERSONA_LINE.match(rest)):
+            if trait[1].lower() == "your":
+                persona.append(trait[2])
+            else:
+                findings.unused.add("partner's persona")
+        elif index.isdecimal() and "\t" in rest:
+            turns += rest.split("\t")[:2]
+        else:
+            raise InputError(
+                f"{name}, line {number}: expected a number, then a persona or two turns and a tab between."
+            )
+    yield _conversation(persona, turns, where)
+
+
+def from_entry(persona: Any, utterances: Any, where: str) -> Conversation:
+    """The last utterance holds the whole dialogue, and its last candidate is the true reply."""
+    try:
+        last = values.keyed(values.structure(utterances, list, where, "utterances")[-1], where)
+        turns = [*last["history"], last["candidates"][-1]]
+    except (LookupError, TypeError) as error:
+        raise InputError(f"{where}: each of 'utterances' needs lists 'history' and 'candidates'.") from error
+    if len(turns) % 2:
+        turns.insert(0, _SILENCE)
+    lines = [values.text(line, where, "personality") for line in (persona if isinstance(persona, list) else [persona])]
+    return _conversation(lines, [values.text(turn, where, "history") for turn in turns], where)
+
+
+def _conversation(persona: list[str], utterances: list[str], where: str) -> Conversation:
+    turns = [
+        Turn.spoken("assistant" if index % 2 else "user", utterance.strip())
+        for index, utterance in enumerate(utterances)
+        if utterance.strip() != _SILENCE
+    ]
+    # The JSON release has a space before each persona line's last mark, and the text release does not.
+    lines = (re.sub(r"\s+([.!?])$", r"\1", line.strip()) for line in persona)
+    return Conversation(turns, where).with_system(" ".join(lines))

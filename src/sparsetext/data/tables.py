@@ -1,0 +1,108 @@
+"""CSV and TSV files, as people save and type them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import IO, Any
+
+from sparsetext.common.errors import InputError
+from sparsetext.data.reading import Findings, ReadOptions, normal_key
+
+_LINES_ABOVE_HEADER = 50
+_SEPARATORS = "\t;,|"
+_NO_SEPARATOR = "\x1f"  # a lone column has none, so its commas and semicolons are text
+_COLUMN_NAME = re.compile(r"[^\W\d][\w -]{0,30}")
+
+
+def read_table(file: IO[str], name: str, options: ReadOptions, findings: Findings) -> Iterator[tuple[Any, str]]:
+    top = list(islice(file, _LINES_ABOVE_HEADER))
+    if not "".join(top).strip():
+        return
+    csv.field_size_limit(2**31 - 1)
+    above, dialect = _find_header(top, name, options)
+    if titles := sum(bool(line.strip(f" \n{_SEPARATORS}")) for line in top[:above]):
+        findings.dropped["lines above a table's header skipped"] += titles
+    header = [normal_key(cell) for cell in next(csv.reader([top[above]], **dialect))]
+    wanted = options.layout_of(header)
+    if repeated := [key for key in wanted if header.count(key) > 1]:
+        raise InputError(f"{name}, line {above + 1}: two columns are called {repeated[0]!r}. Rename one.")
+    # Tab-separated files come in two kinds: quoted as CSV is, and with no quoting at all.
+    tabbed = dialect["delimiter"] == "\t" or (len(header) == 1 and ".tsv" in name.lower())
+    if tabbed:
+        if not _quotes_are_syntax(chain(top[above + 1 :], file), dialect):
+            dialect["quoting"] = csv.QUOTE_NONE
+        file.seek(0)
+    lines = islice(file, above + 1, None) if tabbed else chain(top[above + 1 :], file)
+    named = max(index for index, key in enumerate(header) if key) + 1
+    for row, typed, line in _rows(lines, dialect, name, above + 2):
+        where = f"{name}, line {line}"
+        if len(typed) > 1 and _are_rows(typed, dialect["delimiter"], len(header), tabbed):
+            raise InputError(
+                f"{where}: a quote opens here and closes on line {line + len(typed) - 1}, but each line between also "
+                "reads as a row of its own. Double the quotes that are text, or save the table as JSON Lines."
+            )
+        if not "".join(row).strip():
+            continue
+        if "".join(row[named:]).strip() or len(row) <= max(map(header.index, wanted)):
+            raise InputError(
+                f"{where}: {len(row)} cells under a header of {named}. Put text that holds "
+                f"{dialect['delimiter']!r} or a line break in double quotes."
+            )
+        yield {key: cell for key, cell in zip(header, row, strict=False) if key}, where
+
+
+def _rows(
+    lines: Iterable[str], dialect: dict[str, Any], name: str, line: int
+) -> Iterator[tuple[list[str], list[str], int]]:
+    """Each row, the lines that it was read from, and the number of the first."""
+    typed: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for text in lines:
+            typed.append(text)
+            yield text
+
+    try:
+        for row in csv.reader(noted(), strict=True, **dialect):
+            yield row, typed, line
+            line, typed = line + len(typed), []
+    except csv.Error as error:
+        raise InputError(f"{name}, line {line}: broken quoting ({error}). Double any quote inside a cell.") from error
+
+
+def _quotes_are_syntax(lines: Iterable[str], dialect: dict[str, Any]) -> bool:
+    try:
+        return all(True for _ in csv.reader(lines, strict=True, **dialect))
+    except csv.Error:
+        return False
+
+
+def _are_rows(lines: list[str], separator: str, width: int, tabbed: bool) -> bool:
+    """Text has commas of its own, so there it takes a number at the start of each line."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    return all(len(row) == width and (row[0] if tabbed else row[0].isdecimal()) for row in rows)
+
+
+def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int, dict[str, Any]]:
+    """How many lines stand above the header, and the dialect in which it names the columns we need."""
+    for above, line in enumerate(lines):
+        for separator in [mark for mark in _SEPARATORS if mark in line] or _NO_SEPARATOR:
+            *earlier, cells = (_cells(other, separator) for other in lines[: above + 1])
+            if not options.layout_of(map(normal_key, cells)):
+                continue
+            # Under a line of as many names, this is a row whose cell happens to hold the word.
+            if names := next((row for row in earlier if len(row) == len(cells) and _are_names(row)), None):
+                raise options.no_layout_error(f"{name}, header", names)
+            return above, {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
+    first = next(line for line in lines if line.strip())
+    raise options.no_layout_error(f"{name}, header", re.split(f"[{_SEPARATORS}]", first.strip()))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _are_names(cells: list[str]) -> bool:
+    names = [cell.strip() for cell in cells[not cells[0] :]]  # an index column has no name
+    return len(names) > 1 and all(_COLUMN_NAME.fullmatch(name) and not re.search(r" \d", name) for name in names)

@@ -1,0 +1,72 @@
+"""Tokens to text, in whole characters with any tokenizer. One character may take up to four tokens."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from sparsetext.data.tokens import encode
+
+_BROKEN = "\ufffd"
+_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_MOST_TOKENS_IN_A_CHARACTER = 4
+
+
+def decode(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+    """The text that `tokens` add to `after`, less a character that they leave unfinished."""
+    return spell(tokenizer, tokens, after).rstrip(_BROKEN)
+
+
+def excerpt(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+    """Of tokens that were cut from a text anywhere."""
+    return decode(tokenizer, tokens, after).lstrip(_BROKEN)
+
+
+def spell(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+    """With U+FFFD for each part of a character."""
+    text = _following(tokenizer, tokens, after)
+    if _BROKEN not in text:
+        return text
+    # A tokenizer with byte fallback spoils a whole run of bytes for one bad one, so those runs are decoded here.
+    as_bytes = [_BYTE.fullmatch(name or "") for name in tokenizer.convert_ids_to_tokens(list(tokens))]
+    pieces = []
+    for are_bytes, group in groupby(range(len(tokens)), key=lambda index: bool(as_bytes[index])):
+        run = list(group)
+        if are_bytes:
+            pieces.append(
+                bytes(int(byte[1], 16) for byte in as_bytes[run[0] : run[-1] + 1] if byte).decode(errors="replace")
+            )
+        else:
+            pieces.append(_following(tokenizer, tokens[run[0] : run[-1] + 1], tokens[: run[0]][-1:] or after))
+    return "".join(pieces)
+
+
+def _following(tokenizer: Any, tokens: Sequence[int], after: Sequence[int]) -> str:
+    """Some tokenizers drop the space that opens a text, so a token goes before. A byte would run into ours."""
+
+    def text_of(ids: list[int]) -> str:
+        return str(tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    context = list(after[-1:])
+    if _BROKEN in (before := text_of(context)):
+        context = encode(tokenizer, "a")
+        before = text_of(context)
+    whole = text_of([*context, *tokens])
+    return whole[len(before) :] if whole.startswith(before) else text_of(list(tokens))
+
+
+def _ends_whole(tokenizer: Any, tokens: Sequence[int]) -> bool:
+    return not spell(tokenizer, tokens[-_MOST_TOKENS_IN_A_CHARACTER:]).endswith(_BROKEN)
+
+
+def whole_cut(tokenizer: Any, tokens: Sequence[int], cut: int) -> int:
+    """The first place from `cut` on that lies between two characters."""
+    places = range(cut, min(cut + _MOST_TOKENS_IN_A_CHARACTER, len(tokens)))
+    return next((place for place in places if _ends_whole(tokenizer, tokens[:place])), cut)
+
+
+def from_a_whole_character(tokenizer: Any, tokens: list[int]) -> list[int]:
+    """Without the first few, if they only finish a character."""
+    most = _MOST_TOKENS_IN_A_CHARACTER
+    starts = (at for at in range(min(most, len(tokens))) if spell(tokenizer, tokens[at : at + most])[:1] != _BROKEN)
+    return tokens[next(starts, 0) :]

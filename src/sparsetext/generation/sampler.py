@@ -1,0 +1,123 @@
+"""The decode loop: continuing token sequences with a decoder."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsetext.common.errors import InputError
+from sparsetext.data.examples import batched
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.logits import Logits
+from sparsetext.generation.stepper import Stepper
+from sparsetext.ops.backends.interface import widest_dtype
+
+# Samples are sorted by length only within so many batches, so that a long run finishes them nearly in order.
+_BATCHES_SORTED_TOGETHER = 8
+
+
+@dataclass(eq=False)
+class Draft:
+    """One sample, as it grows."""
+
+    prompt: list[int]
+    # Each has its own random numbers, so the batch it lands in does not change it.
+    random: np.random.Generator
+    tokens: list[int] = field(default_factory=list)
+    support: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+    alternatives: list[list[tuple[int, float]]] = field(default_factory=list)
+    state: float = 0.0  # of a decoder with feedback
+    ended: bool = False  # its last token is an end token
+
+    @property
+    def content(self) -> list[int]:
+        return self.tokens[:-1] if self.ended else self.tokens
+
+
+def new_drafts(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Draft]:
+    generators = np.random.default_rng(seed).spawn(len(prompts))
+    return [Draft(prompt, random) for prompt, random in zip(prompts, generators, strict=True)]
+
+
+@dataclass
+class Sampler:
+    decoder: Decoder
+    max_new_tokens: int
+    end_tokens: Collection[int] = ()
+    context: int | None = None
+    batch_size: int = 16
+    alternatives: int = 0  # how many of the most probable tokens to note at each step
+    on_token: Callable[[Draft], bool | None] | None = None  # returning True finishes that draft
+
+    def check_room(self, prompt: list[int]) -> int:
+        """How many tokens may follow the prompt."""
+        if self.context is None:
+            return self.max_new_tokens
+        if len(prompt) >= self.context:
+            raise InputError(
+                f"A prompt of at least {len(prompt):,} tokens leaves no room in the model's context of {self.context}. "
+                "Shorten it."
+            )
+        return min(self.max_new_tokens, self.context - len(prompt))
+
+    def run(self, model: Any, drafts: list[Draft], on_finish: Callable[[Draft], object] = lambda draft: None) -> None:
+        """Fill in the drafts."""
+        stepper = Stepper(model)
+        with stepper.running():
+            for batch, room in self._batches(drafts, stepper):
+                self._run_batch(stepper, batch, room, on_finish)
+
+    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[list[Draft], int]]:
+        size = self.batch_size if stepper.reads_batches else 1
+        for near in batched(drafts, size * _BATCHES_SORTED_TOGETHER):
+            alike = defaultdict(list)
+            for draft in sorted(near, key=lambda draft: len(draft.prompt)):
+                alike[self.check_room(draft.prompt), stepper.reads_padding or len(draft.prompt)].append(draft)
+            yield from ((batch, room) for (room, _), group in alike.items() for batch in batched(group, size))
+
+    def _run_batch(self, stepper: Stepper, live: list[Draft], room: int, on_finish: Callable[[Draft], object]) -> None:
+        prompts = list(dict.fromkeys(tuple(draft.prompt) for draft in live))
+        rows = [prompts.index(tuple(draft.prompt)) for draft in live]  # samples of one prompt share its prefill
+        logits = stepper.prefill(prompts, room)[rows]
+        for length in range(1, room + 1):
+            tokens = self._draw(logits, live)
+            going = []
+            for place, draft in enumerate(live):
+                if (self.on_token and self.on_token(draft)) or draft.ended or length == room:
+                    on_finish(draft)
+                else:
+                    going.append(place)
+            if not going:
+                return
+            stepper.reorder([rows[place] for place in going])
+            live, rows = [live[place] for place in going], list(range(len(going)))
+            logits = stepper.step(tokens[going])
+
+    def _draw(self, logits: Tensor, live: list[Draft]) -> Tensor:
+        """Add one token to each draft."""
+        decoder, feedback = self.decoder, self.decoder.family.feedback
+        wide: dict[str, Any] = {"dtype": widest_dtype(logits.device), "device": logits.device}
+        for draft in live:
+            if feedback and not draft.tokens:
+                draft.state = feedback.start(decoder.value)
+        states = torch.tensor([[draft.state] for draft in live], **wide) if feedback else None
+        rows = decoder(Logits(logits, lambda row: live[row].prompt + live[row].tokens), states)
+        draws = rows.draw(torch.tensor([draft.random.random() for draft in live], **wide))
+        for draft, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
+            draft.tokens.append(token)
+            draft.log_probs.append(math.log(probability))
+            draft.support.append(support)
+            draft.ended = token in self.end_tokens
+            if feedback:
+                draft.state = feedback.update(draft.state, decoder.value, draft.log_probs[-1])
+        if self.alternatives:
+            best = rows.dense.topk(min(self.alternatives, logits.shape[1]))
+            for draft, shares, others in zip(live, best.values.tolist(), best.indices.tolist(), strict=True):
+                draft.alternatives.append([pair for pair in zip(others, shares, strict=True) if pair[1] > 0])
+        return draws.tokens

@@ -1,0 +1,83 @@
+"""A model reading a batch one token at a time, through its own input preparation and its own cache."""
+
+import inspect
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+from transformers.generation import GenerationMode
+
+from sparsetext.models.head import for_reading, logits_at
+from sparsetext.models.kinds import core_model, input_device
+from sparsetext.models.loading import inference
+
+_NEED_ONLY_THE_MASK = "bloom", "mpt", "mamba", "mamba2", "falcon_mamba"  # to read padding, with no position ids
+_state_in_the_model = threading.RLock()
+
+
+class Stepper:
+    """Prefill, step and reorder. All that a batch has read is held here, so threads can share a model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.device = core_model(model), input_device(model)
+        self._takes = inspect.signature(self.model.forward).parameters
+        self._blocks_with_state = [module for module in self.model.modules() if hasattr(module, "conv1d_state")]
+        # RWKV, xLSTM and RecurrentGemma ignore a padding mask, and keep a state that cannot be reordered.
+        self.reads_batches = self.model._supports_default_dynamic_cache() and not self._blocks_with_state
+        knows_positions = "position_ids" in self._takes or self.model.config.model_type in _NEED_ONLY_THE_MASK
+        self.reads_padding = self.reads_batches and knows_positions
+        self._tokens: Tensor
+        self._inputs: dict[str, Any] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        turn = _state_in_the_model if self._blocks_with_state else nullcontext()
+        with turn, inference(self.model), for_reading(self.model):
+            yield
+
+    def prefill(self, prompts: Sequence[Sequence[int]], room: int) -> Tensor:
+        """Start a batch that will grow by up to `room` tokens. Returns the next token's logits, [rows, vocabulary]."""
+        model, longest = self.model, max(map(len, prompts))
+        self._tokens = torch.tensor([[0] * (longest - len(p)) + list(p) for p in prompts], device=self.device)
+        mask = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts], device=self.device)
+        inputs = self._inputs = {"use_cache": True, "attention_mask": mask}
+        if "position_ids" in self._takes:
+            inputs["position_ids"] = model._prepare_position_ids_for_generation(self._tokens, inputs)
+        if "attention_mask" not in self._takes or not self.reads_batches:
+            del inputs["attention_mask"]
+        if "logits_to_keep" in self._takes:
+            inputs["logits_to_keep"] = 1
+        if getattr(model.config.get_text_config(), "output_router_logits", False):
+            inputs["output_router_logits"] = False  # they only serve a loss
+        search = GenerationConfig(use_cache=True), inputs, GenerationMode.GREEDY_SEARCH
+        model._prepare_cache_for_generation(*search, len(prompts), longest + room)
+        for block in self._blocks_with_state:
+            block.conv1d_state = None  # or it would go on from the last call
+        return self._read(is_first_iteration=True)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """Read one more token in each row."""
+        self._tokens = torch.cat([self._tokens, tokens[:, None].to(self.device)], 1)
+        return self._read(next_sequence_length=1)
+
+    def reorder(self, rows: Sequence[int]) -> None:
+        """Go on with these rows. One that is left out leaves the batch, and one that is repeated forks."""
+        if list(rows) == list(range(len(self._tokens))):
+            return
+        index = torch.tensor(rows, device=self.device)
+        self._tokens = self._tokens[index]
+        for name, value in self._inputs.items():
+            if isinstance(value, Tensor):
+                self._inputs[name] = value.index_select(-2, index)  # some positions have an axis before the rows
+            elif hasattr(value, "reorder_cache"):
+                value.reorder_cache(index)
+
+    def _read(self, **stage: Any) -> Tensor:
+        prepared = self.model.prepare_inputs_for_generation(self._tokens, **stage, **self._inputs)
+        output = self.model(**prepared, return_dict=True)
+        self._inputs = self.model._update_model_kwargs_for_generation(output, self._inputs)
+        return logits_at(output.logits, slice(None), -1)

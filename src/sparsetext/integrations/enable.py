@@ -1,0 +1,36 @@
+"""The ways that a native distribution enters a `transformers` model."""
+
+from pathlib import Path
+from typing import Any
+
+from sparsetext.decoding.decoders import distribution_of
+from sparsetext.decoding.specs import parse_native_spec
+from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.kinds import core_model
+from sparsetext.models.loading import LanguageModel
+from sparsetext.models.record import read_native
+from sparsetext.ops.entmax import Entmax
+
+
+def enable(model: Any, distribution: str) -> Any:
+    """Make `model(..., labels=...).loss` a distribution's own loss, and `model.generate` sample it. Returns `model`.
+
+    `distribution` is a spec such as "floormax:2e-5" or "entmax:1.2@2.4". It works in place on a causal `transformers`
+    model or a PEFT wrapper of one, and is recorded in the model's config, so `save_pretrained` keeps it. Calling it
+    again changes it.
+    """
+    spec = parse_native_spec(distribution)
+    return set_native(model, distribution_of(spec, read_native(core_model(model).config)))
+
+
+def enable_entmax(model: Any, alpha: float, temperature: float = 1.0) -> Any:
+    """`enable` for entmax, with numbers in place of a spec."""
+    return set_native(model, Entmax(alpha, temperature))
+
+
+def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
+    """The model and tokenizer of a hub name or folder. If it records a distribution, that is enabled."""
+    source = LanguageModel(model, device)
+    if source.native:
+        set_native(source.model, source.native)
+    return source.model, source.tokenizer

@@ -1,0 +1,143 @@
+"""A subclass of a model's own class, whose loss and sampling are those of a native distribution."""
+
+import functools
+import inspect
+from contextlib import nullcontext
+from pathlib import Path
+from types import MethodType
+from typing import Any
+
+import torch
+
+from sparsetext.common.checks import check_finite_value
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
+from sparsetext.integrations import trainers
+from sparsetext.integrations.custom_generate import write_custom_generate
+from sparsetext.integrations.processors import native_processor
+from sparsetext.integrations.stock_generate import generate_exactly, sampling_settings
+from sparsetext.models.adapters import check_adapters, save_record_with_adapters
+from sparsetext.models.causal_loss import CausalLoss, LossFigures, LossTerms
+from sparsetext.models.head import deferred_head
+from sparsetext.models.kinds import check_causal, core_model
+from sparsetext.models.record import enabled_native, write_native
+from sparsetext.ops.distribution import Distribution
+
+
+def set_native(model: Any, native: Distribution) -> Any:
+    check_finite_value(native.value)
+    core = core_model(model)
+    check_causal(core.config, type(core).__name__)
+    check_adapters(model)
+    if not core.can_generate() or core.get_output_embeddings() is None:
+        raise InputError(f"{type(core).__name__} has no language-model head. Load it with AutoModelForCausalLM.")
+    if not isinstance(core, _Enabled):
+        _change_class(core)
+        core.generation_config.do_sample = True
+        if core.generation_config.temperature is None:
+            core.generation_config.temperature = 1.0  # or a pipeline would fill in a default of its own
+        core.note_sampling_defaults()
+    write_native(core.config, native)
+    core.loss_type = "ForCausalLM"  # tells the Trainer that the first label of a row is no target
+    save_record_with_adapters(core)
+    return model
+
+
+class _Enabled:
+    """Mixed into the model's own class. The model's forward still does all the work; only its loss is exchanged."""
+
+    accepts_loss_kwargs = True
+    _stock: Any
+    _told_of_real_logits = False
+    _sampling_defaults: dict[str, Any] | None = None
+    last_loss_figures: LossFigures
+
+    def forward_with_native_loss(self: Any, kwargs: dict[str, Any], per_token: bool = False) -> tuple[Any, CausalLoss]:
+        items, terms = kwargs.pop("num_items_in_batch", None), kwargs.pop("loss_terms", None) or LossTerms()
+        loss = self._loss_function = CausalLoss(enabled_native(self.config), items, terms, per_token)
+        fuse = (torch.is_grad_enabled() or per_token) and not torch.compiler.is_compiling()
+        try:
+            with deferred_head(self) if fuse else nullcontext():
+                output = self._stock.forward(self, **{**kwargs, "return_dict": True})
+        finally:
+            del self._loss_function
+        if loss.report is None:  # older models compute cross-entropy themselves
+            output.loss = loss(output.logits, kwargs["labels"], shift_labels=kwargs.get("shift_labels"))
+        elif output.get("aux_loss") is not None:
+            output.loss = loss.with_share_of_the_rest(output.loss)
+        assert loss.report is not None
+        self.last_loss_figures = LossFigures(loss.report.support, loss.report.covered, loss.penalties)
+        if fuse and not loss.fused and not self._told_of_real_logits:
+            self._told_of_real_logits = True
+            logger.warning(
+                "The logits of %s are more than its output layer's product, so the loss uses the real logits "
+                "rather than the fused head. It is exact, but takes more time and memory.",
+                type(self).__name__,
+            )
+        return output, loss
+
+    def note_sampling_defaults(self: Any) -> None:
+        """What `generation_config` says now came with the model. A later change to it is someone's choice."""
+        self._sampling_defaults = sampling_settings(self.generation_config)
+
+    def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
+        stock = MethodType(self._stock.generate, self)
+        processor_for = functools.partial(native_processor, enabled_native(self.config))
+        defaults = self._sampling_defaults or sampling_settings(self.generation_config)
+        return generate_exactly(self, stock, processor_for, defaults, *args, **kwargs)
+
+    def save_pretrained(self: Any, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("is_main_process", True):
+            write_custom_generate(Path(save_directory), enabled_native(self.config), self.generation_config)
+        return self._stock.save_pretrained(self, save_directory, *args, **kwargs)
+
+    def add_model_tags(self: Any, tags: list[str] | str) -> None:
+        trainers.check_tags(tags)
+        self._stock.add_model_tags(self, tags)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, trainers.forward_to_set(self, value) if name == "forward" else value)
+        if name == "peft_config":  # PEFT is wrapping this model
+            save_record_with_adapters(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _blank, (self._stock,), self.__getstate__()
+
+
+@functools.cache
+def _enabled_class(stock: Any) -> type:
+    names = list(inspect.signature(stock.forward).parameters)[1:]
+
+    @functools.wraps(stock.forward)  # the Trainer and generate read its signature
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs.update(zip(names, args, strict=False))
+        if kwargs.get("labels") is None:
+            trainers.check_call_without_labels(self, kwargs)
+            return stock.forward(self, **kwargs)
+        output = self.forward_with_native_loss(kwargs)[0]
+        return output.to_tuple() if kwargs.get("return_dict") is False else output
+
+    # The same name and module, because checkpoints and registries of `transformers` go by them.
+    members = {"forward": forward, "_stock": stock, "__module__": stock.__module__}
+    return type(stock.__name__, (_Enabled, stock), members)
+
+
+def _blank(stock: Any) -> Any:
+    return object.__new__(_enabled_class(stock))
+
+
+def _change_class(core: Any) -> None:
+    # Methods that other libraries have set on the instance would hide the new class's.
+    forward = vars(core).get("forward")
+    dispatched = "_old_forward" in vars(core)  # by accelerate's device_map
+    if forward and not dispatched and not trainers.is_trl_forward(forward):
+        raise InputError(
+            "Another library has replaced this model's forward, which would bypass the sparse loss. "
+            "Enable the distribution right after loading the model."
+        )
+    core.__class__ = _enabled_class(core.__class__)
+    vars(core).pop("generate", None)  # a checkpoint's custom_generate, which has its own distribution
+    if dispatched:
+        core._old_forward = MethodType(type(core).forward, core)
+    if forward:
+        core.forward = forward

@@ -1,0 +1,33 @@
+"""What kind of model an object is."""
+
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedModel
+
+from sparsetext.common.errors import InputError
+
+
+def core_model(model: Any) -> Any:
+    """The `transformers` model inside any wrappers."""
+    for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+        if isinstance(module, PreTrainedModel):
+            return module
+    raise InputError(f"Expected a transformers model, not {type(model).__name__}.")
+
+
+def check_causal(config: Any, name: str) -> None:
+    if getattr(config, "is_encoder_decoder", False):
+        kind = "an encoder-decoder"
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        kind = "an encoder-only"
+    else:
+        return
+    raise InputError(f"{name} is {kind} model. Use a causal (decoder-only) one, such as openai-community/gpt2.")
+
+
+def input_device(model: Any) -> torch.device:
+    """Offloaded weights lie on the meta device, and a hook of theirs knows where they run."""
+    embeddings = core_model(model).get_input_embeddings()
+    device = next(embeddings.parameters()).device
+    return torch.device(embeddings._hf_hook.execution_device) if device.type == "meta" else device
