@@ -22,6 +22,7 @@ from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.loading import LanguageModel
+from sparsetext.ops.backends import cpu
 from sparsetext.ops.entmax import Entmax
 from sparsetext.training.calibrate import calibrated
 
@@ -62,9 +63,13 @@ def support(p: Tensor) -> str:
 
 
 def mapping() -> None:
-    real = logits(768)
+    # In a process that has held a model, `softmax` gets a free block of the heap in some runs and not in others.
+    in_new_process(_mappings, logits(256), logits(768))
+
+
+def _mappings(usual: Tensor, real: Tensor) -> None:
     larger = (real - real.amax(-1, keepdim=True)).view(256, -1)[:, :150_000].contiguous()  # three rows end to end
-    for values, alphas in ((logits(256), ALPHAS), (larger, ALPHAS[:1])):
+    for values, alphas in ((usual, ALPHAS), (larger, ALPHAS[:1])):
         inputs, out = {name: values * scale for name, scale in SCALES.items()}, torch.zeros_like(values)
         works: dict[Any, Work] = {(a, name): partial(entmax, inputs[name], a) for a in alphas for name in SCALES}
         peers = {"new": partial(values.softmax, -1), "reused": partial(torch.softmax, values, -1, out=out)}
@@ -133,7 +138,7 @@ def fused_loss() -> None:
         kinds = [*((alpha, name) for alpha in alphas for name in SCALES), (1.05, "wide")]
         works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in ("floormax", *kinds, *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
-        times = race({**works, "product": partial(torch.mm, hidden.to(dtype), weight.to(dtype).T, out=out)}, 3)
+        times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, 3)
         peer, precision = min(peers, key=times.get), str(dtype).removeprefix("torch.")
         row(f"fused loss, {precision}, floormax", times["floormax"], peer, times[peer], at_most=limit)
         for alpha, name in kinds:

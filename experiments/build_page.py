@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from experiments.equal_support import RECIPES
+from experiments.floormax import SEEDS
 from experiments.lab import RESULTS, Result
 from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY
@@ -45,6 +46,10 @@ def percent(row: Result, base: Result) -> str:
     return f"{abs(row['epsilon_perplexity'] / base['epsilon_perplexity'] - 1):.1%}"
 
 
+def change(row: Result, base: Result) -> str:
+    return f"{row['epsilon_perplexity'] / base['epsilon_perplexity'] - 1:+.2%}"
+
+
 def nats(row: Result) -> tuple[float, float]:
     """The log of ε-perplexity, as the part paid on true tokens outside the support and the part paid inside."""
     outside = (1 - row["coverage"]) * math.log(_VOCABULARY + 1 / row["epsilon"]) if row["coverage"] < 1 else 0.0
@@ -63,8 +68,8 @@ def best_recipe() -> str:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    helpers = {helper.__name__: helper for helper in (pick, show, paired, percent, nats, at_own_temperature)}
-    environment.globals.update(helpers, best=best_recipe(), recipes=RECIPES)
+    helpers = {helper.__name__: helper for helper in (pick, show, paired, percent, change, nats, at_own_temperature)}
+    environment.globals.update(helpers, best=best_recipe(), recipes=RECIPES, seeds=SEEDS, fl=load("floormax"))
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
     return template.render(lm=load("language-modelling"), eq=load("equal-support"), gen=load("stories-and-dialogue"))
 

@@ -69,6 +69,8 @@ def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli):
     names = {}
     for language, code in examples(page):
         if language == "python":
+            if file := re.match(r"# (\w+\.py)\n", code):
+                Path(file[1]).write_text(code, encoding="utf-8")
             exec(code, names)
         elif language == "yaml":
             Path(code.split()[1]).write_text(code, encoding="utf-8")

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from sparsetext.ops.backends import backend_for
@@ -12,3 +13,18 @@ def test_summaries_match_float64(backend):
     assert peak.tolist() == wide.max(-1).tolist()
     assert support.tolist() == np.count_nonzero(wide, axis=-1).tolist()
     truth.assert_near(squares, (wide**2).sum(-1), 1e-9)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 16, 40])
+def test_the_product_matches_float64_at_every_height(backend, rows):
+    hidden, weight = torch.randn(19, rows).T, torch.randn(301, 19, requires_grad=True)
+    product = backend_for(hidden).product(hidden, weight)
+    assert product.is_contiguous()
+    truth.assert_near(product, hidden.double() @ weight.double().T, 1e-5)
+
+
+def test_the_rough_exponential_keeps_its_stated_error():
+    from sparsetext.ops.backends.cpu.vector import rough_exp
+
+    values = np.linspace(-80, 0, 5001, dtype=np.float32)
+    truth.assert_near([rough_exp(value) for value in values] / np.exp(values.astype(float)), np.ones(5001), 3e-3)

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from sparsetext.common.errors import InputError
+from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 
-_FEW_ROWS = range(8, 33)  # as in batched generation, where a CPU multiplies faster with the weight on the left
 _DESCRIPTIONS = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "requires_grad", "is_cuda")),
     Tensor.size,
@@ -84,9 +84,11 @@ class DeferredLogits(Tensor):
 
 def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     hidden = hidden.to(weight.dtype)
-    if hidden.is_cpu and bias is None and hidden.shape[:-1].numel() in _FEW_ROWS:
-        return (weight @ hidden.flatten(0, -2).T).T.contiguous().view(*hidden.shape[:-1], -1)
-    return nn.functional.linear(hidden, weight, bias)
+    if torch.is_grad_enabled() and (hidden.requires_grad or weight.requires_grad or bias is not None):
+        return nn.functional.linear(hidden, weight, bias)
+    with torch.autocast(hidden.device.type, enabled=False):
+        logits = backend_for(hidden).product(hidden.flatten(0, -2), weight).view(*hidden.shape[:-1], len(weight))
+    return logits if bias is None else logits.add_(bias)
 
 
 def is_untouched(logits: Tensor) -> bool:

@@ -92,7 +92,7 @@ def _sweep(
             buffer = backend.zeros((len(chunks[0]), len(weight)), dtype, device)
             for chunk in chunks:
                 states = hidden[chunk].to(wide)
-                logits = torch.mm(states.to(dtype), operand.T, out=buffer[: len(chunk)])
+                logits = backend.product(states.to(dtype), operand, buffer[: len(chunk)])
                 if bias is not None:
                     logits += bias
                 rows = backend.losses(logits, target[chunk], RowMap(name, value, scale), any(wanted))
@@ -104,6 +104,7 @@ def _sweep(
                     in_hidden[chunk] = into.hidden
                 if wanted[2] and rows.gradient is not None:
                     in_bias += factors[chunk] @ rows.gradient.to(wide)
+                del logits, rows  # or two chunks of logits could be held at once
     return loss.sum() if summed else loss, support, covered, in_hidden, in_weight, in_bias
 
 

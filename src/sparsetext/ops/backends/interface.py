@@ -48,6 +48,9 @@ class Backend(Protocol):
     def zeros(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
         """A large buffer, allocated the cheapest way this back end knows."""
 
+    def product(self, hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tensor:
+        """`hidden @ weight.T`, contiguous and with no gradient. It may be written into `spare`, of that shape."""
+
     def probabilities(self, logits: Tensor, row_map: RowMap) -> Tensor:
         """Each row's distribution, in float32 or better, or rounded to the logits' type."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite import binding
 from torch import Tensor
 
 from sparsetext.ops.backends import portable
@@ -18,6 +19,9 @@ _CACHE_LINE = 64
 # run about four times as fast as 32-bit ones, where the processor has instructions for them.
 _MAX_DENSITY = 0.25
 _MAX_DENSITY_16_BIT = 0.1
+_FEW_ROWS = range(8, 33)  # as in batched generation, where the product is faster with the weight on the left
+# PyTorch multiplies float32 with MKL, which on AMD's processors takes about twice as long as its oneDNN.
+_ON_AMD = torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -29,6 +33,17 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return torch.frombuffer(memory[start : start + size], dtype=dtype).view(shape).detach()
+
+
+def product(hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tensor:
+    hidden, weight = hidden.detach(), weight.detach()
+    if _ON_AMD and weight.dtype == torch.float32 and torch.backends.mkldnn.enabled and hidden.numel():
+        left, right = (weight, hidden) if len(hidden) in _FEW_ROWS else (hidden, weight)
+        result = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
+        return result.T.contiguous() if left is weight else result
+    if len(hidden) in _FEW_ROWS:
+        return (weight @ hidden.T).T.contiguous()
+    return portable.product(hidden, weight, spare)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -43,15 +58,15 @@ def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
     launch(serial, threaded, parts_for(len(first), first.numel()), *arguments)
 
 
-def _for_kernel(row_map: RowMap) -> tuple[int, Any, float]:
-    return rows.KINDS[row_map.name], row_map.value, float(row_map.scale)
+def _for_kernel(row_map: RowMap) -> tuple[Any, ...]:
+    return *rows.KINDS[row_map.name], row_map.value, float(row_map.scale)
 
 
 def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
-    logits, (kind, value, scale) = _widened(logits), _for_kernel(row_map)
+    logits, (*kind, value, scale) = _widened(logits), _for_kernel(row_map)
     values = value.detach().double().contiguous() if isinstance(value, Tensor) else np.full(len(logits), value)
     result = zeros(logits.shape, logits.dtype, logits.device)
-    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, kind, values, scale, result)
+    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, *kind, values, scale, result)
     return result
 
 
@@ -60,7 +75,7 @@ def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -
         return portable.jacobian_product(probabilities, upstream, row_map)
     result = zeros(probabilities.shape, probabilities.dtype, probabilities.device)
     kernels = rows.jacobian_products, rows.jacobian_products_threaded
-    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *_for_kernel(row_map)[:2], result)
+    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *_for_kernel(row_map)[:-1], result)
     return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.vector import MASK_BITS, lowest_bit, mask_at_least
+from sparsetext.ops.backends.cpu.vector import MASK_BITS, bit_count, lowest_bit, mask_at_least
 from sparsetext.ops.backends.portable.entmax import LANE_DEPTH
 
 _MIN_LANES = 64
@@ -22,7 +22,7 @@ def new_scratch(logits: ndarray) -> Scratch:
     """A short row gets no lanes, as pruning would not pay."""
     classes = logits.shape[1]
     lanes = np.empty(classes // LANE_DEPTH if classes >= _MIN_LANES * LANE_DEPTH else 0, logits.dtype)
-    return lanes, np.empty(classes, np.uint32), np.empty(classes + VECTOR), np.empty(classes + VECTOR)
+    return lanes, np.empty(classes + VECTOR, np.uint32), np.empty(classes + VECTOR), np.empty(classes + VECTOR)
 
 
 @kernel(forceinline=True)
@@ -56,17 +56,27 @@ def _maximum(values: ndarray) -> float:
 
 
 @kernel(forceinline=True)
-def gather(values: ndarray, top: float, width: float, scale: float, columns: ndarray, gaps: ndarray) -> int:
+def gather(values: ndarray, top: float, width: float, scale: float, scratch: Scratch) -> int:
+    """Note the columns and gaps of the values within `width` of the top, and return how many there are."""
+    _, columns, gaps, weights = scratch
     # Rounding the bound to the row's type can admit one more value, but never drops one.
     bound = max(top - width / scale, np.finfo(values.dtype).min)
-    count = 0
     whole = len(values) - len(values) % MASK_BITS
+    # A wrongly guessed branch costs more than all else here. So list the blocks that hold something with no branch,
+    # in memory that is not yet in use, and take several columns at a time whether they are there or not.
+    masks, starts, blocks, count = weights.view(np.uint64), gaps.view(np.int64), 0, 0
     for start in range(0, whole, MASK_BITS):
         mask = mask_at_least(values, start, bound)
+        masks[np.uintp(blocks)], starts[np.uintp(blocks)] = mask, start
+        blocks += mask != 0
+    for block in range(blocks):
+        mask, start, place = masks[block], starts[block], count
+        count += bit_count(mask)
         while mask:
-            columns[np.uintp(count)] = start + lowest_bit(mask)
-            count += 1
-            mask &= mask - np.uint64(1)
+            for offset in range(VECTOR):
+                columns[np.uintp(place + offset)] = start + lowest_bit(mask)
+                mask &= mask - np.uint64(1)
+            place += VECTOR
     for column in range(whole, len(values)):
         columns[count] = column
         count += values[column] >= bound

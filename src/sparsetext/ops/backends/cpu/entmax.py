@@ -20,13 +20,13 @@ def _excess(alpha: float) -> float:
 
 @kernel(forceinline=True)
 def solve(row: ndarray, top: float, alpha: float, scale: float, scratch: Scratch) -> tuple[int, float]:
-    lanes, columns, gaps, weights = scratch
+    lanes, _, gaps, weights = scratch
     excess = _excess(alpha)
     width = 1 / excess
     if len(lanes) and excess <= 1:
-        count = gather(lanes, top, width, scale, columns, gaps)
+        count = gather(lanes, top, width, scale, scratch)
         width = _newton(gaps, weights, count, excess, width, 0.05)[0]
-    count = gather(row, top, width, scale, columns, gaps)
+    count = gather(row, top, width, scale, scratch)
     if excess > 1:
         return count, _solve_steep(gaps[:count], weights, excess)
     return count, _newton(gaps, weights, count, excess, width, np.finfo(row.dtype).eps)[1]

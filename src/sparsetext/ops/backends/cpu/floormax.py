@@ -7,69 +7,77 @@ from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.candidates import Scratch, gather
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.vector import exp_nonpositive
+from sparsetext.ops.backends.cpu.vector import exp_nonpositive, rough_exp
 from sparsetext.ops.backends.portable.floormax import GUESSES, SLACK
 
-_SIGN_FREE = int(np.iinfo(np.int64).max)
-_INFINITE_BITS = np.float64(math.inf).view(np.int64)
+_ROUGH_SLACK = 0.01  # in nats: more than twice the error of `rough_exp`
+_LEAST_PRUNED_FLOOR = 1e-30  # below it, `rough_exp` cannot tell what lies above the floor
 
 
 @kernel()
 def solve(row: ndarray, top: float, floor: float, scale: float, scratch: Scratch) -> tuple[int, float]:
-    lanes, columns, gaps, weights = scratch
+    lanes, _, gaps, weights = scratch
     width = SLACK - np.log(floor)
-    if len(lanes) and floor > 0:
-        count = gather(lanes, top, width, scale, columns, gaps)
-        cut = math.log(floor * _weigh(gaps[:count], weights))
-        width -= math.log(max(_survey(gaps[:count], weights, cut)[0], 1.0))
-    count = gather(row, top, width, scale, columns, gaps)
-    gaps = gaps[:count]
-    _weigh(gaps, weights)
-    mass, edge, ties = _find_edge(gaps, weights, floor)
+    if len(lanes) and floor > _LEAST_PRUNED_FLOOR:
+        width -= max(math.log(_rough_mass_that_fits(lanes, top, floor, scale, weights)) - _ROUGH_SLACK, 0.0)
+    count = gather(row, top, width, scale, scratch)
+    gaps, total = gaps[:count], 0.0
+    for i in range(count):
+        weights[i] = exp_nonpositive(gaps[i])
+        total += weights[i]
+
+    # A token fits for sure if it would beside all the candidates. Few are left in doubt.
+    sure, sure_mass, doubts = np.log(floor * total), 0.0, 0
+    for i in range(count):
+        sure_mass += weights[i] if gaps[i] >= sure else 0.0
+        doubts += gaps[i] < sure
+    doubtful, found = np.empty(doubts + 1, np.intp), 0
+    for i in range(count):
+        doubtful[np.uintp(found)] = i
+        found += gaps[i] < sure
+    doubtful = doubtful[:found]
+
+    mass, edge, ties = _find_edge(gaps[doubtful], weights[doubtful], sure_mass, floor)
     total = math.exp(edge) / floor if math.exp(edge) > floor * mass else mass
     share = max(total - mass, 0.0) / max(ties, 1)
-    for i in range(count):
-        weights[i] = weights[i] if gaps[i] > edge else share if gaps[i] == edge else 0.0
+    for at in doubtful:
+        weights[at] = weights[at] if gaps[at] > edge else share if gaps[at] == edge else 0.0
     return count, total
 
 
 @kernel()
-def _weigh(gaps: ndarray, weights: ndarray) -> float:
-    mass = 0.0
-    for i in range(len(gaps)):
-        weights[i] = exp_nonpositive(gaps[i])
-        mass += weights[i]
-    return mass
+def _rough_mass_that_fits(lanes: ndarray, top: float, floor: float, scale: float, spare: ndarray) -> float:
+    """Of the lane maxima that fit beside all the others. It is at least 1, the weight of the best."""
+    weights, best, factor = spare.view(np.float32), lanes.dtype.type(top), lanes.dtype.type(scale)
+    total = mass = np.float32(0)
+    for i in range(len(lanes)):
+        weights[i] = rough_exp(np.float32((lanes[i] - best) * factor))
+        total += weights[i]
+    least = np.float32(floor * total)
+    for i in range(len(lanes)):
+        mass += weights[i] if weights[i] >= least else np.float32(0)
+    return max(float(mass), 1.0)
 
 
 @kernel()
-def _survey(gaps: ndarray, weights: ndarray, cut: float) -> tuple[float, float, float]:
-    """The mass from the cut up, and the nearest gaps above and below it. Integer extremes vectorise, so use bits."""
-    mass, deepest, shallowest = 0.0, np.int64(-1), _INFINITE_BITS
-    for i in range(len(gaps)):
-        above, depth, weight = gaps[i] >= cut, np.float64(gaps[i]).view(np.int64) & _SIGN_FREE, weights[i]
-        mass += weight if above else 0.0
-        deepest = max(deepest, depth if above else np.int64(-1))
-        shallowest = min(shallowest, _INFINITE_BITS if above else depth)
-    least = -np.int64(deepest).view(np.float64) if deepest >= 0 else math.inf
-    return mass, float(least), float(-np.int64(shallowest).view(np.float64))
-
-
-@kernel()
-def _find_edge(gaps: ndarray, weights: ndarray, floor: float) -> tuple[float, float, int]:
+def _find_edge(gaps: ndarray, weights: ndarray, sure_mass: float, floor: float) -> tuple[float, float, int]:
     """The mass of the tokens that fit, the edge's gap, and how many tokens have that gap."""
     cut, low, high, step = -math.inf, -math.inf, math.inf, 0
     while True:
-        mass, least, edge = _survey(gaps, weights, cut)
+        mass, least, edge, ties = sure_mass, math.inf, -math.inf, 0
+        for i in range(len(gaps)):
+            gap, weight = gaps[i], weights[i]
+            mass += weight if gap >= cut else 0.0
+            least = min(least, gap if gap >= cut else math.inf)
+            edge = max(edge, -math.inf if gap >= cut else gap)
+        for i in range(len(gaps)):
+            ties += gaps[i] == edge
         if least < high and math.exp(least) < floor * mass:
             low = least
-        else:
-            ties = 0
-            for i in range(len(gaps)):
-                ties += gaps[i] == edge
-            if not (edge > low and math.exp(edge) >= floor * (mass + ties * math.exp(edge))):
-                return mass, edge, ties
+        elif edge > low and math.exp(edge) >= floor * (mass + ties * math.exp(edge)):
             high = edge
+        else:
+            return mass, edge, ties
         guess, middle = np.log(floor * mass), (low + high) / 2
         cut = guess if step < GUESSES and low < guess <= high else middle if middle > low else high
         step += 1

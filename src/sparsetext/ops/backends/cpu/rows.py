@@ -11,24 +11,44 @@ from sparsetext.ops.backends.cpu import entmax, floormax
 from sparsetext.ops.backends.cpu.candidates import Scratch, best_logit, new_scratch
 from sparsetext.ops.backends.cpu.jit import kernel
 
-KINDS = {"entmax": 0, "floormax": 1}  # a number is quicker to pass than a name
-_FLOORMAX = KINDS["floormax"]
+# A flag for each distribution. Numba drops the branch of an argument that is None, and so compiles only the one in use.
+KINDS = {"entmax": (True, None), "floormax": (None, True)}
 
 
 @kernel(forceinline=True)
-def _solve(row: ndarray, kind: int, value: float, scale: float, scratch: Scratch) -> tuple[int, float, float]:
+def _solve(
+    row: ndarray, is_entmax: Any, is_floormax: Any, value: float, scale: float, scratch: Scratch
+) -> tuple[int, float, float]:
     """Fill the scratch with candidates. Returns their count (0 for an invalid row), total weight, and the best logit.
 
     Some candidates end with weight zero.
     """
-    top = best_logit(row, scratch[0])
+    count, total, top = 0, math.nan, best_logit(row, scratch[0])
     if not math.isfinite(top):
-        return 0, math.nan, math.nan
-    if kind == _FLOORMAX:
-        count, total = floormax.solve(row, top, value, scale, scratch)
-    else:
+        return count, total, math.nan
+    if is_entmax is not None:
         count, total = entmax.solve(row, top, value, scale, scratch)
+    if is_floormax is not None:
+        count, total = floormax.solve(row, top, value, scale, scratch)
     return count, total, top
+
+
+@kernel(forceinline=True)
+def _potential(gaps: ndarray, weights: ndarray, total: float, is_entmax: Any, is_floormax: Any, value: float) -> float:
+    potential = math.nan
+    if is_entmax is not None:
+        potential = entmax.potential(gaps, weights, total, value)
+    if is_floormax is not None:
+        potential = floormax.potential(weights, total, value)
+    return potential
+
+
+@kernel(forceinline=True)
+def _jacobian_product(p: ndarray, push: ndarray, is_entmax: Any, is_floormax: Any, value: float, out: ndarray) -> None:
+    if is_entmax is not None:
+        entmax.jacobian_product(p, push, value, out)
+    if is_floormax is not None:
+        floormax.jacobian_product(p, push, value, out)
 
 
 @kernel(forceinline=True)
@@ -38,11 +58,11 @@ def share(part: int, parts: int, rows: int) -> range:
 
 @kernel()
 def probabilities(part: int, parts: int, arguments: Any) -> None:
-    logits, kind, values, scale, zeroed = arguments
+    logits, is_entmax, is_floormax, values, scale, zeroed = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
-        count, total, _ = _solve(logits[row], kind, values[row], scale, scratch)
+        count, total, _ = _solve(logits[row], is_entmax, is_floormax, values[row], scale, scratch)
         out, inverse = zeroed[row], 1 / total
         if count == 0:
             out[:] = math.nan
@@ -58,23 +78,20 @@ def probabilities_threaded(parts: int, arguments: Any) -> None:
 
 @kernel()
 def losses(part: int, parts: int, arguments: Any) -> None:
-    logits, targets, kind, value, scale, overwrite, loss, support, covered = arguments
+    logits, targets, is_entmax, is_floormax, value, scale, overwrite, loss, support, covered = arguments
     scratch = new_scratch(logits)
     _, columns, gaps, weights = scratch
     kept = np.empty(logits.shape[1], logits.dtype)
     for row in share(part, parts, len(logits)):
         values, target = logits[row], targets[row]
-        count, total, top = _solve(values, kind, value, scale, scratch)
+        count, total, top = _solve(values, is_entmax, is_floormax, value, scale, scratch)
         inverse = 1 / total
         size = hits = 0
         for i in range(count):
             kept[i] = weights[i] * inverse
             size += kept[i] > 0
             hits += (kept[i] > 0) & (columns[i] == target)
-        if kind == _FLOORMAX:
-            potential = floormax.potential(weights[:count], total, value)
-        else:
-            potential = entmax.potential(gaps, weights[:count], total, value)
+        potential = _potential(gaps, weights[:count], total, is_entmax, is_floormax, value)
         result = potential - (np.float64(values[target]) - top) * scale
         loss[row] = 0.0 if result < 0 else result
         support[row] = size
@@ -94,11 +111,11 @@ def losses_threaded(parts: int, arguments: Any) -> None:
 
 @kernel(reorder=False)
 def draws(part: int, parts: int, arguments: Any) -> None:
-    logits, kind, value, scale, uniform, chosen, probability, support = arguments
+    logits, is_entmax, is_floormax, value, scale, uniform, chosen, probability, support = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
-        count, total, _ = _solve(logits[row], kind, value, scale, scratch)
+        count, total, _ = _solve(logits[row], is_entmax, is_floormax, value, scale, scratch)
         remaining = uniform[row] * total
         last = -1
         for i in range(count):
@@ -123,12 +140,9 @@ def draws_threaded(parts: int, arguments: Any) -> None:
 
 @kernel()
 def jacobian_products(part: int, parts: int, arguments: Any) -> None:
-    distributions, upstreams, kind, value, results = arguments
+    distributions, upstreams, is_entmax, is_floormax, value, results = arguments
     for row in share(part, parts, len(distributions)):
-        if kind == _FLOORMAX:
-            floormax.jacobian_product(distributions[row], upstreams[row], value, results[row])
-        else:
-            entmax.jacobian_product(distributions[row], upstreams[row], value, results[row])
+        _jacobian_product(distributions[row], upstreams[row], is_entmax, is_floormax, value, results[row])
 
 
 @kernel(parallel=True)

@@ -38,7 +38,15 @@ mask_unequal = _comparison_mask("!=")
 @intrinsic
 def lowest_bit(typing: Any, mask: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.true_bit)
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.intp(types.uint64), generate
+
+
+@intrinsic
+def bit_count(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
 
     return types.intp(types.uint64), generate
 
@@ -89,3 +97,13 @@ def exp_nonpositive(value: float) -> float:
         series = series * rest + coefficient
     result = series * np.int64((np.int64(exponent) + 1023) << 52).view(np.float64)
     return float(result) if value > -700 else 0.0
+
+
+@kernel(reorder=False, forceinline=True)
+def rough_exp(value: np.float32) -> np.float32:
+    """In float32, for value <= 0. Above -80 it is within 0.3%; below, it is as at -80."""
+    bits = np.float32(value if value > np.float32(-80) else np.float32(-80)) * np.float32(1 / _LN2)
+    whole = np.floor(bits)
+    rest = bits - whole
+    power = np.int32(np.int32(np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+    return np.float32(power * (np.float32(1) + rest * (np.float32(0.6602) + rest * np.float32(0.3398))))

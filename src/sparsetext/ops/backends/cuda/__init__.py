@@ -30,6 +30,7 @@ _MAX_INTEGER_POWER = 10  # above it, repeated multiplication rounds more than th
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
 zeros, summaries, histograms, matches = portable.zeros, portable.summaries, portable.histograms, portable.matches
+product = portable.product
 
 
 def _has_kernel(rows: Tensor, row_map: RowMap) -> bool:

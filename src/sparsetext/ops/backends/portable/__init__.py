@@ -22,6 +22,10 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     return torch.zeros(shape, dtype=dtype, device=device)
 
 
+def product(hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tensor:
+    return torch.mm(hidden.detach(), weight.detach().T, out=spare)
+
+
 def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
     return SOLVERS[row_map.name].probabilities(logits, row_map.value, row_map.scale)
 
