@@ -167,6 +167,8 @@ def training_step() -> None:
         model, tokens = source.model, blocks(source.tokenizer, 2)
         if loss == "floormax":
             sparsetext.enable(model, f"floormax:{FLOOR}")
+        elif loss == "cross-entropy as `--alpha 1`":
+            sparsetext.enable(model, "entmax:1")
         elif loss == "calibrated entmax":
             examples = source.prepare(Corpus([text()]), 512, max_tokens=1024)
             set_native(model, calibrated(model, examples, Entmax(1.2)))
@@ -180,10 +182,10 @@ def training_step() -> None:
 
         return step
 
-    limits = {"floormax": 0.75, "calibrated entmax": 0.8}
+    limits = {"floormax": {"at_most": 0.75}, "calibrated entmax": {"at_most": 0.8}, "cross-entropy as `--alpha 1`": {}}
     times = race({loss: step_of(loss) for loss in (*limits, "stock")}, 5)
     for loss, limit in limits.items():
-        row(f"training step, distilgpt2, 2 × 512, {loss}", times[loss], "stock step", times["stock"], at_most=limit)
+        row(f"training step, distilgpt2, 2 × 512, {loss}", times[loss], "stock step", times["stock"], **limit)
 
 
 def generation() -> None:

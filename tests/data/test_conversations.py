@@ -42,6 +42,10 @@ def sharegpt(messages):
         ({"prompt": ONE["messages"][:1], "completion": "3"}, ONE),
         ({"prompt": json.dumps(ONE["messages"][:1]), "completion": json.dumps(ONE["messages"][1:])}, ONE),
         (chat("Add\n\n1 2", "3<stop>"), ONE),
+        (
+            {"messages": [SYSTEM, *ONE["messages"]], "system": "Be brief.", "input": "1 2"},
+            {**ONE, "system": "Be brief."},
+        ),
     ],
 )
 def test_each_layout_gives_what_the_equal_messages_give(record, equal):
@@ -100,6 +104,7 @@ def test_tools_tool_calls_and_reasoning_reach_a_template_that_shows_them(argumen
         (chat({"content": [{"type": "image_url", "image_url": "a.png"}]}, "3"), "'image_url'"),
         (chat("Add", "3", tools=[{"type": "function", "function": {"name": "add"}}]), "'tools'"),
         (chat("Add", "3", chat_template_kwargs={"enable_thinking": False}), "'enable_thinking'"),
+        (chat("Add", "3", context="1 and 2"), "'context'"),
         (chat("Add", "3", images=["a.png"]), "'images'"),
         ({"prompt": "Add", "completion": "3", "system": "Be brief."}, "'system'"),
         ({"prompt": "Add", "completion": "4", "label": False}, "'label'"),

@@ -49,7 +49,7 @@ def test_only_the_completion_and_its_end_token_are_labels():
 
 
 def test_assistant_turns_are_found_through_the_models_own_template():
-    tokenizer = tiny.chat_tokenizer()
+    tokenizer = tiny.chat_tokenizer("{% for m in messages %}<go>{{ m.role }}\n{{ m.content }}<stop>\n{% endfor %}")
     (row,) = prepared([chat("be kind", "same", "same", "and?", "more")], tokenizer=tokenizer)
     assert tokenizer.decode(row.tokens).startswith("<go>system\nbe kind<stop>\n<go>user")
     assert scored(row, tokenizer) == ["same<stop>", "more<stop>"]

@@ -67,6 +67,10 @@ def test_a_dictionary_of_data_sets_gives_one_split():
     assert texts(datasets.DatasetDict(splits)) == ["test"]
 
 
+def test_a_pandas_table_gives_its_rows():
+    assert texts(datasets.Dataset.from_dict({"text": ["one", None, "two"]}).to_pandas()) == ["one", "two"]
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -13,7 +13,7 @@ from sparsetext.models.folders import check_unused
 from sparsetext.report import tables
 
 MODEL = "distilbert/distilgpt2"
-STEPS = 40
+STEPS = 32
 BLOCK_SIZE = 256
 _SCORED_TOKENS = 3072
 

@@ -2,18 +2,14 @@
 
 import math
 import re
+import sys
 
 from sparsetext.common.errors import InputError
 
 DEFAULT_ALPHA = 1.2
 DEFAULT_FLOOR = 2e-5
-# Far above real use. They turn a slip of the finger into a message, and not into a job that never ends.
-LIMITS = {
-    **dict.fromkeys(("samples", "continuations", "conversations", "max_new_tokens", "prefix_tokens"), 10**6),
-    **dict.fromkeys(("batch_size", "grad_accum", "epochs"), 10**5),
-    "max_steps": 10**9,
-    "lora_rank": 4096,
-}
+# Far above real use. They turn a slip of the finger into a message, and not into a machine out of memory.
+LIMITS = {"samples": 10**6, "lora_rank": 4096}
 
 
 def check_alpha(alpha: float) -> float:
@@ -43,8 +39,8 @@ def check_floor(floor: float) -> float:
 
 def check_positive(**values: float | None) -> None:
     for name, value in values.items():
-        if value is not None and value > LIMITS.get(name, math.inf):
-            raise InputError(f"{name.replace('_', ' ')} can be at most {LIMITS[name]:,}, not {value:,}.")
+        if isinstance(value, int) and value > (limit := LIMITS.get(name, sys.maxsize)):
+            raise InputError(f"{name.replace('_', ' ')} can be at most {limit:,}, not {value:,}.")
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name.replace('_', ' ')} must be a finite number above 0, not {value}.")
 

@@ -145,9 +145,9 @@ class Corpus:
         return digest.hexdigest()
 
 
-def _is_a(kind: str, value: Any) -> bool:
-    """Without importing `datasets`, which is slow, for those who have not."""
-    return isinstance(value, getattr(sys.modules.get("datasets"), kind, ()))
+def _is_a(kind: str, value: Any, library: str = "datasets") -> bool:
+    """Without importing the library, which is slow, for those who have not."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
 def _listed(data: Any) -> Iterable[Any]:
@@ -155,6 +155,8 @@ def _listed(data: Any) -> Iterable[Any]:
         return [Location(data)]
     if isinstance(data, Path | Mapping) or _is_a("Dataset", data) or _is_a("IterableDataset", data):
         return [data]
+    if _is_a("DataFrame", data, "pandas"):  # iterating it gives the column names
+        return list(data.astype(object).where(data.notna(), None).to_dict("records"))
     if isinstance(data, Sequence):
         return data
     stream = _Stream(data)

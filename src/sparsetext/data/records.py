@@ -54,7 +54,9 @@ def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) ->
         record = _document(values.text(fields.pop(layout[0], None), where, layout[0]))
     else:
         record = _with_replies(layout, fields, where)
-        for key in fields.keys() & _CARRY_MEANING:
+        for key in sorted(fields.keys() & _CARRY_MEANING):
+            if _repeats(record, fields[key]) or (key == "labels" and not isinstance(fields[key], list)):
+                continue
             raise InputError(
                 f"{where}: {key!r} would change what the model sees, but cannot be honoured beside {layout[0]!r}. "
                 "Work it into the text or the turns, or remove it."
@@ -68,6 +70,12 @@ def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) ->
 
 def _document(text: str) -> Document:
     return Document(text[start : start + PIECE] for start in range(0, len(text), PIECE))
+
+
+def _repeats(record: Completion | Conversation, value: Any) -> bool:
+    """Data sets often keep the columns that their turns were made from."""
+    texts = [record.prompt] if isinstance(record, Completion) else [turn.content for turn in record.turns]
+    return isinstance(value, str) and any(value.strip() in text for text in texts)
 
 
 def _is_wanted(fields: dict[str, Any], where: str) -> bool:
@@ -96,7 +104,9 @@ def _with_replies(layout: Layout, fields: dict[str, Any], where: str) -> Complet
         conversation = Conversation([*(replace(turn, trained=False) for turn in prompt), *completion], where)
     else:
         return Completion(take("prompt"), take("completion"))
-    conversation = conversation.with_system(take("system")).with_system(take("system_prompt"))
+    for system in take("system"), take("system_prompt"):
+        if conversation.turns[:1] != [Turn("system", system)]:
+            conversation = conversation.with_system(system)
     return replace(conversation, options=_template_options(fields, where))
 
 

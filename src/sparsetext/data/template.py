@@ -89,11 +89,14 @@ class Template:
         raise InputError(f"{conversation.where}: cannot tell where the model's chat template puts these turns.")
 
     def invitation(self, conversation: Conversation) -> str:
-        """What follows the last turn's content when a reply is invited."""
+        """What follows the last turn's content when a reply is invited, or else what the template puts before one."""
         *earlier, last = conversation.turns
-        marked = replace(last, content=_with_end(last.content, 0))
-        rendering = _unmarked(self.text(conversation.with_turns([*earlier, marked]), prompt=True))
-        return rendering.text[rendering.ends.get(0, len(rendering.text)) :]
+        turns = [*earlier, replace(last, content=_with_end(last.content, 0))]
+        if "add_generation_prompt" not in self.source:
+            turns.append(Turn("assistant", _with_end("", 1) + "a"))
+        text, ends, _ = _unmarked(self.text(conversation.with_turns(turns), prompt=True))
+        invitation = text[ends.get(0, len(text)) : ends.get(1)]
+        return invitation.rstrip(" ") if 1 in ends else invitation
 
     @staticmethod
     def _check_all_shown(conversation: Conversation, rendering: Rendering, replies_too: bool) -> None:

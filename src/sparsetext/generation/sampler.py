@@ -74,7 +74,7 @@ class Sampler:
                 self._run_batch(stepper, batch, room, on_finish)
 
     def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[list[Draft], int]]:
-        size = self.batch_size if stepper.reads_batches else 1
+        size = min(self.batch_size, len(drafts)) if stepper.reads_batches else 1
         for near in batched(drafts, size * _BATCHES_SORTED_TOGETHER):
             alike = defaultdict(list)
             for draft in sorted(near, key=lambda draft: len(draft.prompt)):

@@ -47,7 +47,7 @@ class Stepper:
         inputs = self._inputs = {"use_cache": True, "attention_mask": mask}
         if "position_ids" in self._takes:
             inputs["position_ids"] = model._prepare_position_ids_for_generation(self._tokens, inputs)
-        if "attention_mask" not in self._takes or not self.reads_batches:
+        if "attention_mask" not in self._takes or min(map(len, prompts)) == longest:
             del inputs["attention_mask"]
         if "logits_to_keep" in self._takes:
             inputs["logits_to_keep"] = 1

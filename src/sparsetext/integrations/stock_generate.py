@@ -29,7 +29,7 @@ def chosen_settings(defaults: dict[str, Any], own: Any, config: Any, keywords: d
     pass on as keywords, chooses only where it differs.
     """
     current = sampling_settings(own)
-    chosen = {key: value for key, value in current.items() if value != defaults.get(key)}
+    chosen = {key: value for key, value in current.items() if value not in (None, defaults.get(key))}
 
     def same(given: dict[str, Any], *keys: str) -> bool:
         return all(given.get(key) == getattr(own, key, None) for key in keys)

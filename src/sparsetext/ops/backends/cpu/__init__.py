@@ -82,8 +82,8 @@ def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -
 def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
     logits = _widened(logits)
     loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (logits.dtype, torch.int64, torch.bool))
-    arguments = logits, target.contiguous(), *_for_kernel(row_map), gradient, loss, support, covered
-    _over_rows(rows.losses, rows.losses_threaded, *arguments)
+    arguments = target.contiguous(), *_for_kernel(row_map), gradient, loss, support, covered
+    _over_rows(rows.losses, rows.losses_threaded, logits, *arguments)
     return RowLosses(loss, support, covered, logits if gradient else None)
 
 
