@@ -155,8 +155,11 @@ def test_start_and_end_tokens_that_are_spelled_out_come_once(spelled, clean):
     assert result[1] == pytest.approx(seen(clean, tiny.byte_fallback_tokenizer())[1], abs=1)
 
 
-def test_personachat_without_personas_is_dialogues(tmp_path):
-    (tmp_path / "a.txt").write_text("1 hi\thello\t\twrong|hello\n2 well ?\tyes\t\tyes|no\n1 __SILENCE__\tanyone ?\n")
+@pytest.mark.parametrize("title", ["", "# Exported today\n\n"])
+def test_personachat_without_personas_is_dialogues(tmp_path, title):
+    (tmp_path / "a.txt").write_text(
+        title + "1 hi\thello\t\twrong|hello\n2 well ?\tyes\t\tyes|no\n1 __SILENCE__\tanyone ?\n"
+    )
     equal = [chat("hi", "hello", "well ?", "yes"), {"messages": [{"role": "assistant", "content": "anyone ?"}]}]
     assert seen(tmp_path / "a.txt", TOKENIZER) == seen(equal, TOKENIZER)
     assert seen(equal[1:], TOKENIZER)[1] == count("anyone ?<stop>")

@@ -74,7 +74,11 @@ def test_keywords_a_config_and_a_change_to_the_models_own(made, assert_draws):
     assert_draws(generate(), temperature=2.0)
 
 
-def test_the_transformers_server_samples_a_trained_folder_exactly(trained, tmp_path):
+def test_the_transformers_server_samples_a_folder_exactly(tmp_path):
+    model, folder = tiny.model(initializer_range=0.5), tmp_path / "served"
+    model.generation_config.update(do_sample=True, **OWN)
+    for part in (sparsetext.enable_entmax(model, 1.2, 1.5), TOKENIZER):
+        part.save_pretrained(folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     program, flags = (
@@ -82,14 +86,11 @@ def test_the_transformers_server_samples_a_trained_folder_exactly(trained, tmp_p
         f"--trust-remote-code --host 127.0.0.1 --port {port}",
     )
     environment = {**os.environ, "HF_MODULES_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    server = subprocess.Popen([program, "serve", trained, *flags.split(), "--device", "cpu"], env=environment)
+    server = subprocess.Popen([program, "serve", folder, *flags.split(), "--device", "cpu"], env=environment)
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=30, timeout=120)
-    model, _ = sparsetext.load(trained)
     try:
         for chosen in ({}, {"temperature": 0.5}):
-            served = client.completions.create(
-                model=str(trained), prompt="The cat The", max_tokens=30, seed=1, **chosen
-            )
+            served = client.completions.create(model=str(folder), prompt="The cat The", max_tokens=30, seed=1, **chosen)
             torch.manual_seed(1)
             tokens = model.generate(**PROMPT, max_new_tokens=30, **chosen)[0, PROMPT.input_ids.shape[1] :]
             assert served.choices[0].text == TOKENIZER.decode(tokens, skip_special_tokens=True)

@@ -39,9 +39,9 @@ def _text(file: IO[str], name: str, options: ReadOptions, findings: Findings) ->
     start = file.read(PIECE)
     if "\0" in start:
         raise not_text(name, options.encoding)
-    if personachat.is_parlai(start):
+    if (above := personachat.lines_above_parlai(start)) is not None:
         lines = chain(io.StringIO(start + file.readline()), file)
-        yield from ((dialogue, dialogue.where) for dialogue in personachat.read_parlai(lines, name, findings))
+        yield from ((dialogue, dialogue.where) for dialogue in personachat.read_parlai(lines, above, name, findings))
         return
 
     def pieces() -> Iterator[str]:

@@ -10,29 +10,36 @@ from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.reading import Findings
 
-_PERSONA_LINE = re.compile(r"(your|partner's) persona:(.*)", re.IGNORECASE)
+_PERSONA_LINE = re.compile(r"(your|partner's)\spersona:(.*)", re.IGNORECASE)
 _SILENCE = "__SILENCE__"
-_LINES_TO_JUDGE_BY = 8
+_MOST_TITLES, _LINES_TO_JUDGE_BY = 4, 8
 
 
-def is_parlai(start: str) -> bool:
-    """A persona, or exchanges that are numbered from 1."""
-    if re.match(rf"\s*1 {_PERSONA_LINE.pattern}", start, re.IGNORECASE):
-        return True
-    lines = [line.strip() for line in start.split("\n") if line.strip()][:_LINES_TO_JUDGE_BY]
-    exchanges = [re.match(r"([0-9]{1,4}) [^\t]+\t", line) for line in lines]
-    numbers = [int(exchange[1]) if exchange else -1 for exchange in exchanges]
-    return bool(numbers) and all(number in (1, before + 1) for before, number in pairwise([0, *numbers]))
+def lines_above_parlai(start: str) -> int | None:
+    """Given the start of a file. None if it is not ParlAI's: a persona, or exchanges that are numbered from 1."""
+    lines = [(place, line.strip()) for place, line in enumerate(start.split("\n")) if line.strip()]
+    for titles, (place, line) in enumerate(lines[: _MOST_TITLES + 1]):
+        if re.match(rf"1\s{_PERSONA_LINE.pattern}", line, re.IGNORECASE):
+            return place
+        exchanges = [re.match(r"([0-9]{1,4})[^\S\t][^\t]+\t", text) for _, text in lines[titles:][:_LINES_TO_JUDGE_BY]]
+        numbers = [int(exchange[1]) if exchange else -1 for exchange in exchanges]
+        in_order = sum(number in (1, before + 1) for before, number in pairwise([0, *numbers]))
+        if numbers[0] == 1 and in_order > bool(titles) and 2 * in_order > len(numbers):  # a broken line gets named
+            return place
+    return None
 
 
-def read_parlai(lines: Iterable[str], name: str, findings: Findings) -> Iterator[Conversation]:
+def read_parlai(lines: Iterable[str], above: int, name: str, findings: Findings) -> Iterator[Conversation]:
     persona: list[str] = []
     turns: list[str] = []
     where = name
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        index, _, rest = line.strip().partition(" ")
+        if number <= above:
+            findings.dropped["lines above the first dialogue skipped"] += 1
+            continue
+        index, rest = [*line.strip().split(maxsplit=1), ""][:2]
         if index == "1":
             if persona or turns:
                 yield _conversation(persona, turns, where)

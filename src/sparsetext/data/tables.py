@@ -44,7 +44,9 @@ def read_table(file: IO[str], name: str, options: ReadOptions, findings: Finding
             )
         if not "".join(row).strip():
             continue
-        if "".join(row[named:]).strip() or len(row) <= max(map(header.index, wanted)):
+        if len(row) <= max(map(header.index, wanted)):
+            raise InputError(f"{where}: only {len(row)} of the header's {named} cells. Complete or remove this line.")
+        if "".join(row[named:]).strip():
             raise InputError(
                 f"{where}: {len(row)} cells under a header of {named}. Put text that holds "
                 f"{dialect['delimiter']!r} or a line break in double quotes."
