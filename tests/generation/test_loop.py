@@ -59,7 +59,7 @@ def test_a_prompt_is_read_once_finished_rows_leave_and_only_the_last_position_re
 
 @pytest.mark.parametrize("family", ["gpt2", "mamba", "recurrent_gemma"])
 def test_threads_on_one_model_give_the_same_samples_and_leave_it_as_it_was(family):
-    model = sparsetext.enable_entmax(tiny.model(family), 1.2, 1.5)
+    model = sparsetext.enable_entmax(tiny.model(family).train(), 1.2, 1.5)
     config, names, together = model.generation_config, set(vars(model.lm_head)), threading.Barrier(4, timeout=30)
 
     def run(seed, wait=False):
@@ -70,6 +70,7 @@ def test_threads_on_one_model_give_the_same_samples_and_leave_it_as_it_was(famil
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(8), [True] * 8)) == [run(seed) for seed in range(8)]
     assert model.generation_config is config
+    assert all(module.training for module in model.modules())
     assert set(vars(model.lm_head)) == names
 
 

@@ -12,8 +12,8 @@ from transformers import GenerationConfig
 from transformers.generation import GenerationMode
 
 from sparsetext.models.head import for_reading, logits_at
+from sparsetext.models.inference import inference
 from sparsetext.models.kinds import core_model, input_device
-from sparsetext.models.loading import inference
 
 _NEED_ONLY_THE_MASK = "bloom", "mpt", "mamba", "mamba2", "falcon_mamba"  # to read padding, with no position ids
 _state_in_the_model = threading.RLock()

@@ -36,6 +36,10 @@ def chosen_settings(defaults: dict[str, Any], own: Any, config: Any, keywords: d
 
     passed = vars(config) if config else {}
     is_copy = config is own or (same(passed, "eos_token_id", "bos_token_id") and own.eos_token_id is not None)
+    hidden = GenerationConfig._get_default_generation_params()
+    # An older pipeline passes a copy with every gap filled in.
+    if all(passed.get(key) is not None for key, value in hidden.items() if value is not None):
+        is_copy, current = True, current | {key: hidden.get(key) for key, value in current.items() if value is None}
     is_passed_on = "tokenizer" in keywords and "do_sample" in keywords and same(keywords, "eos_token_id")
     for given, repeats_the_model in ((passed, is_copy), (keywords, is_passed_on)):
         for key in _SETTINGS:

@@ -180,20 +180,6 @@ def restore(model: Any, checkpoint: Path) -> None:
 
 
 @contextmanager
-def inference(model: Any) -> Iterator[None]:
-    """No gradients and no dropout, leaving the model as it was found."""
-    training = [module for module in model.modules() if module.training]
-    for module in training:
-        module.training = False
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-@contextmanager
 def quietly() -> Iterator[None]:
     """Without the bars that `transformers` draws for reading and writing weights. Downloads keep theirs."""
     previous = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))

@@ -9,8 +9,8 @@ from torch import Tensor
 from sparsetext.data.examples import Example, collate
 from sparsetext.decoding.logits import Logits
 from sparsetext.models.head import for_reading, logits_at
+from sparsetext.models.inference import inference
 from sparsetext.models.kinds import input_device
-from sparsetext.models.loading import inference
 
 # Decoders make many passes over a chunk, so on a CPU it should stay in the cache; a GPU wants fewer, larger launches.
 _CPU_ELEMENTS = 1 << 20

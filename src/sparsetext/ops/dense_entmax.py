@@ -11,9 +11,11 @@ from sparsetext.ops.mapping import along
 
 
 def entmax_of_any_alpha(logits: Tensor, alpha: float | Tensor, dim: int) -> Tensor:
-    alphas = alpha if isinstance(alpha, Tensor) else torch.tensor(alpha, dtype=widest_dtype(logits.device))
-    if torch.compiler.is_compiling() or not (alphas < 1).any():
+    # A compiled graph cannot branch on a tensor's values.
+    is_small = (not torch.compiler.is_compiling() and (alpha < 1).any()) if isinstance(alpha, Tensor) else alpha < 1
+    if not is_small:
         return entmax(logits, alpha, dim)
+    alphas = alpha if isinstance(alpha, Tensor) else torch.tensor(alpha, dtype=widest_dtype(logits.device))
     if not (alphas > 0).all():
         raise InputError(f"alpha must be above 0, not {float(alphas.min())}.")
 
