@@ -22,7 +22,7 @@ def _sample(logits: Tensor, name: str, value: float, scale: float, uniform: Tens
     if logits.shape[1] == 0:
         raise InputError("Cannot sample from logits with no classes.")
     chosen = backend_for(logits).sample(logits.contiguous(), RowMap(name, value, scale), uniform)
-    if int(chosen.min()) < 0:
+    if min(chosen.tolist()) < 0:
         raise InputError(
             f"Cannot sample from row {int(chosen.argmin())}: its logits hold NaN or +inf, or are all -inf. "
             "Check the model's weights and precision, and that some token is left unmasked."

@@ -1,5 +1,6 @@
 """Which implementation of the row kernels runs on which device."""
 
+import functools
 import os
 from importlib import import_module
 from typing import cast
@@ -27,4 +28,9 @@ def backend_name(device: torch.device) -> str:
 
 
 def backend_for(tensor: torch.Tensor) -> Backend:
-    return cast(Backend, import_module(f"{__name__}.{_MODULES[backend_name(tensor.device)]}"))
+    return _backend(backend_name(tensor.device))
+
+
+@functools.cache
+def _backend(name: str) -> Backend:
+    return cast(Backend, import_module(f"{__name__}.{_MODULES[name]}"))

@@ -55,7 +55,7 @@ def _widened(tensor: Tensor) -> Tensor:
 
 def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
     arguments = (value.numpy() if isinstance(value, Tensor) else value for value in (first, *others))
-    launch(serial, threaded, parts_for(len(first), first.numel()), *arguments)
+    launch(serial, threaded, parts_for(first.shape[0], first.numel()), *arguments)
 
 
 def _for_kernel(row_map: RowMap) -> tuple[Any, ...]:
@@ -109,7 +109,8 @@ def backpropagate(
 
 
 def _draws(logits: Tensor, row_map: RowMap, uniform: Tensor) -> tuple[np.ndarray, ...]:
-    results = tuple(np.empty(len(logits), dtype) for dtype in (np.int64, np.float64, np.int64))
+    count = logits.shape[0]
+    results = np.empty(count, np.int64), np.empty(count), np.empty(count, np.int64)
     _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *_for_kernel(row_map), uniform, *results)
     return results
 
