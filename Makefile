@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+VLLM := .venv-vllm
 
-.PHONY: demo test check bench bench-gpu
+.PHONY: demo test check bench bench-serving bench-gpu vllm
 
 demo: $(READY)
 	$(BIN)/sparsetext demo
@@ -18,6 +19,9 @@ check: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.cpu
 
+bench-serving: $(READY)
+	$(BIN)/python -m benchmarks.serving
+
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m pytest -q -rs tests/ops
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
@@ -26,4 +30,16 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# vLLM pins other versions than ours, so it gets an environment that is laid over .venv.
+vllm: $(VLLM)/.ready
+
+$(VLLM)/.ready: $(READY) tests/vllm_plugin/requirements.txt
+	$(PYTHON) -m venv --clear --without-pip $(VLLM)
+	echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv/lib/*/site-packages)')" > $$(echo $(VLLM)/lib/*/site-packages)/ours.pth
+	$(VLLM)/bin/python -m pip install --quiet --no-warn-conflicts --constraint constraints.txt -r tests/vllm_plugin/requirements.txt
+	for version in 0.31.0 0.35.0; do \
+	  $(BIN)/pip install --quiet --no-deps --no-compile --target $(VLLM)/$$version vllm==$$version || exit 1; \
+	done
 	touch $@

@@ -16,7 +16,7 @@ FLOORS = [
     ["generation"],
     ["training", "evaluation", "dialogue", "integrations"],
     ["studies"],
-    ["report"],
+    ["report", "serving", "rating"],
     [""],  # the package's own front door
     ["cli", "__main__"],
 ]

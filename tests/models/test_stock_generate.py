@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -118,3 +119,14 @@ def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true
     assert fit["total_variation"] == pytest.approx(distance(logits[1::2], fit["temperature"], fit["min_p"]), abs=1e-5)
     grid = [distance(logits[::2], t, m) for t in (0.8, 1, 1.2, 1.4, 1.7) for m in (0.003, 0.01, 0.03, 0.1)]
     assert distance(logits[::2], fit["temperature"], fit["min_p"]) <= min(grid) + 1e-3
+
+
+def test_the_card_s_settings_for_a_runtime_that_cuts_first_give_the_stand_in(trained):
+    from sparsetext.training.card import model_card
+
+    summary = json.loads((trained / "sparsetext-summary.json").read_text())
+    summary["stand_in"] |= {"temperature": 0.6, "min_p": 0.01}
+    temperature, min_p = map(float, re.search(r"--temp (\S+) --min-p (\S+)", model_card(summary, False)).groups())
+    logits = 3 * torch.randn(8, 300).double()
+    theirs = transformers.MinPLogitsWarper(min_p)(PROMPT, logits) / temperature
+    truth.assert_near(theirs.softmax(-1), transformers.MinPLogitsWarper(0.01)(PROMPT, logits / 0.6).softmax(-1), 1e-9)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from sparsetext.cli import decoding, demo, environment, measuring, training
+from sparsetext.cli import decoding, demo, environment, measuring, serving, training
 from sparsetext.common.errors import InputError, TrainingStopped
 from sparsetext.common.memory import explained_memory
 from sparsetext.common.terminal import is_first_rank, logger, printable
@@ -28,6 +28,7 @@ for command in (
     decoding.generate,
     decoding.chat,
     decoding.self_play,
+    serving.serve,
     measuring.evaluate,
     measuring.tune,
     measuring.compare,

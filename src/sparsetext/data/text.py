@@ -70,3 +70,16 @@ def from_a_whole_character(tokenizer: Any, tokens: list[int]) -> list[int]:
     most = _MOST_TOKENS_IN_A_CHARACTER
     starts = (at for at in range(min(most, len(tokens))) if spell(tokenizer, tokens[at : at + most])[:1] != _BROKEN)
     return tokens[next(starts, 0) :]
+
+
+def token_bytes(tokenizer: Any, token: int, after: Sequence[int]) -> bytes:
+    """Also of a token that holds only part of a character."""
+    text, name = spell(tokenizer, [token], after), tokenizer.convert_ids_to_tokens(token)
+    if _BROKEN not in text:
+        return text.encode()
+    if byte := _BYTE.fullmatch(name):
+        return bytes.fromhex(byte[1])
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    alphabet = {letter: value for value, letter in bytes_to_unicode().items()}
+    return bytes(map(alphabet.__getitem__, name)) if alphabet.keys() >= set(name) else text.encode()

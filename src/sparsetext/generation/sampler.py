@@ -53,7 +53,7 @@ class Sampler:
     context: int | None = None
     batch_size: int = 16
     alternatives: int = 0  # how many of the most probable tokens to note at each step
-    on_token: Callable[[Draft], bool | None] | None = None  # returning True finishes that draft
+    on_token: Callable[[Draft], bool | None] = field(default=lambda draft: None)  # True finishes that draft
 
     def check_room(self, prompt: list[int]) -> int:
         """How many tokens may follow the prompt."""
@@ -86,10 +86,10 @@ class Sampler:
         rows = [prompts.index(tuple(draft.prompt)) for draft in live]  # samples of one prompt share its prefill
         logits = stepper.prefill(prompts, room)[rows]
         for length in range(1, room + 1):
-            tokens = self._draw(logits, live)
+            tokens = self.draw(logits, live)
             going = []
             for place, draft in enumerate(live):
-                if (self.on_token and self.on_token(draft)) or draft.ended or length == room:
+                if self.on_token(draft) or draft.ended or length == room:
                     on_finish(draft)
                 else:
                     going.append(place)
@@ -99,7 +99,7 @@ class Sampler:
             live, rows = [live[place] for place in going], list(range(len(going)))
             logits = stepper.step(tokens[going])
 
-    def _draw(self, logits: Tensor, live: list[Draft]) -> Tensor:
+    def draw(self, logits: Tensor, live: list[Draft]) -> Tensor:
         """Add one token to each draft."""
         decoder, feedback = self.decoder, self.decoder.family.feedback
         wide: dict[str, Any] = {"dtype": widest_dtype(logits.device), "device": logits.device}

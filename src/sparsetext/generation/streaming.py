@@ -22,6 +22,11 @@ class TextStream:
         self.text, self.stopped = "", False  # all that has been given out; whether a stop string came
         self._before, self._read, self._held = prompt, 0, ""
 
+    @property
+    def length(self) -> int:
+        """Of the text that has been read, given out or not."""
+        return len(self.text) + len(self._held)
+
     def new_text(self, tokens: Sequence[int], final: bool = False) -> str:
         """Given all the tokens so far."""
         if self.stopped:

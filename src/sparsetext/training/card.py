@@ -30,6 +30,10 @@ def model_card(summary: ModelSummary, is_adapter: bool) -> str:
         else "`sparsetext.load` samples that distribution exactly. So does `transformers` alone, when the model is "
         "loaded with `trust_remote_code=True`, which runs `custom_generate/generate.py`."
     )
+    temperature, min_p = stand_in["temperature"], stand_in["min_p"]
+    cut_first = f"{min_p**temperature:.3g}"  # keeps the same tokens when it is applied before the temperature
+    llama_cpp = f"`--temp {temperature:g} --min-p {cut_first} --top-k 0 --top-p 1 --repeat-penalty 1`"
+    ollama = f"`temperature {temperature:g}`, `top_k 0`, `top_p 1`, `repeat_penalty 1`, and `min_p {min_p:g}`"
     table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
     return f"""---
 tags: [sparsetext, {name}]
@@ -41,10 +45,18 @@ pipeline_tag: text-generation
 {how} on {data}. Its distribution is {name} at {settings_in_words(summary)}.
 
 {exact}
+`sparsetext serve` puts it behind OpenAI's HTTP interface.
 
 Runtimes that know only softmax get the closest stand-in from `generation_config.json`: temperature
-{stand_in["temperature"]:g} and min-p {stand_in["min_p"]:g}. Its mean total-variation distance from the exact
-distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use.
+{temperature:g} and min-p {min_p:g}. Its mean total-variation distance from the exact
+distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use. A runtime that
+cuts before it applies the temperature needs another min-p for the same distribution. Quantising adds a distance of
+its own.
+
+| runtime | settings |
+|---|---|
+| llama.cpp, which cuts first | {llama_cpp} |
+| Ollama | {ollama} on its own engine or `min_p {cut_first}` on its llama.cpp engine |
 
 Measured on {metrics["tokens"]:,} tokens of {text}:
 

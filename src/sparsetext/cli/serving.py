@@ -1,0 +1,51 @@
+"""The commands that listen."""
+
+import os
+from typing import Annotated, Literal
+
+from typer import Option
+
+from sparsetext.cli import options as o
+from sparsetext.cli import own_samplers
+from sparsetext.common.errors import InputError
+from sparsetext.common.extras import require_extra
+from sparsetext.serving.settings import DEFAULT_CONTEXT, ServerSettings
+
+_KEY_VARIABLE = "SPARSETEXT_API_KEY"
+Host = Annotated[str, Option(help="The address to listen on.")]
+Port = Annotated[int, Option(help="0 takes a free one.")]
+
+
+def serve(
+    model: o.Model,
+    decoder: o.OneDecoder = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    api_key: Annotated[
+        str | None, Option(help=f"What clients must send. Default: ${_KEY_VARIABLE}, or none.", metavar="KEY")
+    ] = None,
+    allow_anyone: Annotated[bool, Option("--allow-anyone", help="Listen beyond this machine with no key.")] = False,
+    max_context: Annotated[
+        int | None, Option(help=f"Tokens of a prompt and its answer. Default: the model's, up to {DEFAULT_CONTEXT}.")
+    ] = None,
+    batch_size: Annotated[int, Option(help="Choices that are written at a time. The cache grows with it.")] = 16,
+    max_waiting: Annotated[int, Option(help="Choices that may wait beyond those.")] = 256,
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None,
+        Option(help="Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's."),
+    ] = None,
+    device: o.Device = None,
+) -> None:
+    """Serve a model's own distribution through OpenAI's HTTP interface."""
+    require_extra("serve", "Serving", "starlette", "uvicorn", "pydantic")
+    from sparsetext.serving.listening import is_loopback
+
+    key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key
+    settings = ServerSettings(key, max_context, batch_size, max_waiting, dtype, device)
+    if key and allow_anyone:
+        raise InputError(f"--allow-anyone contradicts the API key. Drop it, or drop --api-key and ${_KEY_VARIABLE}.")
+    if not (key or allow_anyone or is_loopback(host)):
+        raise InputError(f"Other machines could reach {host!r}. Set --api-key, or pass --allow-anyone.")
+    from sparsetext.serving.serve import serve
+
+    serve(model, own_samplers.decoder(decoder), host, port, settings)

@@ -1,0 +1,70 @@
+"""A decoder under a caller's own sampling settings, in the order that `generate_exactly` gives them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.families import FAMILIES, Family
+from sparsetext.decoding.logits import Logits
+
+
+@dataclass(frozen=True)
+class Penalties:
+    presence: float = 0.0
+    frequency: float = 0.0
+    repetition: float = 1.0
+    bias: dict[int, float] = field(default_factory=dict)
+
+    def apply(self, row: Tensor, prompt: Sequence[int], written: Sequence[int]) -> None:
+        """Only the repetition penalty counts the prompt."""
+
+        def ids(tokens: Any) -> Tensor:
+            return torch.tensor(list(tokens), dtype=torch.int64, device=row.device)
+
+        row[ids(self.bias)] += row.new_tensor(list(self.bias.values()))
+        if self.repetition != 1:
+            seen = ids({*prompt, *written})
+            row[seen] = torch.where(row[seen] > 0, row[seen] / self.repetition, row[seen] * self.repetition)
+        tokens, counts = ids(written).unique(return_counts=True)
+        row[tokens] -= self.presence + self.frequency * counts.to(row.dtype)
+
+
+@dataclass(frozen=True)
+class Cuts:
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+    def apply(self, p: Tensor) -> Tensor:
+        for name, value, off in ("top_k", self.top_k, 0), ("top_p", self.top_p, 1), ("min_p", self.min_p, 0):
+            if value != off:
+                p = getattr(Logits(p.log()).softmax(1.0), name)(value)
+        return p
+
+
+def tempered(decoder: Decoder, temperature: float) -> Decoder:
+    """A caller's temperature multiplies the decoder's own, and 0 is greedy."""
+    if temperature == 0:
+        return Decoder(FAMILIES["greedy"])
+    return replace(decoder, temperature=max(decoder.temperature * temperature, 1e-6))
+
+
+def adjusted(decoder: Decoder, penalties: Penalties, cuts: Cuts, prompt_length: int) -> Decoder:
+    """Penalties come before the decoder, and cuts after it."""
+    if (penalties, cuts) == (Penalties(), Cuts()):
+        return decoder
+
+    def rule(logits: Logits, value: Any, _: float) -> Tensor:
+        if penalties != Penalties():
+            values = logits.values.clone()
+            for place, row in enumerate(values):
+                context = logits.context_of(place)
+                penalties.apply(row, context[:prompt_length], context[prompt_length:])
+            logits = Logits(values, logits.context_of)
+        return cuts.apply(decoder(logits, value if decoder.family.feedback else None).dense)
+
+    return Decoder(Family(decoder.spec, rule, feedback=decoder.family.feedback), decoder.value)

@@ -1,0 +1,86 @@
+"""The logits processor that vLLM finds by its entry point."""
+
+from collections import defaultdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import vllm
+from torch import Tensor
+
+from sparsetext.decoding.adjusted import tempered
+from sparsetext.decoding.decoders import Decoder, resolve
+from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.specs import parse_spec
+from sparsetext.integrations.vllm_defaults import SHAPING
+from sparsetext.models.record import read_native
+
+# Each model runner has an interface of its own, and refuses to start with a plugin of the other.
+_HOMES = "v1/worker/gpu/sample/logits_processor", "v1/sample/logits_processor"
+_INTERFACES = [
+    import_module(f"vllm.{home.replace('/', '.')}").LogitsProcessor
+    for home in _HOMES
+    if (Path(vllm.__file__).parent / home / "interface.py").is_file()
+]
+
+
+class _Rule(NamedTuple):
+    decoder: Decoder
+    temperature: float  # the request's
+
+
+def _named(params: Any) -> str | None:
+    return (params.extra_args or {}).get("decoder")
+
+
+class NativeSampling(*_INTERFACES):  # type: ignore[misc]
+    """A row's logits become its log-probabilities under the model's distribution, or the request's `decoder`."""
+
+    def __init__(self, vllm_config: Any, *_: Any) -> None:
+        config = vllm_config.model_config
+        self._native = read_native(config.hf_config)
+        self._rules: dict[int, _Rule] = {}  # by a request's slot
+        if self._native and config.generation_config == "auto" and config.try_get_generation_config().keys() & SHAPING:
+            raise ValueError("Add sparsetext to VLLM_PLUGINS, or pass --generation-config vllm.")
+
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        if (named := _named(sampling_params)) is not None and parse_spec(str(named)).family.feedback:
+            raise ValueError(f"{named} follows its own draws, and here vLLM makes them. Use `sparsetext serve`.")
+
+    def _rule(self, params: Any, *_: Any) -> _Rule | None:
+        named = _named(params)
+        if params.temperature == 0 or (named is None and self._native is None):
+            return None
+        return _Rule(resolve(named, self._native, hint=False), params.temperature)
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        self._rules.pop(req_idx, None)
+        if rule := self._rule(sampling_params):
+            self._rules[req_idx] = rule
+        return rule is not None
+
+    def apply(self, logits: Tensor, ctx: Any = None) -> Tensor:
+        """The newer runner gives a `ctx`, and divides by the temperature afterwards. The older one has done so."""
+        if not self._rules:
+            return logits
+        slots = ctx.expanded_idx_mapping.tolist() if ctx else range(len(logits))
+        alike = defaultdict(list)
+        for row, (slot, is_sound) in enumerate(zip(slots, logits.amax(-1).isfinite().tolist(), strict=True)):
+            if is_sound and slot in self._rules:  # an error here would stop the engine
+                alike[self._rules[slot]].append(row)
+        for (decoder, temperature), rows in alike.items():
+            pending = temperature if ctx else 1.0
+            logits[rows] = tempered(decoder, pending)(Logits(logits[rows])).dense.log().mul_(pending).to(logits.dtype)
+        return logits
+
+    # The rest is for the older runner, whose slots are the rows.
+
+    def is_argmax_invariant(self) -> bool:
+        """It puts this after the penalties, and leaves greedy requests out."""
+        return True
+
+    def update_state(self, batch_update: Any) -> None:
+        from vllm.v1.sample.logits_processor.builtin import process_dict_updates
+
+        process_dict_updates(self._rules, batch_update, self._rule)

@@ -1,0 +1,43 @@
+"""What a server is started with, and its limits. Nothing heavy is imported."""
+
+from dataclasses import dataclass
+
+from sparsetext.common.checks import check_positive
+from sparsetext.common.errors import InputError
+
+BODY_BYTES = 4 << 20
+MOST_CHOICES = 128  # of one request: its prompts times n
+MOST_STOPS, LONGEST_STOP = 16, 256
+MOST_ALTERNATIVES = 20
+DEFAULT_CONTEXT = 8192
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    api_key: str | None = None
+    max_context: int | None = None
+    batch_size: int = 16
+    max_waiting: int = 256
+    dtype: str | None = None
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        check_positive(max_context=self.max_context, batch_size=self.batch_size)
+        if self.max_context == 1:
+            raise InputError("--max-context must hold a prompt and a new token, so it is at least 2.")
+        if self.max_waiting < 0:
+            raise InputError(f"--max-waiting cannot be negative, and is {self.max_waiting}.")
+        if (key := self.api_key) is not None and not (key and all("!" <= letter <= "~" for letter in key)):
+            raise InputError("An API key must be ASCII letters, digits and signs, with no spaces, and not empty.")
+
+    @property
+    def places(self) -> int:
+        """How many choices may be running or waiting."""
+        return self.batch_size + self.max_waiting
+
+    def context(self, of_the_model: int | None) -> int:
+        if self.max_context is None:
+            return min(of_the_model or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+        if of_the_model and self.max_context > of_the_model:
+            raise InputError(f"The model's context is {of_the_model:,} tokens. Lower --max-context to that or less.")
+        return self.max_context

@@ -1,0 +1,307 @@
+"""A real server, through the `openai` client."""
+
+import json
+import math
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import openai
+import pytest
+import torch
+from scipy.stats import chisquare
+from transformers import AutoModelForCausalLM
+
+import sparsetext
+from tests import tiny, truth
+from tests.serving.running import serving
+
+PROMPT = "The cat"
+TURNS = [{"role": "system", "content": "A dog"}, {"role": "user", "content": "My aunt paints"}]
+SPOILING = {"temperature": 0.3, "top_k": 2, "top_p": 0.5, "repetition_penalty": 3.0, "do_sample": False}
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    """Each serves a copy of a folder, with generation defaults that would spoil its distribution."""
+    started = {}
+    with ExitStack() as stack:
+
+        def server_of(folder):
+            if folder not in started:
+                copy = shutil.copytree(folder, tmp_path_factory.mktemp("served") / "my-model")
+                defaults = copy / "generation_config.json"
+                defaults.write_text(json.dumps(json.loads(defaults.read_text()) | SPOILING))
+                started[folder] = stack.enter_context(serving(copy))
+                assert "one at a time" not in started[folder].log
+            return started[folder]
+
+        yield server_of
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory, base, corpus):
+    """Trained until their supports are narrow."""
+    warm = tmp_path_factory.mktemp("warm")
+    sparsetext.train(base, corpus, warm, alpha=1, calibrate=False, block_size=32, max_steps=30, lr=1e-2)
+    made = {name: tmp_path_factory.mktemp(name) for name in ("entmax", "floormax")}
+    for folder, spec in zip(made.values(), ("entmax:1.2", "floormax:2e-3"), strict=True):
+        sparsetext.train(warm, corpus, folder, distribution=spec, block_size=32, max_steps=4, lr=1e-3)
+    return made
+
+
+@pytest.fixture
+def trained(folders):
+    return folders["entmax"]
+
+
+@pytest.fixture
+def floormax_trained(folders):
+    return folders["floormax"]
+
+
+@pytest.fixture
+def server(servers, trained):
+    return servers(trained)
+
+
+@pytest.fixture
+def complete(server):
+    def create(prompt=PROMPT, extra=None, **fields):
+        return server.client().completions.create(model="my-model", prompt=prompt, extra_body=extra, **fields)
+
+    return create
+
+
+@pytest.fixture
+def chat(server):
+    return lambda **fields: server.client().chat.completions.create(**{"model": "my-model", "messages": TURNS} | fields)
+
+
+def logits_after(folder, tokens):
+    with torch.no_grad():
+        return AutoModelForCausalLM.from_pretrained(folder).double()(torch.tensor([tokens])).logits[0, -1]
+
+
+def token_names():
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    alphabet = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    spellings = {id: bytes(alphabet[letter] for letter in name) for name, id in tiny.tokenizer().get_vocab().items()}
+    broken = {id for id, spelling in spellings.items() if "\ufffd" in spelling.decode(errors="replace")}
+    return {
+        "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling) if id in broken else spelling.decode(): id
+        for id, spelling in spellings.items()
+    }
+
+
+def test_one_token_requests_follow_the_float64_distribution(servers, native_model):
+    folder, spec = native_model
+    client, names, count = servers(folder).client(), token_names(), 2500
+    p = truth.probabilities_of(spec)(logits_after(folder, tiny.tokenizer().encode(PROMPT)))
+
+    def draw(seed):
+        answer = client.completions.create(model="my-model", prompt=PROMPT, max_tokens=1, seed=seed, logprobs=0)
+        return names[next(iter(answer.choices[0].logprobs.tokens), tiny.END)]
+
+    with ThreadPoolExecutor(16) as pool:
+        drawn = Counter(pool.map(draw, range(count)))
+    seen = torch.tensor([drawn[token] for token in range(len(p))]).double()
+    assert 10 < (p > 0).sum() < len(p)
+    assert not seen[p == 0].any()
+    common, rare = p * count >= 5, (p > 0) & (p * count < 5)
+    bins = [[*values[common], *([values[rare].sum()] if rare.any() else [])] for values in (seen, p * count)]
+    assert chisquare(*bins).pvalue > 0.001
+
+
+def test_seeded_choices_are_those_of_generate_with_their_usage(complete, trained):
+    prompts = [PROMPT, "A dog follows the"]
+    expected = sparsetext.generate(trained, prompts, samples=3, seed=5, max_new_tokens=12)
+    answer = complete(prompts, n=3, seed=5, max_tokens=12, logprobs=0)
+    assert [choice.index for choice in answer.choices] == list(range(6))
+    for choice, sample in zip(answer.choices, expected, strict=True):
+        ended = sample["finish"] == "end"
+        assert (choice.text, choice.finish_reason) == (sample["text"], "stop" if ended else "length")
+        truth.assert_near(choice.logprobs.token_logprobs, sample["log_probs"][: -1 if ended else None], 1e-3)
+    read, written = sum(len(tiny.tokenizer().encode(p)) for p in prompts), sum(len(s["token_ids"]) for s in expected)
+    assert answer.usage.to_dict() == {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+    }
+    ids = complete(tiny.tokenizer().encode(PROMPT), seed=5, max_tokens=12)
+    assert ids.choices[0].text == expected[0]["text"]
+    assert len({complete().choices[0].text for _ in range(3)}) == 3
+    assert complete(seed=-1).choices[0].text == complete(seed=-1).choices[0].text
+
+
+def test_a_chat_is_the_same_whole_and_streamed(chat, server, trained):
+    expected = sparsetext.generate(trained, TURNS, samples=2, seed=1, max_new_tokens=20)
+    fields = {"n": 2, "seed": 1, "max_completion_tokens": 20, "logprobs": True, "top_logprobs": 2}
+    whole = chat(**fields)
+    assert [choice.message.content for choice in whole.choices] == [sample["text"] for sample in expected]
+    with server.client().chat.completions.stream(
+        model="my-model", messages=TURNS, stream_options={"include_usage": True}, **fields
+    ) as stream:
+        assert sum(event.type == "content.delta" for event in stream) > 10
+        streamed = stream.current_completion_snapshot
+    assert streamed.usage == whole.usage
+    for one, other in zip(whole.choices, streamed.choices, strict=True):
+        assert (one.message.role, one.message.content) == (other.message.role, other.message.content)
+        assert one.finish_reason == other.finish_reason
+        spelled = [[bytes(entry.bytes) for entry in choice.logprobs.content] for choice in (one, other)]
+        assert spelled[0] == spelled[1]
+        assert b"".join(spelled[0]).decode(errors="replace").rstrip("\ufffd") == one.message.content
+    assert chat(messages=[*TURNS, whole.choices[0].message, TURNS[1]], max_tokens=1).choices[0].finish_reason
+
+
+def test_the_end_token_and_the_context_end_a_reply(chat):
+    ended = chat(logit_bias={0: 100}, temperature=0)
+    assert (ended.choices[0].message.content, ended.choices[0].finish_reason) == ("", "stop")
+    assert ended.usage.completion_tokens == 1
+    endless = chat(logit_bias={0: -100}, temperature=0)
+    assert (endless.usage.total_tokens, endless.choices[0].finish_reason) == (128, "length")
+
+
+def test_a_stop_string_leaks_into_neither_text_nor_scores(complete):
+    fields = {"seed": 3, "max_tokens": 20, "logprobs": 0, "logit_bias": {0: -100}, "extra": {"decoder": "top-k:2"}}
+    full = complete(**fields).choices[0]
+    assert ["".join(full.logprobs.tokens[:n]) for n in range(20)] == [
+        full.text[:at] for at in full.logprobs.text_offset
+    ]
+    start = next(at for at in full.logprobs.text_offset[3:] if full.text.index(full.text[at : at + 9]) == at)
+    stop = full.text[start : start + 9]
+    chunks = [chunk.choices[0] for chunk in complete(stop=[stop, "never"], stream=True, **fields)]
+    assert "".join(chunk.text for chunk in chunks) == full.text[:start]
+    assert "".join(token for chunk in chunks for token in chunk.logprobs.tokens) == full.text[:start]
+    assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
+    assert complete(stop=stop, **fields).usage.completion_tokens < 20
+
+
+def nucleus(p, share):
+    ranked, order = p.sort(descending=True)
+    kept = torch.zeros_like(p).scatter(0, order, ranked * (ranked.cumsum(0) - ranked < share))
+    return kept / kept.sum()
+
+
+def test_chosen_settings_apply_in_the_one_order(complete, trained):
+    """Penalties, the temperature, the distribution, and then the cuts."""
+    record = json.loads((trained / "config.json").read_text())["sparsetext"]
+    names, tokens = token_names(), tiny.tokenizer().encode(PROMPT)
+    settings = {"temperature": 0.4, "top_p": 0.8, "presence_penalty": 0.3, "frequency_penalty": 0.2, "seed": 0}
+    extra, bias = {"repetition_penalty": 1.2, "min_p": 0.05}, {0: -100, 40: 6}
+    scores = complete(max_tokens=30, logprobs=20, logit_bias=bias, extra=extra, **settings).choices[0].logprobs
+    written = []
+    for name, alternatives in zip(scores.tokens, scores.top_logprobs, strict=True):
+        z = logits_after(trained, tokens + written)
+        for token, value in bias.items():
+            z[token] += value
+        for token in {*tokens, *written}:
+            z[token] = z[token] / 1.2 if z[token] > 0 else z[token] * 1.2
+        for token, count in Counter(written).items():
+            z[token] -= 0.3 + 0.2 * count
+        p = nucleus(truth.entmax(z / (0.4 * record["temperature"]), record["alpha"]), 0.8)
+        p *= p >= 0.05 * p.max()
+        assert len(alternatives) >= min(20, int((p > 0).sum()))
+        found = [math.exp(value) for value in alternatives.values()]
+        truth.assert_near(found, (p / p.sum())[[names[other] for other in alternatives]], 1e-4)
+        written.append(names[name])
+    assert len(set(written)) < len(written) == 30
+
+
+@pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_p": 0}, {"extra": {"top_k": 1}}])
+def test_greedy(complete, trained, greedy):
+    (expected,) = sparsetext.generate(trained, PROMPT, decoder="greedy", max_new_tokens=16)
+    assert complete(**greedy).choices[0].text == expected["text"]
+
+
+def test_neighbours_with_other_decoders_or_faults_change_nothing(complete, trained):
+    decoders = ["entmax", "floormax:0.004", "top-p:0.8@0.7", "mirostat:3", "greedy", "eta:0.01"] * 3
+    prompts = [tiny.text(1 + number % 3, number) for number in range(len(decoders))]
+
+    def ask(number):
+        with pytest.raises(openai.BadRequestError):
+            complete(extra={"decoder": "top-k:0"})
+        return complete(prompts[number], {"decoder": decoders[number]}, seed=number, max_tokens=40).choices[0].text
+
+    with ThreadPoolExecutor(len(decoders)) as pool:
+        together = list(pool.map(ask, range(len(decoders))))
+    model = sparsetext.load(trained)
+    for number, text in enumerate(together):
+        (alone,) = sparsetext.generate(model, prompts[number], decoder=decoders[number], seed=number, max_new_tokens=40)
+        assert text == alone["text"]
+
+
+def test_it_names_its_one_model_and_loads_no_other(server, chat, base):
+    (listed,) = server.client().models.list()
+    assert server.client().models.retrieve(listed.id).decoder == chat(model=listed.id, max_tokens=1).decoder
+    assert listed.decoder.startswith("entmax:1.2")
+    with pytest.raises(openai.NotFoundError, match="one model"):
+        chat(model=str(base))
+    assert server.send("/v1/embeddings", {})[0] == 404
+    assert server.send("/v1/completions")[1]["error"]["message"].startswith("Method Not Allowed")
+
+
+def test_a_request_cannot_load_code(complete, tmp_path, monkeypatch):
+    (tmp_path / "s.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nmine = abs")
+    with pytest.raises(openai.BadRequestError, match="decoder"):
+        complete(extra={"decoder": f"{tmp_path / 's.py'}:mine"})
+    assert not (tmp_path / "ran").exists()
+
+
+def said(content="Hi", **more):
+    return {"messages": [{"role": "user", "content": content, **more}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"generation_config": "{}"}, "generation_config"),
+        ({"chat_template": "{{ 1 }}"}, "chat_template"),
+        ({"chat_template_kwargs": {"chat_template": True}}, "chat_template_kwargs"),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "messages"),
+        (said([{"type": "image_url", "image_url": {"url": "data:,"}}]), "messages"),
+        (said(name="Ann"), "messages"),
+        (said(weight=0), "messages.0.weight"),
+        (said("word " * 200), "messages"),
+        ({"messages": []}, "messages"),
+        ({"max_tokens": 128}, "max_tokens"),
+        ({"max_completion_tokens": 128}, "max_tokens"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": 2, "max_completion_tokens": 3}, "max_tokens"),
+        ({"n": 129}, "n"),
+        ({"n": "2"}, "n"),
+        ({"temperature": -1}, "temperature"),
+        ({"temperature": math.nan}, "temperature"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"stop": ""}, "stop"),
+        ({"logit_bias": {"320": 1}}, "logit_bias"),
+        ({"decoder": "beam"}, "decoder"),
+        ({"prompt": "a", "echo": True}, "echo"),
+        ({"prompt": "a", "best_of": 2}, "best_of"),
+        ({"prompt": [320]}, "prompt"),
+        ({"prompt": [[1], []]}, "prompt"),
+        ({"prompt": ["a", "b"], "n": 65}, "n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_honoured_is_refused_by_name(server, fields, param):
+    route, body = ("/v1/completions", fields) if "prompt" in fields else ("/v1/chat/completions", said() | fields)
+    status, answer = server.send(route, body)
+    assert (status, answer["error"]["type"]) == (400, "invalid_request_error")
+    assert answer["error"]["param"].startswith(param)
+
+
+def test_fields_that_ask_for_nothing_pass(server):
+    idle = {"tools": [], "response_format": {"type": "text"}, "audio": None, "stop": None, "user": "ann", "top_k": -1}
+    assert server.send("/v1/chat/completions", said([{"type": "text", "text": "Hi"}]) | idle)[0] == 200
+    assert server.send("/v1/completions", {"prompt": "", "echo": False, "best_of": 1, "max_tokens": None})[0] == 200
+
+
+@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff", b"[" * 100_000, rb'{"prompt": "\ud800"}'], ids=len)
+def test_a_broken_body_is_refused(server, body):
+    assert server.send("/v1/completions", body)[0] == 400
+    assert "Traceback" not in server.log

@@ -1,0 +1,99 @@
+"""Every kind of model gets its own text, whichever engine it is given."""
+
+from contextlib import closing
+from queue import SimpleQueue
+
+import pytest
+import torch
+
+from sparsetext.decoding.decoders import resolve
+from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.models.loading import LanguageModel
+from sparsetext.serving import batching
+from sparsetext.serving.engines import OneByOne, start_engine
+from sparsetext.serving.orders import Order
+from tests import tiny
+
+PROMPTS = ["The cat sees the moon.", "A dog", "Every sailor paints three apples. My aunt follows a red boat."]
+
+
+def engine_of(model, batch_size=4, context=128):
+    return closing(start_engine(LanguageModel((model, tiny.tokenizer())), batch_size, context))
+
+
+def run(engine, prompts, decoders, length=12):
+    """For each prompt, its tokens or its error."""
+    orders, ends, errors = [], SimpleQueue(), {}
+
+    def on_token(draft):
+        if len(draft.tokens) == length:
+            ends.put(None)
+        return len(draft.tokens) == length
+
+    for number, (prompt, decoder) in enumerate(zip(prompts, decoders, strict=True)):
+        sampler = Sampler(resolve(decoder, None), length, on_token=on_token)
+        drafts = new_drafts([tiny.tokenizer().encode(prompt)], 0)
+        orders.append(Order(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error))))
+    for order in orders:
+        engine.submit(order)
+    for _ in orders:
+        ends.get(timeout=60)
+    return [errors.get(number, order.drafts[0].tokens) for number, order in enumerate(orders)]
+
+
+def alone(model, prompts, length=12):
+    drafts = new_drafts([tiny.tokenizer().encode(prompt) for prompt in prompts], 0)
+    Sampler(resolve("greedy", None), length, batch_size=1).run(model, drafts)
+    return [draft.tokens for draft in drafts]
+
+
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, *tiny.MEMORIES])
+def test_each_family_writes_what_it_writes_alone(family, caplog):
+    expected = alone(tiny.model(family), PROMPTS)
+    with engine_of(tiny.model(family)) as engine:
+        assert run(engine, PROMPTS, ["greedy"] * 3) == expected
+    assert isinstance(engine, OneByOne) == ("served one at a time" in caplog.text)
+    if family in ("gpt2", "llama", "qwen2", "gemma2", "mistral", "mamba", "jamba"):
+        assert isinstance(engine, OneByOne) == (family in ("mamba", "jamba"))
+
+
+def test_a_16_bit_model_is_batched():
+    with engine_of(tiny.model("llama").bfloat16()) as engine:
+        assert isinstance(engine, batching.Batching)
+
+
+def test_positions_that_depend_on_the_longest_request_are_not_batched():
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 32, "factor": 4.0}
+    model = tiny.model("llama", rope_parameters=rope | {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8})
+    for context, kind in (128, OneByOne), (32, batching.Batching):
+        with engine_of(model, context=context) as engine:
+            assert isinstance(engine, kind)
+
+
+def test_requests_share_steps_and_a_failing_one_leaves_the_others_alone():
+    model, sizes = tiny.model("llama"), []
+    expected = alone(model, PROMPTS, 40)
+    with engine_of(model) as engine:
+        model.register_forward_hook(lambda _, __, output: sizes.append(output.logits.shape[1]))
+        first, broken, last = run(engine, PROMPTS, ["greedy", torch.zeros_like, "top-k:1"], 40)
+    assert [first, last] == expected[::2]
+    assert "only zeros" in str(broken)
+    assert sizes.count(2) > 20
+
+
+def test_a_cache_too_small_for_all_changes_no_text(monkeypatch):
+    monkeypatch.setattr(batching, "_CACHED_TOKENS_PER_ROW", 1)
+    model, prompts = tiny.model("llama", max_position_embeddings=320), [tiny.text(2, seed) for seed in range(5)]
+    expected = alone(model, prompts, 250)
+    with engine_of(model, context=320) as engine:
+        assert run(engine, prompts, ["greedy"] * 5, 250) == expected
+
+
+def test_it_starts_again_after_the_model_fails():
+    model = tiny.model("llama")
+    expected = alone(model, PROMPTS[:1])
+    with engine_of(model) as engine:
+        hook = model.register_forward_hook(lambda *_: 1 / 0)
+        assert "division" in str(run(engine, PROMPTS[:1], ["greedy"])[0])
+        hook.remove()
+        assert run(engine, PROMPTS[:1], ["greedy"]) == expected
