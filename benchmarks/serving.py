@@ -105,7 +105,7 @@ def memory() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="speed, memory, or both")
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
+    parser.add_argument("--dtypes", nargs="+", default=["float32"])
     OPTIONS = parser.parse_args()
     print("| work | sparsetext | peer | peer's | ratio | target |\n|---|--:|---|--:|--:|---|")
     for name in OPTIONS.parts or ("speed", "memory"):

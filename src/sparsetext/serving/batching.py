@@ -21,9 +21,9 @@ from sparsetext.models.head import for_reading
 from sparsetext.models.kinds import core_model
 from sparsetext.serving.orders import Order
 
-_PAGE = 64
+_PAGE = 16  # small, so that requests share even a short system prompt
 _CACHED_TOKENS_PER_ROW = 1024
-_TOKENS_PER_STEP = 1024
+_TOKENS_PER_STEP = 256  # long prompts are read in parts, so that running replies go on
 _SECONDS_BETWEEN_LOOKS = 0.1
 
 
@@ -63,6 +63,10 @@ class _Manager(ContinuousBatchingManager):
         super().__init__(model, GenerationConfig(do_sample=False, eos_token_id=-1), sizes)
         self.logit_processor = ContinuousBatchingLogitsProcessorList(LogitsProcessorList([choose]))
         self.logit_processor.tensors_required = 1
+
+    def start(self) -> None:
+        with torch.inference_mode():  # its thread takes that over
+            super().start()
 
     def _run_generation_loop(self, *arguments: Any, **options: Any) -> None:
         with for_reading(self.model):
