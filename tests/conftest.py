@@ -28,6 +28,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs ../shared")
     if item.get_closest_marker("browser") and not shutil.which("chromium"):
         pytest.skip("needs Chromium on PATH")
+    if item.get_closest_marker("latex") and not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex on PATH")
     if download := item.get_closest_marker("download"):
         from transformers.utils import cached_file
 

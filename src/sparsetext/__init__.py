@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sparsetext.integrations.processors import EntmaxLogitsProcessor
     from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
     from sparsetext.ops.floormax import floormax, floormax_loss, floormax_sample, linear_floormax_loss
+    from sparsetext.report.study import study
     from sparsetext.training.calibrate import calibrate
     from sparsetext.training.train import train
 
@@ -40,6 +41,7 @@ _HOMES = {
     "load": "integrations.enable",
     "self_play": "dialogue.self_play",
     "sparsemax": "ops.entmax",
+    "study": "report.study",
     "train": "training.train",
     "tune": "evaluation.tune",
 }
@@ -66,6 +68,7 @@ __all__ = [
     "load",
     "self_play",
     "sparsemax",
+    "study",
     "train",
     "tune",
 ]

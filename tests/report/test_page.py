@@ -2,13 +2,11 @@ import json
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import sparsetext
 from sparsetext.report.page import write_page
 from tests import tiny
-
-HOSTILE = "<img src=x onerror=alert(1)></p><b id=planted>$\\frac{$"
+from tests.browser import HOSTILE, fits, opened
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +28,7 @@ def results(base, trained):
 @pytest.mark.browser
 def test_the_page_works_offline_on_a_desktop_and_a_phone(results, tmp_path):
     write_page(results, tmp_path / "report.html")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(offline=True)
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    with opened(tmp_path / "report.html") as page:
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
         assert page.locator("#planted, script").count() == 0
         assert page.locator(".turn").first.inner_text() == HOSTILE
@@ -53,7 +45,7 @@ def test_the_page_works_offline_on_a_desktop_and_a_phone(results, tmp_path):
             assert token.locator(".tip").is_visible()
             assert "3 to choose from" in token.locator(".tip").inner_text()
             assert token.locator(".choice").count() == 3
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert fits(page)
 
 
 def test_a_page_from_saved_json_equals_the_direct_one(cli, results, tmp_path):

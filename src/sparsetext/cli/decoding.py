@@ -8,11 +8,12 @@ from typer import Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli import output, own_samplers
+from sparsetext.cli import output
 from sparsetext.cli.measuring import deliver
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger
+from sparsetext.decoding import from_file
 from sparsetext.report.files import check_page_path
 
 
@@ -64,7 +65,7 @@ def generate(
     results = sparsetext.generate(
         model,
         asked,
-        decoder=own_samplers.decoder(decoder),
+        decoder=from_file.decoder(decoder),
         max_new_tokens=max_new_tokens,
         samples=samples,
         seed=seed,
@@ -97,7 +98,7 @@ def chat(
     from sparsetext.cli.conversation import Conversation
     from sparsetext.dialogue.chat import Chat
 
-    chosen = own_samplers.decoder(decoder)
+    chosen = from_file.decoder(decoder)
     Conversation(Chat(model, " ".join(system or ()), chosen, max_new_tokens, seed, device), shade).run()
 
 
@@ -120,7 +121,7 @@ def self_play(
     results = sparsetext.self_play(
         model,
         o.locations(data),
-        decoders=own_samplers.decoders(decoders),
+        decoders=from_file.decoders(decoders),
         conversations=conversations,
         max_new_tokens=max_new_tokens,
         seed=seed,

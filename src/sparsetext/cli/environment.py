@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from sparsetext.cli.output import say
 
-_PACKAGES = "sparsetext torch transformers accelerate datasets numba triton peft trl lm-eval mauve-text"
+_PACKAGES = "sparsetext torch transformers accelerate datasets numba triton peft trl lm-eval mauve-text uvicorn vllm"
 
 
 def env() -> None:

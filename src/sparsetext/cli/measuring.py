@@ -8,11 +8,12 @@ from typer import Argument, Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli import output, own_samplers
+from sparsetext.cli import output
 from sparsetext.common.checks import check_epsilon
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Result
-from sparsetext.metrics.catalogue import ranking_metric
+from sparsetext.decoding import from_file
+from sparsetext.metrics.catalogue import TUNED_BY_TEXT, ranking_metric
 from sparsetext.report.files import check_page_path, read_results
 
 _GENERATED = "Generated text"
@@ -53,8 +54,8 @@ def evaluate(
     result = sparsetext.evaluate(
         model,
         o.locations(data),
-        decoders=own_samplers.decoders(decoders),
-        baseline=own_samplers.decoder(baseline),
+        decoders=from_file.decoders(decoders),
+        baseline=from_file.decoder(baseline),
         block_size=block_size,
         max_tokens=max_tokens,
         epsilon=epsilon,
@@ -79,10 +80,17 @@ def evaluate(
 def tune(
     model: o.Model,
     data: o.Data,
-    metric: Annotated[str, Option(help="Such as epsilon_perplexity, sparsemax_score or js.")] = "epsilon_perplexity",
+    metric: Annotated[
+        str, Option(help="epsilon_perplexity, sparsemax_score or js; or, from generated text, judge_gap, chrf or f1.")
+    ] = "epsilon_perplexity",
     family: Annotated[list[str] | None, Option(help="Sweep only this family, or FILE.py:NAME. Repeatable.")] = None,
     alpha: Annotated[list[float] | None, Option(help="Sweep entmax only at this alpha. Repeatable.")] = None,
     match_support: Annotated[float | None, Option(help="Bring every family to this mean support.")] = None,
+    judge: Annotated[str | None, Option(help="A larger model.", metavar="MODEL", rich_help_panel=_GENERATED)] = None,
+    prompts: Annotated[int | None, Option(help="How many. Default: 32.", rich_help_panel=_GENERATED)] = None,
+    max_new_tokens: Annotated[int | None, Option(help="For each. Default: 60.", rich_help_panel=_GENERATED)] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.", rich_help_panel=_GENERATED)] = None,
+    save: Annotated[bool, Option("--save", help="Make the winner the default of generate, chat and serve.")] = False,
     block_size: o.BlockSize = None,
     max_tokens: o.MaxTokens = None,
     report: o.Report = None,
@@ -95,15 +103,20 @@ def tune(
     separator: o.Separator = None,
 ) -> None:
     """Find each decoder family's best setting on validation text."""
-    ranking_metric(metric)
+    ranking_metric(metric, TUNED_BY_TEXT)
     check_page_path(report)
     result = sparsetext.tune(
         model,
         o.locations(data),
         metric=metric,
-        families=own_samplers.families(family),
+        families=from_file.families(family),
         alphas=alpha,
         match_support=match_support,
+        judge=judge,
+        prompts=prompts,
+        max_new_tokens=max_new_tokens,
+        seed=seed,
+        save=save,
         block_size=block_size,
         max_tokens=max_tokens,
         batch_size=batch_size,
@@ -136,7 +149,7 @@ def compare(
     result = sparsetext.compare(
         models,
         o.locations(data),
-        decoders=own_samplers.decoders(decoders),
+        decoders=from_file.decoders(decoders),
         passages=passages,
         block_size=block_size,
         max_tokens=max_tokens,

@@ -7,16 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sparsetext.cli.own_samplers import FROM_FILE
 from sparsetext.data.corpus import Location
 from sparsetext.data.reading import SEPARATOR_HELP
 from sparsetext.decoding.families import FAMILIES
+from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.decoding.specs import parse_spec
 
 _EXAMPLES = ", ".join(family.example for family in FAMILIES.values())
-_SPEC = (
-    f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Default: what the model was trained for."
-)
+_SPEC = f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Default: the model's own."
 _READING = "Reading data"
 DATA_HELP = "A file, a folder, or a hub data set as owner/name[:config]. Repeat it for several."
 

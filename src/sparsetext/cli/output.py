@@ -3,9 +3,9 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from sparsetext.common.results import Comparison, Scored, SelfPlay
+from sparsetext.common.results import Comparison, Scored, SelfPlay, Tuning
 from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.report import tables
 
@@ -69,6 +69,13 @@ def show_scores(result: Scored) -> None:
     if len(result["decoders"]) > 1:
         heading(f"Paired differences from {result['baseline']}; * where the interval excludes zero")
         show_table(tables.differences(result))
+    if "text" in result:
+        tuned = cast(Tuning, result)
+        heading(f"What they write after {tuned['text']['prompts']:,} prompts")
+        show_table(tables.tuned_text(tuned))
+        say(f"The first texts of the winner, {tuned['baseline']}:")
+        for text in tuned["text"]["samples"][tuned["baseline"]]:
+            say(f"  {' '.join(text.split())}")
     if generated := result.get("generated"):
         heading(f"Generated text: {generated['count']:,} {generated['kind']}")
         show_table(tables.generated(generated))

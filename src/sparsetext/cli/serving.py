@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from typer import Option
 
 from sparsetext.cli import options as o
-from sparsetext.cli import own_samplers
 from sparsetext.common.errors import InputError
 from sparsetext.common.extras import require_extra
+from sparsetext.decoding import from_file
 from sparsetext.serving.settings import DEFAULT_CONTEXT, ServerSettings
 
 _KEY_VARIABLE = "SPARSETEXT_API_KEY"
@@ -48,4 +48,4 @@ def serve(
         raise InputError(f"Other machines could reach {host!r}. Set --api-key, or pass --allow-anyone.")
     from sparsetext.serving.serve import serve
 
-    serve(model, own_samplers.decoder(decoder), host, port, settings)
+    serve(model, from_file.decoder(decoder), host, port, settings)

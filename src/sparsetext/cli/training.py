@@ -16,9 +16,10 @@ from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger
+from sparsetext.data.settings_file import read_settings
 from sparsetext.models.folders import check_unused
 from sparsetext.training.card import settings_in_words
-from sparsetext.training.settings import TrainSettings, read_config
+from sparsetext.training.settings import TrainSettings
 
 
 def train(
@@ -30,7 +31,7 @@ def train(
 ) -> None:
     """Fine-tune a causal model with the entmax or floormax loss."""
     given = {"model": model, "data": data, "out": out, **flags, "separator": o.unescaped(flags["separator"])}
-    settings = read_config(config) if config else {}
+    settings = read_settings(config) if config else {}
     if flags["epochs"] is not None or flags["max_steps"] is not None:
         settings.update(epochs=None, max_steps=None)
     settings.update({name: value for name, value in given.items() if value not in (None, [])})
@@ -100,5 +101,7 @@ def _tell(summary: ModelSummary, out: Path) -> None:
     say(
         f"Wrote {out}: {summary['distribution']} at {settings_in_words(summary)}. On {text}, mean support is "
         f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.\n"
-        f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'"
+        f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'\n"
+        "That distribution suits prediction, and may write too loosely. To choose a decoder by what it writes:\n"
+        f"      sparsetext tune {shlex.quote(str(out))} --data VALIDATION --metric judge_gap --judge MODEL --save"
     )

@@ -36,6 +36,18 @@ class Difference(TypedDict):
     significant: bool
 
 
+class TextFigures(TypedDict, total=False):
+    judge_gap: float | None
+    judge_nll: float | None
+    repetition: float | None
+    chrf: float | None
+    f1: float | None
+    self_bleu: float | None
+    ended: float | None
+    mauve: float | None
+    intervals: dict[str, Interval]
+
+
 class DecoderRow(TokenFigures):
     decoder: str
     family: str
@@ -48,6 +60,7 @@ class DecoderRow(TokenFigures):
     block_sums: NotRequired[dict[str, list[float | None]]]
     intervals: NotRequired[dict[str, Interval]]
     differences: NotRequired[dict[str, Difference]]
+    text: NotRequired[TextFigures]  # from tuning by the text
 
 
 class HumanRow(TypedDict):
@@ -71,15 +84,13 @@ class ShownToken(TypedDict):
     alternatives: list[Choice]
 
 
-class GeneratedRow(Diversity):
+class GeneratedRow(Diversity, TextFigures):
     decoder: str
     seq_rep_4: float
     samples: list[list[ShownToken]]
-    f1: NotRequired[float]
-    mauve: NotRequired[float | None]
 
 
-class TrueTexts(Diversity):
+class TrueTexts(Diversity, TextFigures):
     seq_rep_4: float
     texts: list[str]
 
@@ -121,6 +132,16 @@ class Evaluation(Scored):
 class Tuning(Scored):
     metric: str
     match_support: float | None
+    text: NotRequired["TextTuning"]
+
+
+class TextTuning(TypedDict):
+    prompts: int
+    max_new_tokens: int
+    seed: int
+    judge: str | None
+    true: TextFigures
+    samples: dict[str, list[str]]  # by decoder, its first few texts
 
 
 class Dispute(TypedDict):
@@ -193,6 +214,48 @@ class ModelSummary(Progress):
     metrics_are_held_out: bool
     metrics: ModelFigures
     stand_in: StandIn
+
+
+class StudyRow(TextFigures, total=False):
+    """With the other keys of Diversity, and those of TokenFigures if its model can score the references."""
+
+    name: str
+    system: str
+    decoder: str | None
+    family: str | None
+    model: str
+    seeds: int
+    epsilon: float
+    differences: dict[str, Difference]
+
+
+class StudySample(TypedDict):
+    system: str
+    decoder: str | None
+    id: str | int
+    seed: int
+    prompt: str | list[dict[str, Any]]
+    reference: str
+    text: str
+    ended: bool | None
+    judge_nats: NotRequired[float]
+    log_prob: NotRequired[float]  # ε-smoothed, as is the next
+    reference_log_prob: NotRequired[float]
+
+
+class Study(TypedDict):
+    format: int
+    kind: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    revisions: dict[str, str]  # by model
+    data_hash: str
+    prompts: int
+    distinct_words: int
+    baseline: str
+    comparisons: int
+    true: StudyRow
+    rows: list[StudyRow]
 
 
 # What a report can show.

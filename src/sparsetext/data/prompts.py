@@ -19,7 +19,7 @@ from sparsetext.data.records import Completion, Document, to_record
 
 _PROMPT = ("prompt",)
 _OPTIONS = ReadOptions(layouts=(_PROMPT, MESSAGES, PERSONACHAT, TEXT, SHAREGPT, ("instruction",)))
-_ANSWERS = "completion", "output"
+_ANSWERS = "completion", "output", "reference"
 
 
 @dataclass(frozen=True)

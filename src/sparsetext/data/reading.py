@@ -11,8 +11,8 @@ from sparsetext.common.errors import InputError
 Layout = tuple[str, ...]  # the keys that make a record
 
 MESSAGES, SHAREGPT, PAIR, TEXT = ("messages",), ("conversations",), ("prompt", "completion"), ("text",)
-PERSONACHAT, ALPACA = ("utterances",), ("instruction", "output")
-LAYOUTS = MESSAGES, PAIR, PERSONACHAT, TEXT, SHAREGPT, ALPACA  # the first that a record fills is taken
+PERSONACHAT, ALPACA, REFERENCE = ("utterances",), ("instruction", "output"), ("prompt", "reference")
+LAYOUTS = MESSAGES, PAIR, PERSONACHAT, TEXT, SHAREGPT, ALPACA, REFERENCE  # the first that a record fills is taken
 SEPARATOR_HELP = "What joins records of plain text, such as '' or '\\n\\n'. Default: the end-of-text token."
 
 

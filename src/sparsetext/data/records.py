@@ -9,7 +9,7 @@ from typing import Any
 from sparsetext.common.errors import InputError
 from sparsetext.data import personachat, values
 from sparsetext.data.conversation import Conversation, Turn, read_turns
-from sparsetext.data.reading import MESSAGES, PERSONACHAT, SHAREGPT, TEXT, Findings, Layout, ReadOptions
+from sparsetext.data.reading import MESSAGES, PERSONACHAT, REFERENCE, SHAREGPT, TEXT, Findings, Layout, ReadOptions
 
 PIECE = 1 << 16  # characters that are tokenised at a time
 
@@ -90,6 +90,8 @@ def _with_replies(layout: Layout, fields: dict[str, Any], where: str) -> Complet
     def take(key: str) -> str:
         return values.text(fields.pop(key, None), where, key)
 
+    if layout == REFERENCE:
+        fields["completion"] = fields.pop("reference", None)
     if layout == PERSONACHAT:
         conversation = personachat.from_entry(fields.pop("personality", []), fields.pop("utterances", []), where)
     elif layout in (MESSAGES, SHAREGPT):

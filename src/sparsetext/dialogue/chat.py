@@ -7,7 +7,7 @@ import numpy as np
 from sparsetext.common.checks import check_positive, check_seed, check_unicode
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.decoding.decoders import DecoderLike, resolve
+from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.sampler import Draft, Sampler
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel, ModelLike
@@ -32,7 +32,7 @@ class Chat:
         self._stops = self.source.stop_tokens | self._format.end_tokens()
 
     def use(self, decoder: DecoderLike | None) -> None:
-        self.decoder = resolve(decoder, self.source.native)
+        self.decoder = self.source.decoder(decoder)
 
     def reset(self) -> None:
         self.turns = []

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, cast
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import Choice, Generated, GeneratedRow, ShownToken
+from sparsetext.common.results import Choice, Generated, GeneratedRow, ShownToken, TextFigures
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.packing import Packer
@@ -14,9 +14,12 @@ from sparsetext.data.text import decode, excerpt, from_a_whole_character, spell,
 from sparsetext.data.tokens import start_tokens
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.evaluation.mauve_score import mauve_score
+from sparsetext.evaluation.writing import write
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
 from sparsetext.generation.streaming import TextStream
-from sparsetext.metrics.text import diversity, f1, seq_rep
+from sparsetext.metrics.reported import with_intervals
+from sparsetext.metrics.text import diversity, seq_rep
+from sparsetext.metrics.text_figures import Text, text_figures
 from sparsetext.models.loading import LanguageModel
 
 _SHOWN_SAMPLES = 3
@@ -38,24 +41,23 @@ class Continuations:
         stops = source.stop_tokens | (ChatFormat(source.tokenizer).end_tokens() if self.are_replies else set())
         truths = [list(takewhile(lambda token: token not in stops, truth)) for truth in self.truths]
         true_texts = self._texts(truths)
+        true_ends = [len(truth) < len(whole) for truth, whole in zip(truths, self.truths, strict=True)]
         rows = []
         with progress("Generating", len(decoders) * len(self.prompts)) as advance:
             for decoder in decoders:
                 samples = new_drafts(self.prompts, seed)
                 sampler = Sampler(decoder, self.max_new_tokens, stops, source.context, alternatives=_ALTERNATIVES)
-                sampler.run(source.model, samples, lambda _: advance())
-                contents = [sample.content for sample in samples]
-                texts = self._texts(contents)
+                written = write(source, sampler, samples, (), advance)
+                texts = [each.text for each in written]
                 row: GeneratedRow = {
                     "decoder": decoder.spec,
                     **diversity(texts),
-                    "seq_rep_4": seq_rep(contents),
+                    **self._with_intervals(written, true_texts),
+                    "seq_rep_4": seq_rep([sample.content for sample in samples]),
                     "samples": [self._shown(sample) for sample in samples[:_SHOWN_SAMPLES]],
                 }
-                if self.are_replies:
-                    row["f1"] = sum(map(f1, texts, true_texts)) / len(texts)
                 if mauve_model:
-                    row["mauve"] = mauve_score(true_texts, texts, mauve_model, source)
+                    row["mauve"] = mauve_score(true_texts, texts, mauve_model, source.device)
                 rows.append(row)
         return {
             "kind": "replies" if self.are_replies else "continuations",
@@ -63,9 +65,20 @@ class Continuations:
             "max_new_tokens": self.max_new_tokens,
             "seed": seed,
             "prompts": [excerpt(source.tokenizer, prompt) for prompt in self.prompts[:_SHOWN_SAMPLES]],
-            "human": {**diversity(true_texts), "seq_rep_4": seq_rep(truths), "texts": true_texts[:_SHOWN_SAMPLES]},
+            "human": {
+                **diversity(true_texts),
+                **self._with_intervals(list(map(Text, true_texts, true_ends)), None),
+                "seq_rep_4": seq_rep(truths),
+                "texts": true_texts[:_SHOWN_SAMPLES],
+            },
             "decoders": rows,
         }
+
+    def _with_intervals(self, texts: list[Text], references: list[str] | None) -> TextFigures:
+        figures = text_figures([[text] for text in texts], references)
+        if not self.are_replies:
+            figures.pop("f1", None)
+        return cast(TextFigures, with_intervals(figures))
 
     def _texts(self, continuations: list[list[int]]) -> list[str]:
         pairs = zip(continuations, self.prompts, strict=True)

@@ -10,7 +10,7 @@ from sparsetext.common.terminal import logger, progress
 from sparsetext.data.description import note_unused
 from sparsetext.data.prompts import Prompt, as_prompts
 from sparsetext.data.reading import Findings
-from sparsetext.decoding.decoders import DecoderLike, resolve
+from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
 from sparsetext.generation.streaming import TextStream, check_stops
@@ -52,7 +52,7 @@ def generate(
     if on_text and len(asked) * samples != 1:
         raise InputError("on_text streams one sample of one prompt. Leave it out for several.")
     source = LanguageModel(model, device)
-    sampler = Sampler(resolve(decoder, source.native), max_new_tokens, context=source.context, batch_size=batch_size)
+    sampler = Sampler(source.decoder(decoder), max_new_tokens, context=source.context, batch_size=batch_size)
     encoder, findings = PromptEncoder(source, chat, system), Findings()
     encoded = [encoder.tokens(prompt, findings) for prompt in asked]
     if cramped := samples * sum(sampler.check_room(tokens) < max_new_tokens for tokens in encoded):

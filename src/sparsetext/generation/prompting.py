@@ -22,9 +22,9 @@ class PromptEncoder:
     def end_tokens(self, is_chat: bool) -> set[int]:
         return self.source.stop_tokens | (self.chat_format.end_tokens() if is_chat else set())
 
-    def tokens(self, prompt: Prompt, findings: Findings) -> list[int]:
+    def tokens(self, prompt: Prompt, findings: Findings, clip: bool = True) -> list[int]:
         """Of a prompt far beyond the context, only enough to refuse it."""
-        tokenizer, context, content = self.source.tokenizer, self.source.context, prompt.content
+        tokenizer, context, content = self.source.tokenizer, self.source.context if clip else None, prompt.content
         if isinstance(content, str) and not self.chat:
             text = clipped(tokenizer, without_start(tokenizer, content, self._start), context)
             tokens = self._start + encode(tokenizer, text)

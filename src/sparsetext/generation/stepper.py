@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 from transformers.generation import GenerationMode
 
 from sparsetext.models.head import for_reading, logits_at
@@ -63,6 +64,24 @@ class Stepper:
         """Read one more token in each row."""
         self._tokens = torch.cat([self._tokens, tokens[:, None].to(self.device)], 1)
         return self._read(next_sequence_length=1)
+
+    @property
+    def reads_on(self) -> bool:
+        """Whether `read_on` works. A recurrent layer may take several tokens only from an empty state."""
+        if not self.reads_padding or "position_ids" not in self._takes:
+            return False
+        layers = DynamicCache(config=self.model.config).layers
+        return {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
+
+    def read_on(self, tokens: Tensor) -> Tensor:
+        """After a prefill with no padding, read [rows, length] tokens at once. Returns the logits after each."""
+        self._tokens = torch.cat([self._tokens, tokens.to(self.device)], 1)
+        inputs = {name: value for name, value in self._inputs.items() if name != "logits_to_keep"}
+        inputs["position_ids"] = self.model._prepare_position_ids_for_generation(self._tokens, {})
+        prepared = self.model.prepare_inputs_for_generation(
+            self._tokens, next_sequence_length=tokens.shape[1], **inputs
+        )
+        return self.model(**prepared, return_dict=True).logits
 
     def reorder(self, rows: Sequence[int]) -> None:
         """Go on with these rows. One that is left out leaves the batch, and one that is repeated forks."""

@@ -33,4 +33,6 @@ def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
     source = LanguageModel(model, device)
     if source.native:
         set_native(source.model, source.native)
+    if source.saved_decoder:
+        core_model(source.model)._saved_decoder = source.native, source.saved_decoder
     return source.model, source.tokenizer

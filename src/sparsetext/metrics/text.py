@@ -10,6 +10,7 @@ from sparsetext.common.results import Diversity
 
 _UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc\uff70]&&\w]"
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\w--{_UNSPACED}]+(?:'[\w--{_UNSPACED}]+)*", regex.VERSION1)
+_CLOSED_WORD = regex.compile(rf"(?:{_WORD.pattern})(?:[^\w\s]+[\w--{_UNSPACED}]*)*", regex.VERSION1)
 
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
@@ -31,7 +32,7 @@ def diversity(texts: Sequence[str]) -> Diversity:
     }
 
 
-def seq_rep(continuations: Sequence[Sequence[int]], n: int = 4) -> float:
+def seq_rep(continuations: Sequence[Sequence[Hashable]], n: int = 4) -> float:
     """Loops inside one continuation. Those too short to hold an n-gram are left out."""
     shares = [1 - len(set(grams)) / len(grams) for tokens in continuations if (grams := ngrams(tokens, n))]
     return sum(shares) / max(len(shares), 1)
@@ -40,6 +41,11 @@ def seq_rep(continuations: Sequence[Sequence[int]], n: int = 4) -> float:
 def words(text: str) -> list[str]:
     """For every word metric. Case and punctuation do not count, and a script without spaces counts its characters."""
     return list(_WORD.findall(unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")))
+
+
+def word_ends(text: str) -> list[int]:
+    """Where each word ends, with the punctuation that clings to it."""
+    return [match.end() for match in _CLOSED_WORD.finditer(text)]
 
 
 def f1(reply: str, true_reply: str) -> float:

@@ -91,3 +91,14 @@ def staged(folder: Path) -> Iterator[Path]:
             path.replace(folder / path.name)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    """A reader, or a kill, finds the old file or the new one, and never a part."""
+    partial = path.with_name(f".{path.name}{STAGING}")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}. Make room, or choose another place.") from error

@@ -1,5 +1,7 @@
 """Opening a hub name, a model folder or an adapter folder. Weights load last, after all cheap checks."""
 
+import gc
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -20,10 +22,13 @@ from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
+from sparsetext.decoding.decoders import Decoder, DecoderLike, resolve
 from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.kinds import check_causal, core_model, input_device
 from sparsetext.models.record import ADAPTER_RECORD, read_native
+from sparsetext.models.saved_decoder import FILE as DECODER_FILE
+from sparsetext.models.saved_decoder import read_saved_decoder
 from sparsetext.ops.distribution import Distribution
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
@@ -38,6 +43,7 @@ class LanguageModel:
         self.adapter_base: str | None = None
         self._adapter_vocabulary: int | None = None
         self.in_memory = isinstance(source, tuple)
+        self.folder: Path | None = None
         if isinstance(source, tuple):
             self.model, self.tokenizer = source
             self.config = core_model(self.model).config
@@ -48,6 +54,7 @@ class LanguageModel:
         elif isinstance(source, str | Path):
             self.name, self.device = str(source), pick_device(device)
             self._location = _locate(source)
+            self.folder = Path(self._location) if Path(self._location).is_dir() else None
             self._open()
         else:
             raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
@@ -81,6 +88,37 @@ class LanguageModel:
             self.tokenizer = AutoTokenizer.from_pretrained(home, trust_remote_code=False)
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer into the same folder.")
+
+    @cached_property
+    def saved_decoder(self) -> str | None:
+        """A model in memory keeps the one it was loaded with, until it is given another distribution."""
+        if self.in_memory:
+            native, spec = getattr(core_model(self.model), "_saved_decoder", (None, None))
+            return spec if native == self.native else None
+        with self._explained():
+            stored = self._read_json(DECODER_FILE)
+        return None if stored is None else read_saved_decoder(stored, self.name)
+
+    def decoder(self, given: DecoderLike | None) -> Decoder:
+        """To write with."""
+        return resolve(self.saved_decoder, self.native, hint=False) if given is None else resolve(given, self.native)
+
+    def revision(self) -> str:
+        """A hub model's commit, or the hash of a folder's files, with that of an adapter's base."""
+        if self.folder:
+            digest = hashlib.sha256()
+            for path in sorted(self.folder.iterdir()):
+                if path.is_file() and not path.name.startswith((".", "README", "sparsetext-")):
+                    with path.open("rb") as file:
+                        digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+            own = f"sha256:{digest.hexdigest()}"
+        else:
+            own = Path(self._find(ADAPTER_CONFIG if self.adapter_base else "config.json")).parent.name
+        return f"{own} on {LanguageModel(self.adapter_base).revision()}" if self.adapter_base else own
+
+    def unload(self) -> None:
+        vars(self).pop("model", None)
+        gc.collect()
 
     def _find(self, name: str) -> Any:
         lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}

@@ -41,6 +41,8 @@ def read_results(path: Path, encoding: str = "utf-8") -> list[Result]:
         results = whole if isinstance(whole, list) else [whole]
     except (ValueError, RecursionError):
         results = [value for value, _ in json_lines(text.split("\n"), str(path))]
+    if any(isinstance(result, dict) and result.get("kind") == "study" for result in results):
+        raise InputError(f"{path} is a study's result, which has its own page: report.html in the same folder.")
     if not results or not all(isinstance(result, dict) and result.get("kind") in _KINDS for result in results):
         raise InputError(f"{path} holds no results. Save them with --json from one of: {', '.join(_KINDS)}.")
     if any(result.get("format") not in range(1, RESULT_FORMAT + 1) for result in results):

@@ -15,7 +15,7 @@ from sparsetext.common.terminal import printable
 from sparsetext.decoding.families import FAMILIES, NATIVE
 from sparsetext.metrics.catalogue import REAL_TEXT
 
-_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sparsetext", "font.size": 10}
+STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sparsetext", "font.size": 10}
 _LEGEND: Any = {"fontsize": 8, "frameon": False}
 _PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.6g}")
 
@@ -42,7 +42,7 @@ def _finished(axes: Any, caption: str) -> Plot:
     return Plot(caption, out.getvalue())
 
 
-def _label(text: str) -> str:
+def label(text: str) -> str:
     return printable(text).lstrip("_")[-28:].lstrip("_")  # matplotlib hides labels that start with an underscore
 
 
@@ -55,7 +55,7 @@ def curves_of(rows: Rows) -> Mapping[str, Rows]:
     return curves
 
 
-@rc_context(_STYLE)
+@rc_context(STYLE)
 def against_support(curves: Mapping[str, Rows], key: str, least_support: float = 0) -> Plot:
     metric = REAL_TEXT[key]
     axes = _axes("mean support", metric.label)
@@ -64,7 +64,7 @@ def against_support(curves: Mapping[str, Rows], key: str, least_support: float =
         points = sorted((row["support_mean"], row[key]) for row in shown)
         weight = 2.2 if rows[0]["family"] in NATIVE else 1
         style: Any = {"linewidth": weight, "marker": "osD^"[index // 10 % 4], "markersize": 2 + weight}
-        axes.plot(*np.array(points).reshape(-1, 2).T, label=_label(name), **style)
+        axes.plot(*np.array(points).reshape(-1, 2).T, label=label(name), **style)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(_PLAIN_NUMBERS)
     axes.xaxis.set_minor_formatter(FuncFormatter(lambda *_: ""))
@@ -78,22 +78,22 @@ def against_support(curves: Mapping[str, Rows], key: str, least_support: float =
     return _finished(axes, f"{metric.label} against mean support. {direction} is better, at the same support.")
 
 
-@rc_context(_STYLE)
+@rc_context(STYLE)
 def support_sizes(rows: Rows) -> Plot:
     axes = _axes("support size", "share of positions")
     for row in rows:
         counts = np.array(row["support_histogram"], dtype=float)
-        axes.stairs(counts / counts.sum(), 2.0 ** np.arange(len(counts) + 1), label=_label(row["decoder"]), lw=1.6)
+        axes.stairs(counts / counts.sum(), 2.0 ** np.arange(len(counts) + 1), label=label(row["decoder"]), lw=1.6)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(_PLAIN_NUMBERS)
     return _finished(axes, "How many tokens each decoder keeps. A wide spread follows the context.")
 
 
-@rc_context(_STYLE)
+@rc_context(STYLE)
 def distinct(generated: Mapping[str, Any]) -> Plot:
     axes, lengths = _axes("n", "distinct-n"), (1, 2, 3, 4)
     for row in generated["decoders"]:
-        axes.plot(lengths, [row[f"distinct_{n}"] for n in lengths], "o-", markersize=3, label=_label(row["decoder"]))
+        axes.plot(lengths, [row[f"distinct_{n}"] for n in lengths], "o-", markersize=3, label=label(row["decoder"]))
     axes.plot(lengths, [generated["human"][f"distinct_{n}"] for n in lengths], "k--", linewidth=2, label="human text")
     axes.set_xticks(lengths)
     return _finished(axes, "Distinct word n-grams. Nearer to the human text is better.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from sparsetext.common.results import Difference, Generated, Scored, SelfPlay, Tuning
-from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, Metric
+from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, STUDIED, WRITTEN_TEXT, Metric
 
 if TYPE_CHECKING:
     from sparsetext.studies.race import Standing
@@ -39,7 +39,7 @@ def title(result: Scored) -> str:
         return where
     tuned = cast(Tuning, result)
     matched = f" at mean support {tuned['match_support']:,g}" if tuned["match_support"] else ""
-    return f"Best of each family by {REAL_TEXT[tuned['metric']].label}{matched}. {where}"
+    return f"Best of each family by {STUDIED[tuned['metric']].label}{matched}. {where}"
 
 
 def about_intervals(result: Scored) -> str:
@@ -50,7 +50,7 @@ def about_intervals(result: Scored) -> str:
 
 
 def scores(result: Scored) -> Table:
-    return _table(REAL_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
+    return figures_table(REAL_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
 
 
 def side_by_side(results: list[Scored]) -> Table:
@@ -59,15 +59,20 @@ def side_by_side(results: list[Scored]) -> Table:
         for number, result in enumerate(results, 1)
         for row in result["decoders"]
     ]
-    return _table(REAL_TEXT, rows)
+    return figures_table(REAL_TEXT, rows)
 
 
 def generated(result: Generated) -> Table:
-    return _table(GENERATED_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
+    return figures_table(GENERATED_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
+
+
+def tuned_text(result: Tuning) -> Table:
+    rows = [{**row["text"], "decoder": row["decoder"]} for row in result["decoders"]]
+    return figures_table(WRITTEN_TEXT, [*rows, {**result["text"]["true"], "decoder": _HUMAN}])
 
 
 def self_play(results: list[SelfPlay]) -> Table:
-    return _table(SELF_PLAY, [*results, {**results[0]["human"], "decoder": _HUMAN}])
+    return figures_table(SELF_PLAY, [*results, {**results[0]["human"], "decoder": _HUMAN}])
 
 
 def race(standings: "Sequence[Standing]") -> Table:
@@ -75,7 +80,7 @@ def race(standings: "Sequence[Standing]") -> Table:
     perplexity, best = shown["epsilon_perplexity"], standings[0].row["epsilon_perplexity"] or math.nan
     rows = []
     for training, seconds, row, gap in standings:
-        figures = _table(shown, [row]).rows[0].cells
+        figures = figures_table(shown, [row]).rows[0].cells
         behind = _cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
         rows.append(Row(f"{training}, {row['decoder']}", [_cell(_SECONDS, seconds, None), *figures, behind]))
     return Table([_SECONDS, *shown.values(), perplexity._replace(label="difference")], rows, "training, decoder")
@@ -83,20 +88,22 @@ def race(standings: "Sequence[Standing]") -> Table:
 
 def differences(result: Scored) -> Table:
     rows = [
-        Row(row["decoder"], [_difference(metric, row["differences"][key]) for key, metric in REAL_TEXT.items()])
+        Row(row["decoder"], [difference_cell(metric, row["differences"][key]) for key, metric in REAL_TEXT.items()])
         for row in result["decoders"]
         if "differences" in row
     ]
     return Table(list(REAL_TEXT.values()), rows)
 
 
-def _table(catalogue: dict[str, Metric], rows: Sequence[Mapping[str, Any]]) -> Table:
-    shown = {key: metric for key, metric in catalogue.items() if key in rows[0]}
+def figures_table(
+    catalogue: dict[str, Metric], rows: Sequence[Mapping[str, Any]], heading: str = "decoder", name: str = "decoder"
+) -> Table:
+    shown = {key: metric for key, metric in catalogue.items() if any(key in row for row in rows)}
 
     def cell(row: Mapping[str, Any], key: str) -> Cell:
         return _cell(shown[key], row[key], row.get("intervals", {}).get(key)) if key in row else Cell()
 
-    return Table(list(shown.values()), [Row(row["decoder"], [cell(row, key) for key in shown]) for row in rows])
+    return Table(list(shown.values()), [Row(row[name], [cell(row, key) for key in shown]) for row in rows], heading)
 
 
 def _cell(metric: Metric, value: float | None, interval: list[float] | None, sign: str = "") -> Cell:
@@ -110,7 +117,7 @@ def _cell(metric: Metric, value: float | None, interval: list[float] | None, sig
     return Cell(text, f"{signed.show(low)} to {signed.show(high)}", f"{text} ±{margin}")
 
 
-def _difference(metric: Metric, gap: Difference) -> Cell:
+def difference_cell(metric: Metric, gap: Difference) -> Cell:
     cell = _cell(metric, gap["difference"], gap["interval"], sign="+")
     if not gap["significant"]:
         return cell._replace(brief=cell.brief + " ")

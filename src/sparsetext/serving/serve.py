@@ -5,7 +5,7 @@ from contextlib import closing
 import torch
 
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.decoders import DecoderLike, resolve
+from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import listening
@@ -18,7 +18,7 @@ from sparsetext.serving.settings import ServerSettings
 def serve(model: str, decoder: DecoderLike | None, host: str, port: int, settings: ServerSettings) -> None:
     with listening.listening(host, port) as door:
         source = LanguageModel(model, settings.device, settings.dtype)
-        served = ServedModel(source, resolve(decoder, source.native), settings)
+        served = ServedModel(source, source.decoder(decoder), settings)
         for rows in 1, settings.batch_size:  # compiles the decoder's kernels, and finds a faulty one now
             logits = torch.linspace(0, 9, source.vocabulary, device=source.device).repeat(rows, 1)
             Sampler(served.decoder, 1).draw(logits, new_drafts([[0]] * rows, 0))

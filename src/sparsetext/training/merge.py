@@ -8,6 +8,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
+from sparsetext.models.saved_decoder import save_decoder
 from sparsetext.training.publish import read_summary, saving, write_folder
 from sparsetext.training.run_folder import output_folder
 
@@ -34,3 +35,5 @@ def _merge(adapter: str | Path, folder: Path) -> None:
         set_native(model, source.native)
     with saving(folder):
         write_folder(model, source.tokenizer, folder, read_summary(Path(adapter).expanduser()))
+    if source.saved_decoder:
+        save_decoder(folder, source.saved_decoder)

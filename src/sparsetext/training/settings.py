@@ -1,16 +1,13 @@
 """The settings of a training run: one dataclass behind Python, flags and YAML. It imports nothing heavy."""
 
-import difflib
 import math
-import reprlib
 from dataclasses import dataclass, field, fields
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from sparsetext.common.checks import check_finite_value, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.data.files import open_text
 from sparsetext.data.reading import SEPARATOR_HELP
+from sparsetext.data.settings_file import check_known, converted
 from sparsetext.decoding.specs import Spec, parse_native_spec
 from sparsetext.metrics.catalogue import ranking_metric
 
@@ -66,7 +63,7 @@ class TrainSettings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            setattr(self, setting.name, _converted(setting, getattr(self, setting.name)))
+            setattr(self, setting.name, converted(setting, getattr(self, setting.name)))
         self.spec()
         check_seed(self.seed)
         positive = "unlikelihood_weight", "batch_size", "grad_accum", "epochs", "max_steps", "lr", "lora_rank"
@@ -84,11 +81,7 @@ class TrainSettings:
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "TrainSettings":
-        known = [setting.name for setting in fields(cls)]
-        for name in keywords.keys() - known:
-            near = difflib.get_close_matches(name, known, 1)
-            fix = f"Did you mean {near[0]!r}?" if near else "`sparsetext train --help` lists them."
-            raise InputError(f"There is no training setting {name!r}. {fix}")
+        check_known(keywords, cls, "training setting", "`sparsetext train --help` lists them.")
         return cls(**keywords)
 
     def spec(self) -> Spec:
@@ -113,45 +106,3 @@ class TrainSettings:
     def binding(self) -> dict[str, Any]:
         """What a resumed run must share with the run it continues."""
         return {item.name: getattr(self, item.name) for item in fields(self) if not item.metadata.get("free")}
-
-
-def _converted(setting: Any, value: Any) -> Any:
-    """YAML reads 1e-4 as text, and anything else as whatever it looks like."""
-    kind, *optional = get_args(setting.type) or (setting.type,)
-    if kind is Any or (value is None and optional):
-        return value
-    if choices := setting.metadata.get("choices"):
-        if isinstance(value, str) and value.strip().lower() in choices:
-            return value.strip().lower()
-        raise InputError(f"{setting.name} must be one of {', '.join(choices)}, not {reprlib.repr(value)}.")
-    if kind is str and isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return ",".join(value)
-    if kind in (str, bool) and isinstance(value, kind):
-        return value
-    try:
-        if kind in (int, float) and not isinstance(value, bool) and (kind is float or float(value).is_integer()):
-            return kind(float(value))
-    except (TypeError, ValueError, OverflowError):
-        pass
-    wording = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
-    raise InputError(f"{setting.name} must be {wording}, not {reprlib.repr(value)}.")
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """A YAML file of settings, which may also name `model`, `data` and `out`."""
-    import yaml
-
-    with open_text(path, "utf-8") as file:
-        text = file.read()
-    try:
-        entries, node = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply. It must hold one setting per line.") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if node is None or not isinstance(entries, dict):
-        raise InputError(f"{path} must hold one setting per line, such as `alpha: 1.2`.")
-    settings = {str(key).strip().lower().lstrip("-").replace("-", "_"): value for key, value in entries.items()}
-    if len(settings) < len(node.value):
-        raise InputError(f"{path} gives a setting twice. Remove one.")
-    return {name: value for name, value in settings.items() if value is not None}

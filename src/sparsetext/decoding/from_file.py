@@ -17,10 +17,10 @@ from sparsetext.decoding.specs import member_of
 FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
 
 
-def decoder(typed: str | None) -> Any:
-    """A built-in spec stays as it is."""
+def decoder(typed: str | None, folder: Path = Path()) -> Any:
+    """A built-in spec stays as it is. A file is looked for from `folder`."""
     match = FROM_FILE.fullmatch(typed or "")
-    return member_of(_family(match["name"]), match["settings"] or "", match[0]) if match else typed
+    return member_of(_family(match["name"], folder), match["settings"] or "", match[0]) if match else typed
 
 
 def decoders(typed: Sequence[str] | None) -> list[Any] | None:
@@ -33,9 +33,9 @@ def families(typed: Sequence[str] | None) -> list[str | Family] | None:
     return [_family(each) if (match := FROM_FILE.fullmatch(each)) and not match["settings"] else each for each in typed]
 
 
-def _family(name: str) -> Family:
+def _family(name: str, folder: Path = Path()) -> Family:
     path, _, member = name.rpartition(":")
-    file = Path(path).expanduser().resolve()
+    file = (folder / Path(path).expanduser()).resolve()
     if not file.is_file():
         raise InputError(f"{path} does not exist, so it holds no sampler {member!r}.")
     return _loaded(file, file.stat().st_mtime_ns, member, name)

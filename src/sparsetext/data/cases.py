@@ -1,0 +1,149 @@
+"""Prompts with the true text that follows each. They are chosen with no tokenizer, so all systems get the same."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from sparsetext.common.errors import InputError
+from sparsetext.common.terminal import logger
+from sparsetext.data import values
+from sparsetext.data.conversation import Conversation, Turn
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.description import counted, note_unused
+from sparsetext.data.reading import MESSAGES, SHAREGPT, Findings
+from sparsetext.data.records import Completion, Document, Record, to_record
+from sparsetext.metrics.text import word_ends
+
+PREFIX_WORDS = 40
+_WORDS_PER_TOKEN = 0.75
+_END_OF_TEXT = "<|endoftext|>"
+_SHOWN = 160
+
+Id = str | int
+
+
+@dataclass(frozen=True)
+class Case:
+    id: Id
+    prompt: str | Conversation  # a conversation ends where the reply is due
+    reference: str
+    is_whole: bool = True  # the true text ends where the reference does
+
+    @property
+    def is_chat(self) -> bool:
+        return isinstance(self.prompt, Conversation)
+
+    @property
+    def shown_prompt(self) -> str | list[dict[str, Any]]:
+        return self.prompt if isinstance(self.prompt, str) else [turn.message for turn in self.prompt.turns]
+
+
+@dataclass(frozen=True)
+class Picking:
+    count: int
+    max_new_tokens: int
+    prefix_words: int = PREFIX_WORDS
+    chat: bool = False  # a prompt that is a text is a user's turn
+
+
+def pick_cases(corpus: Corpus, picking: Picking) -> list[Case]:
+    """One from each record, and more from each only if records run out. Replies of one talk are too alike."""
+    findings, best, labels = Findings(), list[tuple[int, int, Case]](), set[str]()
+    for number, (label, record) in enumerate(_labelled(corpus, findings), 1):
+        if str(label) in labels:
+            raise InputError(f"Two records of {corpus.name} have the id {label!r}. Give each its own.")
+        labels.add(str(label))
+        for rank, case in enumerate(_cases_of(label, record, picking, findings)):
+            if len(best) < picking.count:
+                heapq.heappush(best, (-rank, -number, case))
+            elif rank < -best[0][0]:
+                heapq.heapreplace(best, (-rank, -number, case))
+            else:
+                break
+        if len(best) == picking.count and best[0][0] == 0:
+            break
+    if not best:
+        raise InputError(
+            f"{corpus.name} has no prompt with a true text after it. Give replies, prompts with a 'reference', or "
+            f"plain text of more than {picking.prefix_words} words."
+        )
+    cases = [case for *_, case in sorted(best, reverse=True)]
+    first = cases[0].prompt if isinstance(cases[0].prompt, str) else cases[0].prompt.turns[-1].content
+    logger.info("Took %s prompts from %s. The first, with ⟦ ⟧ around its reference:", f"{len(cases):,}", corpus.name)
+    logger.info("    %s⟦%s⟧", *(text.replace("\n", "↵") for text in (first[-_SHOWN:], cases[0].reference[:_SHOWN])))
+    if findings.dropped:
+        logger.warning("In %s: %s.", corpus.name, counted(findings.dropped))
+    note_unused(corpus.name, findings.unused)
+    return cases
+
+
+def read_id(value: Any, where: str) -> Id:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{where}: 'id' must be a text or a whole number.")
+    return values.text(value, where, "id").strip() if isinstance(value, str) else value
+
+
+def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record]]:
+    options = corpus.options
+    for number, (raw, where) in enumerate(corpus.raw_records(findings), 1):
+        label: Id = number
+        reference = None
+        if isinstance(raw, Mapping):
+            raw = values.keyed(raw, where)
+            label = number if (given := raw.pop("id", None)) in (None, "") else read_id(given, where)
+            if options.layout_of(values.filled(raw)) in (MESSAGES, SHAREGPT):
+                reference = values.text(raw.pop("reference", None), where, "reference")
+        record = to_record(raw, where, options, findings)
+        if reference:
+            if not isinstance(record, Conversation) or not record.turns or record.turns[-1].role == "assistant":
+                raise InputError(f"{where} has a 'reference' and a true text of its own. Keep one.")
+            history = [replace(turn, trained=False) for turn in record.turns]
+            record = record.with_turns([*history, Turn.spoken("assistant", reference)])
+        if record is not None:
+            yield label, record
+
+
+def _cases_of(label: Id, record: Record, picking: Picking, findings: Findings) -> Iterable[Case]:
+    if isinstance(record, Document):
+        stretches = enumerate(_stretches(record.pieces, picking), 1)
+        if picking.chat:
+            raise InputError("`chat` makes each prompt a user's turn, and plain text has no prompts. Drop it.")
+        return (Case(label if n == 1 else f"{label}/{n}", *stretch) for n, stretch in stretches)
+    if isinstance(record, Completion) and picking.chat:
+        record = Conversation([Turn("user", record.prompt), Turn.spoken("assistant", record.completion)])
+    if isinstance(record, Completion):
+        cases = [Case(label, record.prompt, record.completion)] if record.completion.strip() else []
+    else:
+        replies = [n for n, turn in enumerate(record.turns) if n and turn.trained and turn.content.strip()]
+        random.Random(str(label)).shuffle(replies)  # first replies alone would be mostly greetings
+        if replies:
+            return (_reply(label if len(replies) == 1 else f"{label}/{n + 1}", record, n) for n in replies)
+        cases = []
+    if not cases:
+        findings.dropped["records without a true text skipped"] += 1
+    return cases
+
+
+def _reply(label: Id, conversation: Conversation, number: int) -> Case:
+    history = [replace(turn, trained=False) for turn in conversation.turns[:number]]
+    return Case(label, conversation.with_turns(history), conversation.turns[number].content.strip())
+
+
+def _stretches(pieces: Iterable[str], picking: Picking) -> Iterator[tuple[str, str, bool]]:
+    """A prompt, about as much after it as a system may write, and whether its text ends there."""
+    prefix, rest = picking.prefix_words, ""
+    length = prefix + max(round(_WORDS_PER_TOKEN * picking.max_new_tokens), 1)
+    for piece in chain(pieces, [_END_OF_TEXT]):
+        *whole, rest = (rest + piece).split(_END_OF_TEXT)
+        for number, text in enumerate([*whole, rest]):
+            ends, start, is_open = word_ends(text), 0, number == len(whole)
+            # The last words of an open text may be cut short, or be the start of the marker.
+            for first in range(0, len(ends) - (length + 2 if is_open else prefix), length):
+                cut, is_last = ends[first + prefix - 1], first + length >= len(ends)
+                end = len(text.rstrip()) if is_last else ends[first + length - 1]
+                yield text[start:cut].lstrip(), text[cut:end], is_last
+                start = end
+        rest = rest[start:]

@@ -1,0 +1,89 @@
+"""What a reader gets from a study's folder: the page, the tables and the figures."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sparsetext.common.results import Study, StudySample
+from sparsetext.metrics.catalogue import STUDIED
+from sparsetext.models.folders import replace_file
+from sparsetext.report import study_plots, study_tables
+from sparsetext.report.exports import as_csv, as_latex
+from sparsetext.report.files import PAGE_MARK
+from sparsetext.report.page import templates
+from sparsetext.studies.folder import write_result
+
+PAGE = "report.html"
+_SHOWN_PROMPTS = 200
+_WRITTEN = ".written"
+
+
+class _Shown(NamedTuple):
+    first: StudySample
+    texts: dict[str, list[StudySample]]  # by row
+
+
+def write_files(folder: Path, result: Study, samples: Sequence[StudySample]) -> None:
+    """The result comes first, so that a page which cannot be written does not lose it."""
+    write_result(folder, result)
+    tables, drawings = study_tables.tables_of(result), study_plots.curves(result)
+    files: dict[str, str | bytes] = {f"tables/{name}.tex": as_latex(table) for name, table in tables.items()}
+    files |= _spreadsheets(result)
+    for name, drawing in drawings.items():
+        files |= {f"figures/{name}.svg": drawing.svg, f"figures/{name}.pdf": drawing.pdf}
+    files[PAGE] = (
+        templates("sparsetext.report")
+        .get_template("study.html")
+        .render(
+            mark=PAGE_MARK,
+            words=study_tables,
+            result=result,
+            tables=tables,
+            drawings=drawings,
+            shown=_side_by_side(result, samples),
+        )
+    )
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        replace_file(folder / name, content)
+    for name in set(_earlier(folder)) - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    replace_file(folder / _WRITTEN, "\n".join(files))
+
+
+def _earlier(folder: Path) -> list[str]:
+    """The tables and figures of the last run. One that is not written again would mislead."""
+    listed = (folder / _WRITTEN).read_text(encoding="utf-8").split() if (folder / _WRITTEN).is_file() else []
+    return [name for name in listed if re.fullmatch(r"(tables|figures)/[\w-]+\.\w+", name)]
+
+
+def _spreadsheets(result: Study) -> dict[str, bytes]:
+    rows: Sequence[Mapping[str, Any]] = [*result["rows"], result["true"]]
+    keys = [key for key in STUDIED if any(key in row for row in rows)]
+
+    def with_bounds(row: Mapping[str, Any]) -> list[Any]:
+        return [cell for key in keys for cell in (row.get(key), *(row["intervals"].get(key) or (None, None)))]
+
+    header = ["system", "decoder", *(key + end for key in keys for end in ("", "_low", "_high"))]
+    gaps = (
+        [row["system"], row["decoder"], key, gap["difference"], *(gap["interval"] or (None, None)), gap["significant"]]
+        for row in rows
+        for key, gap in row.get("differences", {}).items()
+    )
+    return {
+        "tables/figures.csv": as_csv(header, ([row["system"], row["decoder"], *with_bounds(row)] for row in rows)),
+        "tables/differences.csv": as_csv(
+            ["system", "decoder", "figure", "difference", "low", "high", "significant"], gaps
+        ),
+    }
+
+
+def _side_by_side(result: Study, samples: Sequence[StudySample]) -> list[_Shown]:
+    names, shown = {(row["system"], row["decoder"]): row["name"] for row in result["rows"]}, dict[Any, _Shown]()
+    for sample in samples:
+        if sample["id"] in shown or len(shown) < _SHOWN_PROMPTS:
+            texts = shown.setdefault(sample["id"], _Shown(sample, defaultdict(list))).texts
+            texts[names[sample["system"], sample["decoder"]]].append(sample)
+    return list(shown.values())

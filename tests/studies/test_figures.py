@@ -1,0 +1,132 @@
+"""Figures on text against plain versions of them, and their intervals against simulation."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import sacrebleu
+import torch
+
+from sparsetext.data.cases import Case
+from sparsetext.evaluation.judge import Judge
+from sparsetext.metrics import variety
+from sparsetext.metrics.jackknife import ratio, size_difference_interval
+from sparsetext.metrics.reported import difference
+from sparsetext.metrics.text_figures import Text, equal_word_count, text_figures
+from sparsetext.models.loading import LanguageModel
+from tests import tiny
+
+
+def worded(count, seed, longest=9, kinds="abcdef"):
+    draw = random.Random(seed)
+    return [draw.choices(kinds, k=draw.randint(0, longest)) for _ in range(count)]
+
+
+def plain_self_bleu(texts):
+    bleu, joined = sacrebleu.BLEU(tokenize="none", effective_order=True), [" ".join(text) for text in texts]
+    return np.mean([bleu.sentence_score(t, joined[:i] + joined[i + 1 :]).score for i, t in enumerate(joined)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_self_bleu_is_sacrebleus_with_each_prompt_left_out_too(seed):
+    texts = worded(7, seed)
+    found = variety.self_bleu(texts)
+    assert found.value == pytest.approx(plain_self_bleu(texts))
+    assert found.without == pytest.approx([plain_self_bleu(texts[:i] + texts[i + 1 :]) for i in range(7)])
+
+
+def test_more_prompts_do_not_raise_self_bleu():
+    texts = worded(64, 0)
+    assert variety.self_bleu(texts).value == pytest.approx(np.mean([*map(plain_self_bleu, (texts[:32], texts[32:]))]))
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_distinct_is_the_mean_over_all_choices_of_so_many_words(n):
+    def plain(texts):
+        starts = [tuple(text[i : i + n]) for text in texts for i in range(len(text))]
+        return np.mean([len({g for g in pick if len(g) == n}) for pick in itertools.combinations(starts, 4)]) / 4
+
+    texts = [list("abab"), list("abc"), list("cca"), list("d")]
+    found = variety.distinct(texts, n, 4)
+    assert found.value == pytest.approx(plain(texts))
+    assert found.without == pytest.approx([plain(texts[:i] + texts[i + 1 :]) for i in range(4)])
+
+
+def test_plain_figures():
+    texts = [[Text("a b c d a b c d", True), Text("", True)], [Text("The cat sat", False), Text("dog", True)]]
+    found = {key: value and value.value for key, value in text_figures(texts, ["a b", "the cat"]).items()}
+    pairs = ("a b c d a b c d", "a b"), ("", "a b"), ("The cat sat", "the cat"), ("dog", "the cat")
+    chrf = np.mean([sacrebleu.sentence_chrf(text, [true]).score for text, true in pairs])
+    truth = {"chrf": chrf, "f1": (0.4 + 0.8) / 4, "repetition": 0.2 / 4, "mean_words": 3, "ended": 0.75}
+    assert found == pytest.approx({**truth, "self_bleu": None})
+
+
+def test_a_system_that_wrote_nothing_does_not_set_the_word_count():
+    def system(length):
+        return [[Text("word " * length, True)]] * 10
+
+    assert equal_word_count(system(20), [system(8), system(0), system(30)]) == 40
+
+
+def test_intervals_cover_95_times_in_100_though_seeds_of_a_prompt_are_alike():
+    draw, rank = np.random.default_rng(0), np.arange(1, 41)
+
+    def texts(prompts):
+        def seeds():
+            topic, length = np.roll(1 / rank, draw.integers(4)), draw.integers(4, 14)
+            drawn = (draw.choice(rank, length + draw.integers(2), p=topic / topic.sum()) for _ in range(2))
+            return [Text(" ".join(f"w{word}" for word in text), length < 9) for text in drawn]
+
+        return [seeds() for _ in range(prompts)]
+
+    runs = [text_figures(texts(24), None, 60) for _ in range(150)]
+    for key in "mean_words", "ended", "distinct_1", "distinct_2", "self_bleu":
+        truth = np.mean([run[key].value for run in runs])
+        covered = np.mean([low <= truth <= high for low, high in (run[key].interval() for run in runs)])
+        assert 0.90 <= covered <= 0.995, key
+
+
+@pytest.mark.parametrize(("one", "other"), [(0.3, 0.3), (0.3, -0.3), (0.5, 0.1), (-0.5, 0.1), (0.0, 0.0), (0.02, 0.3)])
+def test_the_interval_of_a_difference_of_gaps_covers_on_either_side_of_the_true_text(one, other):
+    draw, covered = np.random.default_rng(1), 0
+    for _ in range(600):
+        true, sizes = draw.normal(size=40), draw.uniform(0.5, 1.5, 40)
+        gaps = (
+            ratio((mean + draw.normal(size=40) - true) * sizes / 3 + mean * sizes * 2 / 3, sizes)
+            for mean in (one, other)
+        )
+        low, high = size_difference_interval(*gaps)
+        covered += low <= abs(one) - abs(other) <= high
+    assert covered / 600 >= 0.92
+
+
+def test_pairing_finds_what_the_spread_of_prompts_would_hide():
+    draw = np.random.default_rng(0)
+    prompts = draw.normal(30, 10, 50)
+    one, other = ratio(prompts + 1 + draw.normal(size=50) / 2), ratio(prompts)
+    assert one.interval()[0] < other.value
+    assert difference("chrf", one, other, 0.05)["significant"]
+    assert not difference("chrf", other, other, 0.05)["significant"]
+
+
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "mistral", "mamba", "lfm2", "jamba", "rwkv"])
+def test_the_judge_gives_what_a_plain_pass_gives(family):
+    model, tokenizer = tiny.model(family), tiny.tokenizer()
+    prompt, texts = "The cat sees the moon.", [" A dog paints", " A dog follows a red boat. café", "", " My"]
+
+    def plain(text):
+        tokens, first = torch.tensor(tokenizer(prompt + text).input_ids), len(tokenizer(prompt).input_ids)
+        with torch.no_grad():
+            logs = model(tokens[None]).logits[0].double().log_softmax(-1)
+        return -sum(float(logs[at - 1, tokens[at]]) for at in range(first, len(tokens)))
+
+    found = Judge(LanguageModel((model, tokenizer))).nats(Case(1, prompt, ""), texts)
+    assert found == pytest.approx(list(map(plain, texts)), abs=2e-3)
+
+
+def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
+    model, tokenizer, text = tiny.model(max_position_embeddings=16), tiny.tokenizer(), " " + tiny.text(12)
+    torch.nn.init.zeros_(model.get_output_embeddings().weight)
+    (nats,) = Judge(LanguageModel((model, tokenizer))).nats(Case(1, "The cat", ""), [text])
+    assert nats == pytest.approx(len(tokenizer(text).input_ids) * np.log(tiny.VOCABULARY), rel=1e-5)
