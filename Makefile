@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 VLLM := .venv-vllm
 
-.PHONY: demo test check bench bench-serving bench-gpu vllm
+.PHONY: demo test check bench bench-serving bench-studies bench-gpu vllm
 
 demo: $(READY)
 	$(BIN)/sparsetext demo
@@ -21,6 +21,9 @@ bench: $(READY)
 
 bench-serving: $(READY)
 	$(BIN)/python -m benchmarks.serving
+
+bench-studies: $(READY)
+	$(BIN)/python -m benchmarks.studies
 
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m pytest -q -rs tests/ops

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sparsetext.generation.generate import generate
     from sparsetext.integrations.enable import enable, enable_entmax, load
     from sparsetext.integrations.processors import EntmaxLogitsProcessor
+    from sparsetext.metrics.huse import huse
     from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
     from sparsetext.ops.floormax import floormax, floormax_loss, floormax_sample, linear_floormax_loss
     from sparsetext.report.study import study
@@ -36,6 +37,7 @@ _HOMES = {
     "floormax_loss": "ops.floormax",
     "floormax_sample": "ops.floormax",
     "generate": "generation.generate",
+    "huse": "metrics.huse",
     "linear_entmax_loss": "ops.entmax",
     "linear_floormax_loss": "ops.floormax",
     "load": "integrations.enable",
@@ -63,6 +65,7 @@ __all__ = [
     "floormax_loss",
     "floormax_sample",
     "generate",
+    "huse",
     "linear_entmax_loss",
     "linear_floormax_loss",
     "load",

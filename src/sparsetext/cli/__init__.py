@@ -33,6 +33,7 @@ for command in (
     measuring.tune,
     measuring.compare,
     studies.study,
+    serving.rate,
     measuring.report,
     environment.env,
 ):

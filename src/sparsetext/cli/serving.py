@@ -1,11 +1,13 @@
 """The commands that listen."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from sparsetext.cli import options as o
+from sparsetext.cli.output import say
 from sparsetext.common.errors import InputError
 from sparsetext.common.extras import require_extra
 from sparsetext.decoding import from_file
@@ -49,3 +51,15 @@ def serve(
     from sparsetext.serving.serve import serve
 
     serve(model, from_file.decoder(decoder), host, port, settings)
+
+
+def rate(
+    folder: Annotated[Path, Argument(help="The --out folder of a study.", metavar="DIR", show_default=False)],
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Have people rate a study's texts, blind. It prints a link for them and one for you."""
+    require_extra("rate", "Rating", "fastapi", "uvicorn", "python_multipart", "krippendorff")
+    from sparsetext.rating.rate import rate
+
+    rate(folder.expanduser(), host, port, say)

@@ -23,5 +23,11 @@ def study(
         print_json([result])
         return
     heading(study_tables.title(result))
-    show_table(study_tables.tables_of(result)["text"])
+    tables = study_tables.tables_of(result)
+    show_table(tables["text"])
     say("\n".join([study_tables.about_intervals(result), "", *study_tables.answer(result)]))
+    if "ratings" in result:
+        heading("What raters say")
+        if "ratings" in tables:
+            show_table(tables["ratings"])
+        say("\n".join(study_tables.about_ratings(result)))

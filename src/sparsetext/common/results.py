@@ -243,6 +243,40 @@ class StudySample(TypedDict):
     reference_log_prob: NotRequired[float]
 
 
+class Huse(TypedDict):
+    huse: float | None
+    quality: float
+    diversity: float | None
+
+
+class RatedRow(TypedDict, total=False):
+    """A figure is None while it has too few ratings, and absent where it cannot apply."""
+
+    name: str
+    rating: float | None
+    win_rate: float | None
+    huse: float | None
+    huse_q: float | None
+    huse_d: float | None
+    intervals: dict[str, Interval]
+    epsilon: float
+    points: list[list[list[float]]]  # [prompts][true, generated][rating, log-probability per word]
+
+
+class RatedTask(TypedDict):
+    answers: int
+    raters: int
+    agreement: float | None
+
+
+class Ratings(TypedDict):
+    tasks: dict[str, RatedTask]
+    left_out: int  # raters
+    unattached: int  # answers about texts that the study no longer has
+    rows: list[RatedRow]
+    notes: list[str]
+
+
 class Study(TypedDict):
     format: int
     kind: str
@@ -256,6 +290,7 @@ class Study(TypedDict):
     comparisons: int
     true: StudyRow
     rows: list[StudyRow]
+    ratings: NotRequired[Ratings]
 
 
 # What a report can show.

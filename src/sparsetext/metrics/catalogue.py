@@ -64,6 +64,15 @@ WRITTEN_TEXT = {
     "mean_words": Metric("words", ".1f", "Mean length in words."),
     **{key: GENERATED_TEXT[key] for key in ("ended", "mauve")},
 }
+RATED = {
+    "rating": Metric("rating", ".2f", "Mean typicality, from 1 (Invalid) to 6 (Very Typical).", 1, 6),
+    "win_rate": Metric("win rate", ".2f", "How often raters chose it over the baseline. A tie counts half.", 1, 1),
+    "huse": Metric(
+        "HUSE", ".2f", "About 1 if ratings and probability cannot tell it from true text, and 0 if they can.", 1
+    ),
+    "huse_q": Metric("HUSE-Q", ".2f", "The same by ratings alone. It falls with bad text.", 1),
+    "huse_d": Metric("HUSE-D", ".2f", "1 + HUSE − HUSE-Q. It falls with lost diversity.", 1),
+}
 STUDIED = WRITTEN_TEXT | REAL_TEXT
 TUNED_BY_TEXT = "judge_gap", "chrf", "f1"
 

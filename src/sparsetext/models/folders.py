@@ -25,7 +25,7 @@ def check_unused(out: str | Path, fix: str = "Choose another --out, or empty it.
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path, fix: str = "Wait for it, or choose another --out.") -> Iterator[None]:
     """The system holds the lock, so it ends with the process. A job that writes nothing leaves no folder behind."""
     from filelock import FileLock, Timeout
 
@@ -35,7 +35,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise InputError(f"Another job is writing to {folder}. Wait for it, or choose another --out.") from None
+        raise InputError(f"Another job is writing to {folder}. {fix}") from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     try:

@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.common import ranks
+from sparsetext.common.extras import require_extra
 from sparsetext.common.results import Study
 from sparsetext.common.terminal import logger
+from sparsetext.rating.database import DATABASE, open_database
+from sparsetext.rating.figures import with_ratings
+from sparsetext.rating.items import Items
 from sparsetext.report.study_files import PAGE, write_files
 from sparsetext.studies.folder import read_samples, study_folder
 from sparsetext.studies.plan import read_plan
@@ -22,9 +26,15 @@ def study(config: str | Path | Mapping[str, Any], out: str | Path) -> Study:
     plan = read_plan(config)
     ranks.join()
     with study_folder(out) as folder:
+        if is_rated := (folder / DATABASE).exists():
+            require_extra("rate", "A study with ratings", "krippendorff")
         result = run_study(plan, folder)
         if ranks.rank() == 0:
-            write_files(folder, result, read_samples(folder))
-        ranks.gather(None)
+            samples = read_samples(folder)
+            if is_rated:
+                with open_database(folder) as database:
+                    result = with_ratings(result, Items(result, samples), database.raters(), database.deals())
+            write_files(folder, result, samples)
+        result = ranks.gather(result)[0]
     logger.info("Wrote %s.", folder / PAGE)
     return result

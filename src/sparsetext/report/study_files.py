@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparsetext.common.results import Study, StudySample
-from sparsetext.metrics.catalogue import STUDIED
+from sparsetext.metrics.catalogue import RATED, STUDIED
 from sparsetext.models.folders import replace_file
 from sparsetext.report import study_plots, study_tables
 from sparsetext.report.exports import as_csv, as_latex
@@ -31,7 +31,8 @@ def write_files(folder: Path, result: Study, samples: Sequence[StudySample]) -> 
     tables, drawings = study_tables.tables_of(result), study_plots.curves(result)
     files: dict[str, str | bytes] = {f"tables/{name}.tex": as_latex(table) for name, table in tables.items()}
     files |= _spreadsheets(result)
-    for name, drawing in drawings.items():
+    scatters = study_plots.huse_scatters(study_tables.rated_rows(result))
+    for name, drawing in (drawings | scatters).items():
         files |= {f"figures/{name}.svg": drawing.svg, f"figures/{name}.pdf": drawing.pdf}
     files[PAGE] = (
         templates("sparsetext.report")
@@ -42,6 +43,7 @@ def write_files(folder: Path, result: Study, samples: Sequence[StudySample]) -> 
             result=result,
             tables=tables,
             drawings=drawings,
+            scatters=scatters,
             shown=_side_by_side(result, samples),
         )
     )
@@ -59,21 +61,27 @@ def _earlier(folder: Path) -> list[str]:
     return [name for name in listed if re.fullmatch(r"(tables|figures)/[\w-]+\.\w+", name)]
 
 
-def _spreadsheets(result: Study) -> dict[str, bytes]:
-    rows: Sequence[Mapping[str, Any]] = [*result["rows"], result["true"]]
-    keys = [key for key in STUDIED if any(key in row for row in rows)]
+def _with_bounds(catalogue: Iterable[str], rows: Sequence[Mapping[str, Any]], *names: str) -> bytes:
+    keys = [key for key in catalogue if any(key in row for row in rows)]
 
-    def with_bounds(row: Mapping[str, Any]) -> list[Any]:
+    def figures(row: Mapping[str, Any]) -> list[Any]:
         return [cell for key in keys for cell in (row.get(key), *(row["intervals"].get(key) or (None, None)))]
 
-    header = ["system", "decoder", *(key + end for key in keys for end in ("", "_low", "_high"))]
+    header = [*names, *(key + end for key in keys for end in ("", "_low", "_high"))]
+    return as_csv(header, ([*(row[name] for name in names), *figures(row)] for row in rows))
+
+
+def _spreadsheets(result: Study) -> dict[str, bytes]:
+    rows: Sequence[Mapping[str, Any]] = [*result["rows"], result["true"]]
+    rated = study_tables.rated_rows(result)
     gaps = (
         [row["system"], row["decoder"], key, gap["difference"], *(gap["interval"] or (None, None)), gap["significant"]]
         for row in rows
         for key, gap in row.get("differences", {}).items()
     )
     return {
-        "tables/figures.csv": as_csv(header, ([row["system"], row["decoder"], *with_bounds(row)] for row in rows)),
+        "tables/figures.csv": _with_bounds(STUDIED, rows, "system", "decoder"),
+        **({"tables/ratings.csv": _with_bounds(RATED, rated, "name")} if rated else {}),
         "tables/differences.csv": as_csv(
             ["system", "decoder", "figure", "difference", "low", "high", "significant"], gaps
         ),

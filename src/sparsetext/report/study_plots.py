@@ -50,6 +50,24 @@ def curves(result: Study) -> dict[str, Drawing]:
     return {f"quality-{key.replace('_', '-')}": _curves(result, key, quality) for key in ("self_bleu", "distinct_2")}
 
 
+@rc_context(COLUMN)
+def huse_scatters(rows: Sequence[Mapping[str, Any]]) -> dict[str, Drawing]:
+    """By the name of their file, which counts the study's rows."""
+    return {f"huse-{number}": _scatter(row) for number, row in enumerate(rows, 1) if "points" in row}
+
+
+def _scatter(row: Mapping[str, Any]) -> Drawing:
+    axes = column_axes("log-probability per word", "mean rating", 2)
+    groups = {"true text": {"marker": "o", "facecolors": "none", "edgecolors": "k"}}
+    groups[label(row["name"])] = {"marker": "x", "color": _COLOURS[2]}
+    for (name, style), points in zip(groups.items(), zip(*row["points"], strict=True), strict=True):
+        ratings, log_probs = zip(*points, strict=True)
+        axes.scatter(log_probs, ratings, s=14, linewidths=0.8, label=name, **style)
+    axes.set_ylim(0.8, 6.2)
+    reading = "Texts below the true ones are worse, and texts to their right lack diversity."
+    return finished(axes, f"{row['name']}: HUSE {row['huse']:.2f}, at ε = {row['epsilon']:.2g}. {reading}")
+
+
 def _curves(result: Study, x: str, y: str) -> Drawing:
     families = defaultdict[tuple[str, str | None], list[Mapping[str, Any]]](list)
     for each in result["rows"]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sparsetext.common.results import Study
-from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric
+from sparsetext.metrics.catalogue import RATED, REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric
 from sparsetext.report.tables import Cell, Row, Table, difference_cell, figures_table
 
 _ENOUGH_PROMPTS = 30
@@ -35,8 +35,27 @@ def tables_of(result: Study) -> dict[str, Table]:
         "text-differences": _differences(_MAIN, rows),
         "tokens": figures_table(REAL_TEXT, [row for row in rows if "js" in row], "system", "name"),
         "tokens-differences": _differences(REAL_TEXT, rows),
+        "ratings": figures_table(RATED, rated_rows(result), "system", "name"),
     }
     return {name: table for name, table in made.items() if table.rows}
+
+
+def rated_rows(result: Study) -> Sequence[Mapping[str, Any]]:
+    return result["ratings"]["rows"] if "ratings" in result and result["ratings"]["tasks"] else []
+
+
+def about_ratings(result: Study) -> list[str]:
+    ratings, lines = result["ratings"], []
+    for task, figures in ratings["tasks"].items():
+        alpha = "" if figures["agreement"] is None else f", with Krippendorff's α {figures['agreement']:.2f}"
+        lines.append(f"{task.capitalize()}: {figures['answers']:,} answers from {figures['raters']:,} raters{alpha}.")
+    if ratings["left_out"]:
+        lines.append(f"Raters left out: {ratings['left_out']:,}.")
+    if ratings["unattached"]:
+        lines.append(
+            f"{ratings['unattached']:,} answers are about texts that the study no longer has, and do not count."
+        )
+    return [*lines, *ratings["notes"]]
 
 
 def quality_key(result: Study) -> str:

@@ -42,6 +42,12 @@ def url_of(door: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def reachable_url(door: socket.socket) -> str:
+    """For a link that others get. "Every address" is none that they could open."""
+    host, port = door.getsockname()[:2]
+    return f"http://{socket.gethostname()}:{port}" if ipaddress.ip_address(host).is_unspecified else url_of(door)
+
+
 def run(app: Any, door: socket.socket, after_grace: Callable[[], None] = lambda: None) -> None:
     """On a signal, open requests have some seconds to finish before `after_grace` is called."""
 

@@ -1,0 +1,1 @@
+"""People's judgement of a study's texts."""
