@@ -6,15 +6,19 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+import sparsetext
 from tests import tiny
+from tests.rating.running import rating
+from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HUB_NAMES = "openai-community/gpt2", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+HUB_NAMES = "openai-community/gpt2", "openai-community/gpt2-medium", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def examples(page):
@@ -23,8 +27,6 @@ def examples(page):
 
 @pytest.fixture(scope="module")
 def furnished(tmp_path_factory):
-    import sparsetext
-
     folder = tmp_path_factory.mktemp("docs")
     for name in HUB_NAMES:  # a folder wins over a hub name
         tiny.save(folder / name, max_position_embeddings=1024)
@@ -39,10 +41,18 @@ def furnished(tmp_path_factory):
     return folder
 
 
-def run_line(line, cli):
+def run_line(line, cli, servers):
+    """For a server, this returns its address."""
     command, _, output = line.partition(" > ")
     program, *arguments = shlex.split(command, comments=True)
-    if program == "sparsetext":
+    if line.startswith("sparsetext serve "):
+        return servers.enter_context(serving(*arguments[1:])).url
+    if line.startswith("sparsetext rate "):
+        if not Path(arguments[1]).exists():
+            sparsetext.study({"data": "chats.jsonl", "max-new-tokens": 4, "systems": {"a": {"model": "my-model"}}}, arguments[1])
+        with rating(*arguments[1:]) as site:
+            assert site.start().status_code == 200
+    elif program == "sparsetext":
         result = cli(*arguments)
         assert result.status == 0, (line, result.err)
         if output:
@@ -51,33 +61,40 @@ def run_line(line, cli):
         subprocess.run(["make", "--dry-run", "-C", ROOT, *arguments], check=True, capture_output=True)
     elif program == "pip":
         assert arguments == ["install", "."]  # as test_install.py does
-    else:
+    elif program != "vllm":  # its engine cannot run here
         if program == "torchrun":
             arguments = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *arguments]
         run = subprocess.run([Path(sys.executable).with_name(program), *arguments], capture_output=True, text=True)
         assert run.returncode == 0, (line, run.stderr)
+    return None
+
+
+@pytest.fixture
+def servers():
+    with ExitStack() as stack:
+        yield stack
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli):
+def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli, servers):
     writes_it = any(re.search(r"train\b.*my-model", code) for _, code in examples(page))
     shutil.copytree(furnished, tmp_path / "work", ignore=shutil.ignore_patterns("my-model") if writes_it else None)
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
     monkeypatch.setattr("builtins.input", lambda _, lines=iter(["Hello", "/quit"]): next(lines))  # noqa: B008
-    names = {}
+    names, url = {}, None
     for language, code in examples(page):
         if language == "python":
             if file := re.match(r"# (\w+\.py)\n", code):
                 Path(file[1]).write_text(code, encoding="utf-8")
-            exec(code, names)
+            exec(code.replace("http://127.0.0.1:8000", str(url)), names)
         elif language == "yaml":
             Path(code.split()[1]).write_text(code, encoding="utf-8")
         else:
             assert language == "sh"
             for line in code.splitlines():
-                run_line(line, cli)
+                url = run_line(line, cli, servers) or url
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

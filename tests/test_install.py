@@ -41,6 +41,7 @@ def test_an_installed_copy_trains_generates_and_reports(how, backend, base, corp
         source = f"git+{project.as_uri()}"
     run(*pip, "install", *offline, "--target", site, source)
     assert (site / "sparsetext/py.typed").is_file()
+    assert (site / "sparsetext/rating/templates/keys.js").is_file()
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "SPARSETEXT_BACKEND": backend}}
     assert "self-play" in run(site / "bin/sparsetext", "--help", **away)
