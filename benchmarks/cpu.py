@@ -17,14 +17,20 @@ import sparsetext
 from benchmarks.timing import Work, in_new_process, race, resident_megabytes, row, seconds
 from sparsetext import entmax, entmax_sample, floormax, floormax_sample, linear_entmax_loss, linear_floormax_loss
 from sparsetext.data.corpus import Corpus
+from sparsetext.data.examples import collate
 from sparsetext.data.python_reference import training_and_held_out
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.generation.searching import Search
 from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.causal_loss import LossTerms
+from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.loading import LanguageModel
+from sparsetext.models.scorers import Scorers
 from sparsetext.ops.backends import cpu
 from sparsetext.ops.entmax import Entmax
 from sparsetext.training.calibrate import calibrated
+from sparsetext.training.dp_gan import DpGan
 
 GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
 SCALES = {"narrow": 1.0, "wide": 0.35}
@@ -219,6 +225,57 @@ def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> No
         row(f"16 replies of 4 to 64 tokens, gpt2, `{spec}`", times[spec], "stock, top-p 0.9", times["peer"], faster=1)
 
 
+def guided_search() -> None:
+    """The scorers are untrained, which costs the same."""
+    source = LanguageModel(DISTILGPT2, "cpu")
+    model, prompt = source.model, blocks(source.tokenizer, 1)[:, :32]
+    (scorers := Scorers(source.vocabulary)).take_embeddings(model.get_input_embeddings().weight)
+    (guide := Discriminators(scorers, source.tokenizer, None)).weights += 1
+
+    def ours(spec: str) -> None:
+        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48), source).run(
+            model, new_drafts(prompt.tolist(), 0)
+        )
+
+    lengths = {"min_new_tokens": 48, "max_new_tokens": 48, "pad_token_id": 0}
+    peer = partial(
+        model.generate, prompt, attention_mask=torch.ones_like(prompt), num_beams=10, do_sample=False, **lengths
+    )
+    works = {spec: partial(ours, spec) for spec in ("softmax", NATIVE_DECODERS[0])}
+    times = race({**works, "peer": peer}, 3)
+    for spec in works:
+        label = f"10 beams with three scorers, distilgpt2, 48 tokens, `{spec}`"
+        row(label, times[spec], "stock beam search", times["peer"], at_most=1.5)
+
+
+def dp_gan_step() -> None:
+    """Its parts are our sampling, the discriminator's step, and a stock step on the samples."""
+    source, stock = LanguageModel(DISTILGPT2, "cpu"), LanguageModel(DISTILGPT2, "cpu").model.eval()
+    model, tokens = sparsetext.enable(source.model, f"floormax:{FLOOR}"), blocks(source.tokenizer, 1)
+    objective = DpGan(model, source, 0, has_replies=False, step=lambda: 0)
+    ours_adam, stock_adam = (torch.optim.AdamW(each.parameters(), 1e-6, fused=True) for each in (model, stock))
+
+    def update(loss: Tensor, optimiser: torch.optim.Optimizer) -> None:
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1)
+        optimiser.step()
+        optimiser.zero_grad()
+
+    def ours() -> None:
+        (batch,) = objective.batches([{"input_ids": tokens, "labels": tokens}])
+        objective.add_to(terms := LossTerms(native=False), batch)
+        update(model(**batch, use_cache=False, loss_terms=terms).loss, ours_adam)
+
+    def parts() -> None:
+        stretches = tokens.view(2, -1)
+        drafts = objective.sample(stretches[:, :32].tolist())
+        objective.judge_and_learn([[draft.tokens for draft in drafts]], [stretches[:, 32:64].tolist()])
+        update(stock(**collate([draft.example for draft in drafts]), use_cache=False).loss, stock_adam)
+
+    times = race({"ours": ours, "peer": parts}, 3)
+    row("DP-GAN step, distilgpt2, floormax, 8 × 32 tokens", times["ours"], "its parts", times["peer"], at_most=1.3)
+
+
 def evaluation() -> None:
     model, tokenizer = sparsetext.load(GPT2, device="cpu")
     tokens, data = blocks(tokenizer, 4), [text()[:20_000]]
@@ -248,6 +305,7 @@ def scaling() -> None:
 
 
 PARTS = mapping, attention, sampling, fused_loss, memory, training_step, generation, evaluation, scaling
+PARTS += guided_search, dp_gan_step
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

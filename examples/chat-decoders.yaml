@@ -3,7 +3,7 @@ data: ../../shared/data/chat/sgd_valid.messages.jsonl
 prompts: 48
 max-new-tokens: 40
 judge: openai-community/gpt2-medium
-baseline: min-p, min-p:0.1
+baseline: min-p:0.1
 systems:
   floormax:
     model: &chat HuggingFaceTB/SmolLM2-135M-Instruct

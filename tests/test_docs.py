@@ -18,7 +18,12 @@ from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HUB_NAMES = "openai-community/gpt2", "openai-community/gpt2-medium", "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+HUB_NAMES = (
+    "openai-community/gpt2",
+    "openai-community/gpt2-medium",
+    "distilbert/distilgpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+)
 
 
 def examples(page):
@@ -49,7 +54,9 @@ def run_line(line, cli, servers):
         return servers.enter_context(serving(*arguments[1:])).url
     if line.startswith("sparsetext rate "):
         if not Path(arguments[1]).exists():
-            sparsetext.study({"data": "chats.jsonl", "max-new-tokens": 4, "systems": {"a": {"model": "my-model"}}}, arguments[1])
+            sparsetext.study(
+                {"data": "chats.jsonl", "max-new-tokens": 4, "systems": {"a": {"model": "my-model"}}}, arguments[1]
+            )
         with rating(*arguments[1:]) as site:
             assert site.start().status_code == 200
     elif program == "sparsetext":

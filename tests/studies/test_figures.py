@@ -130,3 +130,9 @@ def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
     torch.nn.init.zeros_(model.get_output_embeddings().weight)
     (nats,) = Judge(LanguageModel((model, tokenizer))).nats(Case(1, "The cat", ""), [text])
     assert nats == pytest.approx(len(tokenizer(text).input_ids) * np.log(tiny.VOCABULARY), rel=1e-5)
+
+
+def test_perplexities_are_paired_by_their_ratio():
+    logs = np.random.default_rng(0).normal(4, 2, 30)
+    found = difference("epsilon_perplexity", ratio(logs - np.log(2)), ratio(logs), 0.05)
+    assert [found["difference"], *found["interval"]] == pytest.approx([-np.exp(logs.mean()) / 2] * 3)

@@ -35,6 +35,7 @@ def launched(tmp_path_factory, corpus):
     commands = [
         ["train", base, "--data", data, "--eval-data", data, "--out", folder / "out", *FLAGS.split()],
         ["train", base, "--data", data, "--out", folder / "floormax", "--distribution", FLOORMAX, *FLAGS.split()],
+        ["train", base, "--data", data, "--out", folder / "dp-gan", "--dp-gan", *FLAGS.split()],
         ["evaluate", base, "--data", corpus, "--decoder", "top-p:0.9", "--max-tokens", 300, "--json"],
         ["evaluate", base, "--data", corpus, "--max-tokens", 300, "--per-token", folder / "tokens.parquet"],
         ["train", save_multimodal(folder / "gemma3"), "--data", data, "--out", folder / "multimodal", *FLAGS.split()],
@@ -93,3 +94,11 @@ def test_two_ranks_write_every_tokens_row(launched, corpus, tmp_path):
     assert ours.drop_columns("probability") == one.drop_columns("probability")
     assert ours["probability"].to_pylist() == pytest.approx(one["probability"].to_pylist(), abs=1e-6)
     assert not list(launched.folder.glob(".*"))
+
+
+def test_dp_gan_on_two_ranks_is_the_same_run(launched, tmp_path):
+    summary = sparsetext.train(launched.base, PAIRS, tmp_path, batch_size=2, dp_gan=True, **SETTINGS)
+    torch.testing.assert_close(tiny.weights(launched.folder / "dp-gan"), tiny.weights(tmp_path), atol=2e-4, rtol=0)
+    two = json.loads((launched.folder / "dp-gan/sparsetext-summary.json").read_text())
+    for key in "real_reward", "generated_reward":
+        assert two["history"][0][key] == pytest.approx(summary["history"][0][key], abs=1e-3)

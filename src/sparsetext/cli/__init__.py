@@ -25,6 +25,7 @@ for command in (
     training.train,
     training.calibrate,
     training.merge,
+    training.discriminators,
     decoding.generate,
     decoding.chat,
     decoding.self_play,

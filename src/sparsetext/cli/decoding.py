@@ -30,6 +30,10 @@ def generate(
     stop: Annotated[
         list[str] | None, Option(help=r"End before this text, in which \n is a line break. Repeatable.", metavar="TEXT")
     ] = None,
+    beams: Annotated[int | None, Option(help="Search with this many beams, and do not sample.", metavar="N")] = None,
+    discriminators: Annotated[
+        Path | None, Option(help="Guide a search, of 10 beams unless told, by these scorers.", metavar="DIR")
+    ] = None,
     json: o.Json = False,
     batch_size: o.BatchSize = 16,
     device: o.Device = None,
@@ -72,6 +76,8 @@ def generate(
         chat=chat,
         system=system,
         stop=[o.unescaped(text) or "" for text in stop or ()],
+        beams=beams,
+        discriminators=discriminators,
         batch_size=batch_size,
         device=device,
         on_text=show_text if streams else None,

@@ -11,13 +11,17 @@ from typer import Argument, Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli.output import say
+from sparsetext.cli.output import heading, print_json, say, show_table
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.reading import ReadOptions
 from sparsetext.data.settings_file import read_settings
+from sparsetext.decoding import from_file
 from sparsetext.models.folders import check_unused
+from sparsetext.report import tables
 from sparsetext.training.card import settings_in_words
 from sparsetext.training.settings import TrainSettings
 
@@ -93,6 +97,38 @@ def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora
 
     merge(adapter, out)
     say(f"Wrote {out}.")
+
+
+def discriminators(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[Path, Option(help="A new folder, or an unfinished one to go on with.", metavar="DIR")],
+    decoder: o.OneDecoder = None,
+    pairs: Annotated[int, Option(help="The most prompts to take from the data. The work grows with them.")] = 1000,
+    entailment: Annotated[
+        str | None, Option(help="Add this pretrained inference model as a scorer.", metavar="MODEL")
+    ] = None,
+    seed: Annotated[int, Option(help="Makes the result repeat.")] = 0,
+    json: o.Json = False,
+    device: o.Device = None,
+    encoding: o.Encoding = "utf-8",
+    text_column: o.TextColumn = None,
+    split: o.Split = None,
+) -> None:
+    """Train small scorers that guide a search away from dull text."""
+    from sparsetext.models.loading import LanguageModel
+    from sparsetext.training.discriminators import train_discriminators
+
+    corpus = Corpus(o.locations(data), ReadOptions(encoding, text_column, split))
+    source, chosen = LanguageModel(model, device), from_file.decoder(decoder)
+    summary = train_discriminators(source, corpus, out.expanduser(), chosen, pairs, entailment, seed)
+    if json:
+        print_json([summary])
+        return
+    heading(f"On {summary['held_out_pairs']:,} held-out pairs of {summary['pairs']:,}; chance is 0.5")
+    show_table(tables.scorers(summary))
+    flags = ["--discriminators", str(out), *(["--decoder", decoder] if decoder else [])]
+    say(f"Next: sparsetext generate {shlex.join([model, *flags])} --prompt 'Once upon a time'")
 
 
 def _tell(summary: ModelSummary, out: Path) -> None:

@@ -9,7 +9,7 @@ from sparsetext.common.errors import InputError
 DEFAULT_ALPHA = 1.2
 DEFAULT_FLOOR = 2e-5
 # Far above real use. They turn a slip of the finger into a message, and not into a machine out of memory.
-LIMITS = {"samples": 10**6, "lora_rank": 4096}
+LIMITS = {"samples": 10**6, "lora_rank": 4096, "beams": 256}
 
 
 def check_alpha(alpha: float) -> float:

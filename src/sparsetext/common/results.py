@@ -243,6 +243,23 @@ class StudySample(TypedDict):
     reference_log_prob: NotRequired[float]
 
 
+class ScorerFigures(TypedDict):
+    accuracy: float  # on held-out pairs, with a tie as half
+    interval: Interval
+    weight: float
+
+
+class DiscriminatorSummary(TypedDict):
+    format: int
+    model: str
+    tokenizer: str  # a hash of its vocabulary
+    decoder: str
+    entailment: str | None
+    pairs: int
+    held_out_pairs: int
+    scorers: dict[str, ScorerFigures]
+
+
 class Huse(TypedDict):
     huse: float | None
     quality: float

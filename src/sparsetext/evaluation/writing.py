@@ -9,6 +9,7 @@ from sparsetext.data.cases import Case
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.searching import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.metrics.text_figures import Text
 from sparsetext.models.loading import LanguageModel
@@ -39,7 +40,12 @@ class CaseWriter:
         self.max_new_tokens, self.batch_size, self.stops = max_new_tokens, batch_size, stops
 
     def write(
-        self, decoder: Decoder, cases: Sequence[Case], seeds: Sequence[int], on_finish: Callable[[], object]
+        self,
+        decoder: Decoder,
+        cases: Sequence[Case],
+        seeds: Sequence[int],
+        on_finish: Callable[[], object],
+        search: Search | None = None,
     ) -> list[list[tuple[Text, Draft]]]:
         """[prompts][seeds]. A sample's random numbers follow from its id and seed alone, the same for all systems."""
         drafts = [
@@ -51,6 +57,7 @@ class CaseWriter:
             alike = [draft for case, own in zip(cases, drafts, strict=True) if case.is_chat == is_chat for draft in own]
             ends = self.reader.encoder.end_tokens(is_chat)
             sampler = Sampler(decoder, self.max_new_tokens, ends, self.source.context, self.batch_size)
+            sampler = search.over(sampler, self.source, self.stops) if search else sampler
             for draft, text in zip(alike, write(self.source, sampler, alike, self.stops, on_finish), strict=True):
                 texts[draft] = text._replace(text=text.text.strip()) if is_chat else text
         return [[(texts[draft], draft) for draft in own] for own in drafts]

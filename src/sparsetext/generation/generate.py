@@ -1,6 +1,7 @@
 """Continuations of prompts."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sparsetext.common.checks import LIMITS, check_positive, check_seed, check_unicode
@@ -13,6 +14,7 @@ from sparsetext.data.reading import Findings
 from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.generation.searching import Search
 from sparsetext.generation.streaming import TextStream, check_stops
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -31,6 +33,8 @@ def generate(
     chat: bool = False,
     system: str | None = None,
     stop: str | Sequence[str] | None = None,
+    beams: int | None = None,
+    discriminators: str | Path | None = None,
     batch_size: int = 16,
     device: str | None = None,
     on_text: Callable[[str], None] | None = None,
@@ -40,6 +44,7 @@ def generate(
 
     With `chat` or `system`, a text is a user's turn. A sample ends before the first `stop` string. `on_text` receives
     the text of a single sample as it is drawn, and `on_sample` each sample, in order, as soon as it is finished.
+    `beams` searches the decoder's distribution in place of sampling it, and a folder of `discriminators` guides that.
     """
     check_positive(max_new_tokens=max_new_tokens, samples=samples, batch_size=batch_size)
     check_seed(seed)
@@ -53,6 +58,9 @@ def generate(
         raise InputError("on_text streams one sample of one prompt. Leave it out for several.")
     source = LanguageModel(model, device)
     sampler = Sampler(source.decoder(decoder), max_new_tokens, context=source.context, batch_size=batch_size)
+    search = Search.opened(source, beams, discriminators)
+    if beams and not discriminators and samples > 1:
+        raise InputError("A plain beam search finds the same text each time. Drop --samples.")
     encoder, findings = PromptEncoder(source, chat, system), Findings()
     encoded = [encoder.tokens(prompt, findings) for prompt in asked]
     if cramped := samples * sum(sampler.check_room(tokens) < max_new_tokens for tokens in encoded):
@@ -83,6 +91,7 @@ def generate(
                 on_sample(results[-1])
 
     sampler.on_token = on_token
+    sampler = search.over(sampler, source, stops, lambda draft, token: token in ends_of[draft])
     with progress("Generating", len(drafts), shown=not on_text) as advance:
         sampler.run(source.model, drafts, on_finish)
     return results

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
-from sparsetext.data.examples import batched
+from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.logits import Logits
 from sparsetext.generation.stepper import Stepper
@@ -38,6 +38,11 @@ class Draft:
     @property
     def content(self) -> list[int]:
         return self.tokens[:-1] if self.ended else self.tokens
+
+    @property
+    def example(self) -> Example:
+        """To train on what was drawn."""
+        return Example(self.prompt + self.tokens, [[len(self.prompt), len(self.prompt) + len(self.tokens)]])
 
 
 def new_drafts(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Draft]:

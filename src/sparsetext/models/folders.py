@@ -10,7 +10,7 @@ from sparsetext.common.errors import InputError
 
 STAGING = ".partial"
 _LOCK = ".lock"
-ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_CONFIG, DISCRIMINATORS = "adapter_config.json", "discriminators.json"
 _MARKS_OF_A_MODEL = ("config.json", ADAPTER_CONFIG)
 
 
@@ -79,14 +79,14 @@ def discard(checkpoint: Path) -> None:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yields a place to write. Its files then move into `folder`, last of all the one that makes it a model."""
+    """Yields a place to write. Its files then move into `folder`, last of all the one that marks it as whole."""
     staging = folder / STAGING
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
         yield staging
         flush(staging)
-        for path in sorted(staging.iterdir(), key=lambda path: path.name in _MARKS_OF_A_MODEL):
+        for path in sorted(staging.iterdir(), key=lambda path: path.name in (*_MARKS_OF_A_MODEL, DISCRIMINATORS)):
             shutil.rmtree(folder / path.name, ignore_errors=True)  # from an attempt that was killed here
             path.replace(folder / path.name)
     finally:

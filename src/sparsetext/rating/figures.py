@@ -105,7 +105,7 @@ def _per_word(sample: StudySample) -> list[float]:
 def _add(row: dict[str, Any], figures: Mapping[str, float], intervals: Mapping[str, list[float] | None]) -> None:
     row |= figures
     for key, bounds in intervals.items():
-        least, most = 1.0 if key == "rating" else min(figures[key], 0.0), RATED[key].most or np.inf
+        least, most = {"rating": 1.0, "huse_d": -1.0}.get(key, 0.0), RATED[key].most or np.inf
         row["intervals"][key] = bounds and [max(bounds[0], least), min(bounds[1], most)]
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from sparsetext.common.results import Study, StudySample
 from sparsetext.metrics.text import word_ends
+from sparsetext.models.store import digest
 from sparsetext.studies.plan import TRUE_TEXT
-from sparsetext.studies.store import digest
 
 TYPICALITY, CHOICE = "typicality", "choice"
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Cookie, Form, HTTPException, Request, Response
 
+from sparsetext.models.store import digest
 from sparsetext.rating.database import Deal, Rater
 from sparsetext.rating.dealing import Dealer
 from sparsetext.rating.items import ANSWERS, CHOICE, SCALE
 from sparsetext.rating.pages import check_key, go_to, page
-from sparsetext.studies.store import digest
 
 _HALF_A_YEAR = 180 * 24 * 3600
 

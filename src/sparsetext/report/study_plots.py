@@ -27,6 +27,7 @@ class Drawing(NamedTuple):
 def column_axes(x_label: str, y_label: str, entries: int) -> Any:
     axes = Figure(figsize=(3.3, 2.5 + 0.08 * entries), layout="constrained").subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
+    axes.locator_params(nbins=5)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 

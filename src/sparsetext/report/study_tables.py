@@ -75,9 +75,11 @@ def answer(result: Study) -> list[str]:
         if gap := row.get("differences", {}).get(key):
             verdict = difference_cell(metric, gap).verdict
             verdicts[verdict.capitalize() or "Not told apart"].append(row["name"])
-    for verdict, names in verdicts.items():
-        if names:
-            lines.append(f"{verdict} {'from' if ' ' in verdict else 'than'} {result['baseline']}: {'; '.join(names)}.")
+    if verdicts["Better"] or verdicts["Worse"]:
+        told = {verdict: "; ".join(names) for verdict, names in verdicts.items() if names}
+        lines += [f"{v} {'from' if ' ' in v else 'than'} {result['baseline']}: {names}." for v, names in told.items()]
+    elif verdicts["Not told apart"]:
+        lines[0] += f" But these prompts tell no system apart from {result['baseline']}."
     most = (true["intervals"]["repetition"] or [0, 1])[1]
     if loops := [row["name"] for row in ranked if (row["intervals"]["repetition"] or [0])[0] > most]:
         lines.append(f"Clearly more repetitive than the true text: {'; '.join(loops)}.")

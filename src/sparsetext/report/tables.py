@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from sparsetext.common.results import Difference, Generated, Scored, SelfPlay, Tuning
+from sparsetext.common.results import Difference, DiscriminatorSummary, Generated, Scored, SelfPlay, Tuning
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, STUDIED, WRITTEN_TEXT, Metric
 
 if TYPE_CHECKING:
@@ -73,6 +73,14 @@ def tuned_text(result: Tuning) -> Table:
 
 def self_play(results: list[SelfPlay]) -> Table:
     return figures_table(SELF_PLAY, [*results, {**results[0]["human"], "decoder": _HUMAN}])
+
+
+def scorers(summary: DiscriminatorSummary) -> Table:
+    columns = {"accuracy": Metric("accuracy", ".2f", ""), "weight": Metric("weight λ", ".2f", "")}
+    rows = [
+        {**own, "name": name, "intervals": {"accuracy": own["interval"]}} for name, own in summary["scorers"].items()
+    ]
+    return figures_table(columns, rows, "scorer", "name")
 
 
 def race(standings: "Sequence[Standing]") -> Table:

@@ -1,6 +1,5 @@
 """From what a study's systems wrote and scored to its rows and samples."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -9,7 +8,7 @@ import numpy as np
 from sparsetext.common.results import StudyRow, StudySample
 from sparsetext.data.cases import Case
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.metrics.jackknife import RISK, Estimate, ratio
+from sparsetext.metrics.jackknife import RISK, ratio
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.metrics.reported import difference, with_intervals
 from sparsetext.metrics.text_figures import Estimates, judge_figures, text_figures
@@ -69,9 +68,7 @@ def _token_figures(entrant: Entrant) -> Estimates:
     if not entrant.scores:
         return {}
     sums = entrant.scores["block_sums"]
-    figures = {key: ratio(np.array(sums[key], float), np.array(sums["tokens"])) for key in REAL_TEXT}
-    logs = figures["epsilon_perplexity"]
-    return figures | {"epsilon_perplexity": logs and Estimate(math.exp(logs.value), np.exp(logs.without))}
+    return {key: ratio(np.array(sums[key], float), np.array(sums["tokens"])) for key in REAL_TEXT}
 
 
 def _row(entrant: Entrant, figures: Estimates) -> StudyRow:

@@ -17,6 +17,7 @@ from sparsetext.decoding.decoders import Decoder, listed
 from sparsetext.decoding.families import Spec
 from sparsetext.decoding.own import with_distinct_names
 from sparsetext.evaluation.case_reader import CaseReader
+from sparsetext.generation.searching import Search
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.text_figures import Text
 from sparsetext.models.loading import LanguageModel
@@ -39,6 +40,7 @@ class Entrant:
     decoder: Decoder | None = None
     code: str = ""  # tells versions of a user's own sampler apart
     name: str = ""
+    search: Search = field(default_factory=Search)
     texts: list[list[Text]] = field(default_factory=list)  # [prompts][seeds], as are the next two
     log_probs: list[list[list[float]]] = field(default_factory=list)
     nats: list[list[float]] = field(default_factory=list)
@@ -48,7 +50,7 @@ class Entrant:
 
     @property
     def can_score(self) -> bool:
-        return self.decoder is not None and not self.decoder.family.feedback
+        return self.decoder is not None and not self.decoder.family.feedback and not self.search.beams
 
 
 class Models(dict[str, Model]):
@@ -103,11 +105,14 @@ def _entrants_of(name: str, system: System, plan: Plan, models: Models, cases: S
     model = models.open(system.model)
     loaded = with_distinct_names([from_file.decoder(d, plan.home) if isinstance(d, str) else d for d in given])
     decoders = list(map(model.source.decoder, loaded))
+    search = Search.opened(model.source, system.beams, system.discriminators and plan.path(system.discriminators))
+    for decoder in decoders:
+        search.check(decoder)
+    points = [each.spec if each.family.name == name else f"{name}, {each.spec}" for each in decoders]
+    names = points if len(given) > 1 else [name]
     return [
-        Entrant(
-            name, model, decoder, _code(typed, decoder, plan), f"{name}, {decoder.spec}" if len(given) > 1 else name
-        )
-        for typed, decoder in zip(given, decoders, strict=True)
+        Entrant(name, model, decoder, _code(typed, decoder, plan), row, search)
+        for typed, decoder, row in zip(given, decoders, names, strict=True)
     ]
 
 

@@ -12,7 +12,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.results import Study, StudySample
 from sparsetext.data.files import json_lines, open_text
 from sparsetext.models.folders import check_unused, replace_file, sole_writer
-from sparsetext.studies.store import STORE
+from sparsetext.models.store import STORE
 
 STUDY_FORMAT = 1  # of the result, the samples and the prompts
 RESULT, SAMPLES, PROMPTS = "result.json", "samples.jsonl", "prompts.jsonl"

@@ -20,14 +20,16 @@ TRUE_TEXT = "true text"
 class System:
     model: str | None = None
     decoder: Any = None  # one or a list
+    beams: int | None = None
+    discriminators: str | None = None
     texts: str | None = None
 
     def __post_init__(self) -> None:
         _convert(self)
         if (self.model is None) == (self.texts is None):
             raise InputError("Give it either a `model` or a file of `texts`.")
-        if self.texts and self.decoder is not None:
-            raise InputError("Texts from another tool take no `decoder`.")
+        if self.texts and any(given is not None for given in (self.decoder, self.beams, self.discriminators)):
+            raise InputError("Texts from another tool take no `decoder`, `beams` or `discriminators`.")
 
 
 @dataclass

@@ -16,11 +16,11 @@ from sparsetext.data.reading import ReadOptions
 from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.mauve_score import check_mauve
 from sparsetext.metrics.text_figures import Text, equal_word_count
+from sparsetext.models.store import Store
 from sparsetext.studies.comparison import compare, samples_of
 from sparsetext.studies.entrants import Entrant, Models, find_baseline, find_entrants
 from sparsetext.studies.folder import PROMPTS, SAMPLES, STUDY_FORMAT, write_lines
 from sparsetext.studies.plan import TRUE_TEXT, Plan
-from sparsetext.studies.store import Store
 from sparsetext.studies.work import Work
 
 _PACKAGES = "sparsetext", "torch", "transformers", "tokenizers", "numpy", "numba", "sacrebleu"

@@ -17,9 +17,9 @@ from sparsetext.evaluation.summary import summarise
 from sparsetext.evaluation.writing import CaseWriter
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.text_figures import Text
+from sparsetext.models.store import Store, digest
 from sparsetext.studies.entrants import Entrant, Model
 from sparsetext.studies.plan import Plan
-from sparsetext.studies.store import Store, digest
 
 # A piece has the same batches whoever computes it and whenever, so that rounding cannot change a sample.
 _BATCHES_IN_A_PIECE = 8
@@ -46,7 +46,7 @@ class Work:
         with progress(f"Writing with {model.name}", plan.seeds * sum(len(self._parts[n]) for _, n in mine)) as advance:
             for entrant, number in mine:
                 cases = [self.cases[at] for at in self._parts[number]]
-                written = writer.write(entrant.decoder, cases, range(plan.seeds), advance)
+                written = writer.write(entrant.decoder, cases, range(plan.seeds), advance, entrant.search)
                 self.store.put(keys[entrant, number], [[[*t, draft.log_probs] for t, draft in own] for own in written])
         ranks.gather(None)
         for (entrant, _), key in keys.items():
@@ -121,6 +121,8 @@ def _content(case: Case) -> list[Any]:
     return [str(case.id), case.shown_prompt, options, case.reference, case.is_whole]
 
 
-def _identity(entrant: Entrant) -> list[str]:
+def _identity(entrant: Entrant) -> list[Any]:
     assert entrant.model and entrant.decoder
-    return [entrant.model.revision, entrant.decoder.spec, entrant.code]
+    beams, guide = entrant.search.beams, entrant.search.guide
+    searched = [beams, guide and guide.revision] if beams else []
+    return [entrant.model.revision, entrant.decoder.spec, entrant.code, *searched]

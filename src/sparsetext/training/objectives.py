@@ -1,6 +1,7 @@
 """Training as a list of objectives. Each adds its part to a batch's loss, and gives named figures for the log."""
 
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -33,6 +34,14 @@ def pool(into: dict[str, Mean], figures: dict[str, Mean]) -> None:
     into.update({name: into.get(name, Mean()).pooled(mean) for name, mean in figures.items()})
 
 
+def dropout_rates(module: torch.nn.Module) -> list[str]:
+    """The names of its own. Fused attention takes its rate as a plain number."""
+    is_dropout = isinstance(module, torch.nn.Dropout)
+    return [
+        name for name, value in vars(module).items() if isinstance(value, float) and ("dropout" in name or is_dropout)
+    ]
+
+
 class Objective:
     """Those on real text share one forward pass. One with `own_steps` replaces them all on the steps that it takes."""
 
@@ -50,6 +59,12 @@ class Objective:
 
     def after_step(self) -> None:
         """The optimiser has just updated the weights."""
+
+    def save(self, checkpoint: Path) -> None:
+        """Whatever it needs to resume."""
+
+    def load(self, checkpoint: Path) -> None:
+        """What `save` wrote."""
 
 
 class NativeLoss(Objective):

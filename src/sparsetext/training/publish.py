@@ -65,8 +65,8 @@ def publish(
     core.note_sampling_defaults()
     entries = {
         "format": RESULT_FORMAT,
-        "base_model": _short(source.name),
-        "data": [_short(name) for name in examples.corpus.names],
+        "base_model": short_name(source.name),
+        "data": [short_name(name) for name in examples.corpus.names],
         "distribution": native.name,
         **native.settings,
         **facts,
@@ -123,6 +123,6 @@ def _some_logits(model: Any, examples: Prepared) -> torch.Tensor:
     return torch.cat([logits for example in thinned for _, logits in read_batch(model, [example])[0]])
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     """A card gets published, so it does not give away where files lie."""
     return Path(name).resolve().name if Path(name).expanduser().exists() else name

@@ -15,6 +15,7 @@ from sparsetext.training.publish import saving
 
 _IDENTITY = "sparsetext-run.json"
 _FORMAT = 1
+_UNNAMED = {"distribution": "entmax", "dp_gan": False}  # what a run had if its file does not say
 
 
 @contextmanager
@@ -40,7 +41,7 @@ class RunFolder:
             return
         try:
             content = json.loads(file.read_text(encoding="utf-8"))
-            self._stored, is_newer = {"distribution": "entmax", **content["run"]}, content["format"] > _FORMAT
+            self._stored, is_newer = _UNNAMED | content["run"], content["format"] > _FORMAT
             written = date.fromtimestamp(file.stat().st_mtime)
             self.started = date.fromisoformat(content["started"]) if "started" in content else written
         except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -30,6 +30,7 @@ class TrainSettings:
         None, "Loss", "Also penalise repeats: token, sequence or both.", choices=("token", "sequence", "both")
     )
     unlikelihood_weight: float = _setting(1.0, "Loss", "The weight of that penalty.")
+    dp_gan: bool = _setting(False, "Loss", "On every second step, reward samples that a discriminator finds new.")
 
     block_size: int | None = _setting(None, "Budget", "Tokens per row. Default: 512, or the context if shorter.")
     batch_size: int = _setting(4, "Budget", "Rows per device and batch.", free=True)
@@ -75,6 +76,8 @@ class TrainSettings:
             (self.epochs and self.max_steps, "Give --epochs or --max-steps, not both."),
             (self.from_scratch and self.lora_rank, "LoRA adapts trained weights. Drop --from-scratch or --lora-rank."),
             (self.fsdp and self.penalises("sequence"), "Sequence unlikelihood cannot run with --fsdp. Drop one."),
+            (self.fsdp and self.dp_gan, "--dp-gan cannot run with --fsdp. Drop one."),
+            (self.dp_gan and self.penalises("sequence"), "--dp-gan and sequence unlikelihood need the same steps."),
         ):
             if clash:
                 raise InputError(message)

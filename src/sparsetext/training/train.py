@@ -29,6 +29,7 @@ from sparsetext.models.loading import LanguageModel, ModelLike, restore
 from sparsetext.ops.distribution import Distribution
 from sparsetext.training.arguments import rows_per_step, trainer_arguments
 from sparsetext.training.calibrate import calibrated
+from sparsetext.training.objectives import dropout_rates
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
 from sparsetext.training.run_folder import RunFolder, output_folder
 from sparsetext.training.settings import TrainSettings
@@ -160,11 +161,10 @@ def _trainable_model(
 
 
 def _remove_dropout(model: Any) -> None:
-    """Fused attention takes its rate as a plain number. The config, and so the saved model, keeps every rate."""
+    """The config, and so the saved model, keeps every rate."""
     for module in model.modules():
-        for name, value in list(vars(module).items()):
-            if isinstance(value, float) and ("dropout" in name or isinstance(module, torch.nn.Dropout)):
-                setattr(module, name, 0.0)
+        for name in dropout_rates(module):
+            setattr(module, name, 0.0)
 
 
 def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:

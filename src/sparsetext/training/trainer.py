@@ -22,12 +22,13 @@ from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, quietly, restore
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, write_native
+from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import LearnedTemperature, Mean, NativeLoss, Objective, pool
 from sparsetext.training.publish import native_metrics, saving, way_back
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
 
-_SHOWN = {"support": ",.0f", "coverage": ".1%"}
+_SHOWN = {"support": ",.0f", "coverage": ".1%", "real_reward": ".2f", "generated_reward": ".2f"}
 
 
 class SparseTrainer(Trainer):
@@ -46,6 +47,7 @@ class SparseTrainer(Trainer):
         self._loss = 0.0
         self._step: dict[str, Mean] = {}
         self._since_log: dict[str, Mean] = {}
+        self._latest: dict[str, Mean] = {}
 
     def _objectives(self) -> list[Objective]:
         settings, objectives = self.settings, list[Objective]([NativeLoss()])
@@ -55,6 +57,11 @@ class SparseTrainer(Trainer):
             objectives.append(TokenUnlikelihood(settings.unlikelihood_weight))
         if settings.penalises("sequence"):
             objectives.append(SequenceUnlikelihood(settings.unlikelihood_weight, self._core, self.source))
+        if settings.dp_gan:
+            has_replies = self.train_dataset.has_replies
+            objectives.append(
+                DpGan(self._core, self.source, settings.seed, has_replies, lambda: self.state.global_step)
+            )
         return objectives
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
@@ -89,7 +96,8 @@ class SparseTrainer(Trainer):
         for share in shares:
             pool(step, share)
         pool(self._since_log, step)
-        figures = "".join(f"  {name} {step[name].value:{style}}" for name, style in _SHOWN.items() if name in step)
+        latest = self._latest = self._latest | step  # objectives take turns
+        figures = "".join(f"  {name} {latest[name].value:{style}}" for name, style in _SHOWN.items() if name in latest)
         self.on_step(1, f"step {self.state.global_step}/{self.state.max_steps}  loss {loss:.3f}{figures}")
         if any(stops):
             self.stopped = control.should_save = control.should_training_stop = True
@@ -156,6 +164,8 @@ class SparseTrainer(Trainer):
                 if first:
                     self.source.tokenizer.save_pretrained(staging / name)
                     (staging / name / "training_args.bin").unlink(missing_ok=True)  # a pickle that nothing needs
+                    for objective in self.objectives:
+                        objective.save(staging / name)
                     flush(staging)
                     (staging / name).rename(self.folder / name)
         finally:
@@ -174,6 +184,8 @@ class SparseTrainer(Trainer):
             write_native(self._core.config, enabled_native(LanguageModel(Path(resume_from_checkpoint)).config))
         else:
             restore(self.model, Path(resume_from_checkpoint))
+        for objective in self.objectives:
+            objective.load(Path(resume_from_checkpoint))
 
     def interruption(self) -> KeyboardInterrupt:
         return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {way_back(self.folder)}")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.data.examples import Example, collate
+from sparsetext.data.examples import collate
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.metrics.text import ngrams
@@ -95,7 +95,7 @@ def greedy_batch(model: Any, batch: Batch, stops: Collection[int], context: int 
     starts = ((row, start) for row in rows for start in range(0, max(len(row) - prefix + 1, 1), prefix + _CONTINUATION))
     samples = new_drafts([row[start : start + prefix] for row, start in starts], seed=0)
     Sampler(resolve("greedy", None), _CONTINUATION, stops, context, batch_size=len(samples)).run(model, samples)
-    continued = collate([Example(s.prompt + s.tokens, [[len(s.prompt), len(s.prompt + s.tokens)]]) for s in samples])
+    continued = collate([sample.example for sample in samples])
     repeated = continued["repeated"] = torch.zeros_like(continued["labels"])
     for marks, sample in zip(repeated, samples, strict=True):
         marks[len(sample.prompt) :][: len(sample.tokens)] = torch.tensor(repeated_tokens(sample.tokens))

@@ -1,4 +1,4 @@
-"""Finished pieces of a study's work, each under a hash of all that it depends on."""
+"""Finished pieces of a long job, each under a hash of all that it depends on."""
 
 import hashlib
 import json
@@ -19,8 +19,8 @@ def digest(*parts: Any) -> str:
 
 
 class Store:
-    def __init__(self, study_folder: Path) -> None:
-        self._folder = study_folder / STORE
+    def __init__(self, job_folder: Path) -> None:
+        self._folder = job_folder / STORE
         self._folder.mkdir(exist_ok=True)
 
     def missing(self, keys: Mapping[_Piece, str]) -> list[_Piece]:

@@ -1,0 +1,117 @@
+"""A beam search over a decoder's distribution, plain or guided by other scores."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsetext.decoding.logits import Logits
+from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.stepper import Stepper
+
+
+class Guide(Protocol):
+    """It adds to the score of each candidate, and never more than 0. A state has a row for each sequence."""
+
+    def start(self, prompts: list[list[int]]) -> Any: ...
+
+    def select(self, state: Any, rows: list[int]) -> Any: ...
+
+    def extend(self, state: Any, tokens: list[int]) -> tuple[list[float], Any]: ...
+
+
+class _Beam(NamedTuple):
+    draft: Draft
+    tokens: tuple[int, ...] = ()
+    log_probs: tuple[float, ...] = ()
+    support: tuple[int, ...] = ()
+    score: float = 0.0
+    parent: int = 0  # its row in the step before
+
+
+@dataclass
+class BeamSearch(Sampler):
+    """At temperature 0 the best candidates and survivors are taken. Above it they are drawn, without replacement."""
+
+    beams: int = 10
+    guide: Guide | None = None
+    temperature: float = 0.0
+    finishes: Callable[[Draft, list[int]], bool] = field(default=lambda draft, tokens: False)
+
+    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[list[Draft], int]]:
+        size = max(self.batch_size // self.beams, 1)
+        for batch, room in super()._batches(drafts, stepper):
+            yield from ((batch[start : start + size], room) for start in range(0, len(batch), size))
+
+    def _run_batch(self, stepper: Stepper, live: list[Draft], room: int, on_finish: Callable[[Draft], object]) -> None:
+        prompts, guide = [draft.prompt for draft in live], self.guide
+        beams, best = [_Beam(draft) for draft in live], {draft: _Beam(draft, score=-math.inf) for draft in live}
+        logits, state = stepper.prefill(prompts, room), guide and guide.start(prompts)
+        while beams:
+            candidates = self._candidates(logits, beams)
+            if guide:
+                state = guide.select(state, [each.parent for each in candidates])
+                added, state = guide.extend(state, [each.tokens[-1] for each in candidates])
+                candidates = [each._replace(score=each.score + a) for each, a in zip(candidates, added, strict=True)]
+            going = []
+            for draft in dict.fromkeys(beam.draft for beam in beams):
+                unfinished = []
+                for place in self._survivors(draft, candidates):
+                    tokens = list(candidates[place].tokens)
+                    if len(tokens) == room or tokens[-1] in self.end_tokens or self.finishes(draft, tokens):
+                        best[draft] = max(best[draft], candidates[place], key=lambda beam: beam.score)
+                    else:
+                        unfinished.append(place)
+                # No score rises above the log-probability, which only falls.
+                if any(sum(candidates[place].log_probs) > best[draft].score for place in unfinished):
+                    going += unfinished
+                else:
+                    self._settle(best[draft], on_finish)
+            if beams := [candidates[place] for place in going]:
+                logits, state = _read(stepper, beams), guide and guide.select(state, going)
+
+    def _candidates(self, logits: Tensor, beams: list[_Beam]) -> list[_Beam]:
+        """A token outside the support is never one, so a beam may have fewer than `beams`."""
+        rows = self.decoder(Logits(logits, lambda row: [*beams[row].draft.prompt, *beams[row].tokens]))
+        keys = p = rows.dense
+        if self.temperature:
+            waits = np.stack([beam.draft.random.standard_exponential(p.shape[1], np.float32) for beam in beams])
+            keys = p / torch.from_numpy(waits).to(p.device).clamp_(min=1e-30)
+        tokens = keys.topk(min(self.beams, p.shape[1])).indices
+        columns = beams, tokens.tolist(), p.gather(1, tokens).tolist(), rows.summaries().support.tolist()
+        return [
+            _grown(beam, row, token, math.log(share), int(support))
+            for row, (beam, own, shares, support) in enumerate(zip(*columns, strict=True))
+            for token, share in zip(own, shares, strict=True)
+            if share > 0
+        ]
+
+    def _survivors(self, draft: Draft, candidates: list[_Beam]) -> list[int]:
+        places = np.array([place for place, each in enumerate(candidates) if each.draft is draft])
+        keys = np.array([candidates[place].score for place in places])
+        if self.temperature:
+            keys = keys / self.temperature + draft.random.gumbel(size=len(keys))
+        return places[np.argsort(-keys, kind="stable")[: self.beams]].tolist()
+
+    def _settle(self, best: _Beam, on_finish: Callable[[Draft], object]) -> None:
+        draft = best.draft
+        draft.tokens, draft.log_probs, draft.support = list(best.tokens), list(best.log_probs), list(best.support)
+        draft.ended = draft.tokens[-1] in self.end_tokens
+        self.on_token(draft)
+        on_finish(draft)
+
+
+def _grown(beam: _Beam, row: int, token: int, log_prob: float, support: int) -> _Beam:
+    log_probs = (*beam.log_probs, log_prob)
+    return _Beam(beam.draft, (*beam.tokens, token), log_probs, (*beam.support, support), sum(log_probs), row)
+
+
+def _read(stepper: Stepper, beams: list[_Beam]) -> Tensor:
+    if not stepper.reads_batches:  # its state cannot fork
+        return torch.cat([stepper.prefill([[*beam.draft.prompt, *beam.tokens]], 1) for beam in beams])
+    stepper.reorder([beam.parent for beam in beams])
+    return stepper.step(torch.tensor([beam.tokens[-1] for beam in beams]))

@@ -1,0 +1,166 @@
+"""DP-GAN (Xu and others, 2018): a small language model learns what the generator overuses, and pays less for it."""
+
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from sparsetext.common import ranks
+from sparsetext.data.examples import collate
+from sparsetext.decoding.decoders import resolve
+from sparsetext.generation.prompting import PromptEncoder
+from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.models.causal_loss import IGNORED, LossFigures, LossTerms, Penalty
+from sparsetext.models.kinds import input_device
+from sparsetext.models.loading import LanguageModel
+from sparsetext.models.record import enabled_native
+from sparsetext.training.objectives import Batch, Mean, Objective, dropout_rates
+
+REWARD_CAP, DISCOUNT = 12.0, 0.95
+SAMPLES = 4  # of each prompt, which are each other's baseline
+_PREFIX = _CONTINUATION = 32
+_WIDTH, _RATE = 64, 1e-2
+_FILE = "discriminator.safetensors"
+
+
+class Discriminator(nn.Module):
+    """It reads a continuation alone, from its first token."""
+
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.reader, self.head = nn.GRU(_WIDTH, _WIDTH, batch_first=True), nn.Linear(_WIDTH, vocabulary)
+
+    def forward(self, texts: list[list[int]]) -> Tensor:
+        """The surprise at every token, text after text."""
+        rows = [torch.tensor(text, device=self.head.weight.device) for text in texts]
+        tokens = nn.utils.rnn.pad_sequence(rows, True, IGNORED)
+        before = nn.functional.pad(nn.functional.embedding(tokens.clamp(min=0), self.head.weight), (0, 0, 1, -1))
+        read = self.reader(before * _WIDTH**0.5)[0][tokens >= 0]
+        return nn.functional.cross_entropy(self.head(read), torch.cat(rows), reduction="none")
+
+
+class DpGan(Objective):
+    own_steps = range(0, sys.maxsize, 2)
+
+    def __init__(
+        self, model: Any, source: LanguageModel, seed: int, has_replies: bool, step: Callable[[], int]
+    ) -> None:
+        self.model, self.source, self.seed, self.step = model, source, seed, step
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            self.discriminator = Discriminator(source.vocabulary).to(input_device(model))
+        self.optimiser = torch.optim.Adam(self.discriminator.parameters(), _RATE, eps=1e-6)
+        self.ends = PromptEncoder(source).end_tokens(has_replies)
+        self._rewards: dict[str, Mean] = {}
+
+    def batches(self, real: list[Batch]) -> list[Batch]:
+        pairs = [list(_prompts_and_truths(batch)) for batch in real]
+        drafts = [self.sample([prompt for prompt, _ in own]) for own in pairs]
+        with torch.autocast(input_device(self.model).type, enabled=False):
+            rewards = self.judge_and_learn(
+                [[d.tokens for d in own] for own in drafts], [[t for _, t in own] for own in pairs]
+            )
+        return list(map(_policy_batch, drafts, rewards))
+
+    def sample(self, prompts: list[list[int]]) -> list[Draft]:
+        """A sample's random numbers follow from the step and its prompt, whichever rank or run draws it."""
+        seeds = ([self.seed, self.step(), zlib.crc32(np.array(prompt).tobytes())] for prompt in prompts)
+        drafts = [d for prompt, seed in zip(prompts, seeds, strict=True) for d in new_drafts([prompt] * SAMPLES, seed)]
+        own = resolve(None, enabled_native(self.model.config))
+        Sampler(own, _CONTINUATION, self.ends, self.source.context, len(drafts)).run(self.model, drafts)
+        return drafts
+
+    def judge_and_learn(self, generated: list[list[list[int]]], true: list[list[list[int]]]) -> list[list[Tensor]]:
+        """Each generated text's rewards, before the discriminator learns from it. Both come in batches."""
+        counts = np.sum(ranks.gather([sum(len(t) for b in side for t in b) for side in (generated, true)]), 0).tolist()
+        rewards, totals = [], np.zeros(2)
+        for own, real in zip(generated, true, strict=True):
+            of_own, of_real = self.discriminator(own), self.discriminator(real).clamp(max=REWARD_CAP)
+            (of_own.sum() / counts[0] - of_real.sum() / counts[1]).backward()
+            rewards.append(list(of_own.detach().clamp(max=REWARD_CAP).cpu().split(list(map(len, own)))))
+            totals += float(torch.cat(rewards[-1]).sum()), float(of_real.detach().sum())
+        for weight in self.discriminator.parameters() if ranks.count() > 1 else ():
+            torch.distributed.all_reduce(weight.grad)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        names, shares = ("generated_reward", "real_reward"), (count / ranks.count() for count in counts)
+        self._rewards = dict(zip(names, map(Mean, totals.tolist(), shares), strict=True))
+        return rewards
+
+    def add_to(self, terms: LossTerms, batch: Batch) -> None:
+        # The samples were drawn without dropout. The Trainer switches it on again for each batch.
+        for module in self.model.modules():
+            if dropout_rates(module):
+                module.training = False
+        terms.penalties["policy"] = policy_penalty(batch["input_ids"], batch.pop("advantages"))
+
+    def figures(self, seen: LossFigures) -> dict[str, Mean]:
+        figures, self._rewards = self._rewards, {}
+        return figures
+
+    def save(self, checkpoint: Path) -> None:
+        moments = self.optimiser.state_dict()["state"]
+        tensors = {f"adam.{at}.{name}": value for at, own in moments.items() for name, value in own.items()}
+        tensors |= self.discriminator.state_dict()
+        save_file({name: value.cpu().clone() for name, value in tensors.items()}, checkpoint / _FILE)
+
+    def load(self, checkpoint: Path) -> None:
+        tensors, state = load_file(checkpoint / _FILE), self.optimiser.state_dict()
+        for key in [key for key in tensors if key.startswith("adam.")]:
+            _, at, name = key.split(".")
+            state["state"].setdefault(int(at), {})[name] = tensors.pop(key)
+        self.discriminator.load_state_dict(tensors)
+        self.optimiser.load_state_dict(state)
+
+
+def returns(rewards: list[Tensor]) -> Tensor:
+    """G_k = Σ_{i ≥ k} γ^(i−1) R r_i, with R a text's mean reward, as [texts, tokens]. It is 0 after a text's end."""
+    padded = nn.utils.rnn.pad_sequence([own * own.mean() for own in rewards], batch_first=True)
+    return (padded * DISCOUNT ** torch.arange(padded.shape[1], dtype=padded.dtype)).flip(1).cumsum(1).flip(1)
+
+
+def advantages(group: Tensor) -> Tensor:
+    """Each return less the mean of the others of its prompt, which do not depend on its tokens."""
+    return group - (group.sum(0) - group) / (len(group) - 1)
+
+
+def policy_penalty(tokens: Tensor, weights: Tensor) -> Penalty:
+    """REINFORCE. The gradient of p / p₀ is that of ln p, and rounding may put a drawn token outside the support."""
+    following, weights = (part.roll(-1, 1).reshape(-1, 1) for part in (tokens, weights))
+
+    def penalty(p: Tensor, positions: Tensor) -> Tensor:
+        drawn = p.gather(1, following[positions])
+        return -(weights[positions] * drawn / drawn.detach().where(drawn > 1e-30, torch.inf)).sum()
+
+    return penalty
+
+
+def _policy_batch(drafts: list[Draft], rewards: list[Tensor]) -> Batch:
+    batch = collate([draft.example for draft in drafts])
+    weights = batch["advantages"] = torch.zeros(batch["labels"].shape)
+    for first in range(0, len(drafts), SAMPLES):
+        group = advantages(returns(rewards[first : first + SAMPLES]))
+        group = group / (group.square().mean().sqrt() + 1e-2)  # to the size of the ordinary loss, whose Adam it shares
+        for row, own in enumerate(group, first):
+            weights[row, batch["labels"][row] != IGNORED] = own[: len(drafts[row].tokens)]
+    return batch
+
+
+def _prompts_and_truths(batch: Batch) -> Iterator[tuple[list[int], list[int]]]:
+    """A row's last reply, or stretches of running text whose samples have about as many tokens as the row."""
+    for tokens, labels in zip(batch["input_ids"].tolist(), batch["labels"].tolist(), strict=True):
+        start = end = max(at for at, label in enumerate(labels) if label != IGNORED) + 1
+        while start > 1 and labels[start - 1] != IGNORED:
+            start -= 1
+        if start > 1:
+            yield tokens[:start], tokens[start:end][:_CONTINUATION]
+            continue
+        prefix = min(_PREFIX, end // 2)
+        for first in range(0, end - prefix, SAMPLES * (_PREFIX + _CONTINUATION)):
+            yield tokens[first : first + prefix], tokens[first + prefix : end][:_CONTINUATION]
