@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sparsetext import InputError
 from sparsetext.decoding.decoders import resolve
 from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.rows import Question
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.entmax import Entmax
 from sparsetext.ops.floormax import Floormax
@@ -110,3 +111,34 @@ def test_bad_specs_are_refused(spec):
 @given(st.floats(1e-30, 1e6))
 def test_a_printed_number_reads_back_unchanged(value):
     assert float(format_number(value)) == value
+
+
+ASKED = [f"{name}:{value}" for name, (_, values) in WARPERS.items() for value in values]
+ASKED += ["greedy", "softmax", "p-less", "top-n-sigma:1", "top-n-sigma:9", "entmax:1.2", "entmax:3", "floormax:1e-3"]
+
+
+@pytest.mark.parametrize("backend", ["numba", "portable"])
+@pytest.mark.parametrize("spec", ASKED)
+def test_what_scoring_is_told_is_what_the_dense_row_says(spec, backend, monkeypatch):
+    monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
+    plain = torch.randn(12, 1500) * torch.logspace(-1, 1.5, 12)[:, None]
+    plain[3, ::2] = -torch.inf
+    for logits, temperature in (plain, 1), (plain.mul(2).round() / 2, 0.7), (plain[:, 1:2], 1):
+        rows = resolve(f"{spec}@{temperature}", None)(chunk := Logits(logits))
+        p, everyone = rows.dense.double(), torch.arange(logits.shape[1]).expand_as(logits)
+        for true in chunk.best, p.argmax(-1, keepdim=True), logits.shape[1] - 1 - logits.flip(1).argmax(-1, True):
+            answer = rows.answer(Question(tokens := torch.cat([true, everyone], 1), chunk.best))
+            truth.assert_near(answer.probabilities, p.gather(1, tokens), 1e-6)
+            assert torch.equal(answer.probabilities > 0, p.gather(1, tokens) > 0)
+            truth.assert_near(answer.squares, p.square().sum(-1), 1e-6)
+            assert torch.equal(answer.support, p.count_nonzero(-1))
+            assert torch.equal(answer.is_likeliest, p.argmax(-1) == true[:, 0])
+
+
+@pytest.mark.parametrize("family", ["top-p", "typical"])
+def test_among_ties_as_many_stay_as_in_the_warper(family):
+    logits = (torch.randn(40, 300, dtype=torch.float64) * 4).round() / 2
+    for share in 0.1, 0.6, 0.95:
+        expected = WARPERS[family][0](share)(None, logits).softmax(-1)
+        actual = resolve(f"{family}:{share}", None)(Logits(logits)).dense
+        truth.assert_near(actual.sort().values, expected.sort().values, 1e-12)

@@ -177,4 +177,4 @@ def test_rows_beyond_two_billion_logits(cuda):
 def test_the_benchmark_runs_at_a_tiny_size():
     interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
     printed = run_python("-m", "benchmarks.gpu", "--smoke", **interpret)
-    assert all(name in printed for name in ("portable", "triton", "softmax", "cross_entropy"))
+    assert all(name in printed for name in ("portable", "triton", "softmax", "cross_entropy", "floormax", "stock step"))

@@ -2,6 +2,7 @@
 
 import heapq
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -81,6 +82,8 @@ def pick_cases(corpus: Corpus, picking: Picking) -> list[Case]:
 
 
 def read_id(value: Any, where: str) -> Id:
+    if re.fullmatch(r"\d+\.0", str(value)):  # as a data frame saves whole numbers
+        value = int(value) if isinstance(value, float) else value[:-2]
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise InputError(f"{where}: 'id' must be a text or a whole number.")
     return values.text(value, where, "id").strip() if isinstance(value, str) else value

@@ -42,7 +42,7 @@ class Cuts:
     def apply(self, p: Tensor) -> Tensor:
         for name, value, off in ("top_k", self.top_k, 0), ("top_p", self.top_p, 1), ("min_p", self.min_p, 0):
             if value != off:
-                p = getattr(Logits(p.log()).softmax(1.0), name)(value)
+                p = Logits(p.log()).truncated(name, value).dense
         return p
 
 

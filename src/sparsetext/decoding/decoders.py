@@ -39,7 +39,8 @@ class Decoder:
             return NativeRows(kind(self.value, self.temperature), logits.values)
         rule, value = self.family.rule, self.value if states is None else states
         assert rule is not None
-        return Rows(lambda: rule(logits, value, self.temperature))
+        made = rule(logits, value, self.temperature)
+        return made if isinstance(made, Rows) else Rows(made)
 
 
 def check_scorable(family: Family) -> None:

@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from sparsetext.decoding.logits import Logits
+    from sparsetext.decoding.rows import Rows
     from sparsetext.ops.distribution import Distribution
 
-# From (logits, the family's value, a temperature) to probabilities, [rows, vocabulary].
-Rule = Callable[["Logits", Any, float], "Tensor"]
+# From (logits, the family's value, a temperature) to probabilities, [rows, vocabulary], or to a view of them.
+Rule = Callable[["Logits", Any, float], "Tensor | Rows"]
 
 # For a rule with no value to vary, so that `tune` can still move its support.
 TEMPERATURES = (0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0, 3.0)
@@ -76,6 +77,10 @@ class Spec(NamedTuple):
     temperature: float | None = None
 
 
+def _truncation(rule: str) -> Rule:
+    return lambda logits, value, temperature: logits.truncated(rule, value, temperature)
+
+
 _SHARE = Values(lambda value: 0 < value <= 1, "a share above 0 and at most 1", "0.9")
 _CUTOFF = Values(lambda value: 0 < value < 1, "a probability between 0 and 1", "3e-4")
 
@@ -102,56 +107,56 @@ _BUILT_IN = (
     Family("greedy", lambda logits, *_: logits.only_the_best(), has_fixed_support=True),
     Family(
         "top-k",
-        lambda logits, k, temperature: logits.softmax(temperature).top_k(int(k)),
+        _truncation("top_k"),
         Values(lambda value: value >= 1 and value.is_integer(), "a whole number of at least 1", "50", "support"),
         sweep=(2, 5, 10, 20, 50, 200, 1000, 5000),
     ),
     Family(
         "top-p",
-        lambda logits, share, temperature: logits.softmax(temperature).top_p(share),
+        _truncation("top_p"),
         _SHARE,
         sweep=(0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
     ),
     Family(
         "min-p",
-        lambda logits, ratio, temperature: logits.softmax(temperature).min_p(ratio),
+        _truncation("min_p"),
         Values(lambda value: 0 <= value <= 1, "a ratio from 0 to 1", "0.05"),
         sweep=(0.3, 0.1, 0.05, 0.02, 5e-3, 1e-3, 1e-4, 1e-5),
     ),
     Family(
         "typical",
-        lambda logits, share, temperature: logits.softmax(temperature).typical(share),
+        _truncation("typical"),
         _SHARE,
         sweep=(0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
     ),
     Family(
         "epsilon",
-        lambda logits, cutoff, temperature: logits.softmax(temperature).epsilon(cutoff),
+        _truncation("epsilon"),
         _CUTOFF,
         sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
     ),
     Family(
         "eta",
-        lambda logits, cutoff, temperature: logits.softmax(temperature).eta(cutoff),
+        _truncation("eta"),
         _CUTOFF,
         sweep=(0.1, 0.02, 4e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
     ),
     Family(
         "top-n-sigma",
-        lambda logits, n, temperature: logits.softmax(temperature).top_n_sigma(n),
+        _truncation("top_n_sigma"),
         Values(lambda value: 0 <= value < math.inf, "a number of standard deviations from 0 up", "1", "positive"),
         sweep=(0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4),
     ),
-    Family("p-less", lambda logits, _, temperature: logits.softmax(temperature).p_less(), temperatures=TEMPERATURES),
+    Family("p-less", _truncation("p_less"), temperatures=TEMPERATURES),
     Family(
         "top-h",
-        lambda logits, share, temperature: logits.softmax(temperature).top_h(share),
+        _truncation("top_h"),
         _SHARE._replace(example="0.4"),
         sweep=(0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.99),
     ),
     Family(
         "mirostat",
-        lambda logits, most_bits, temperature: logits.softmax(temperature).epsilon(2**-most_bits),
+        _truncation("mirostat"),
         Values(lambda value: 0 < value < math.inf, "a target surprise in bits, above 0", "3", "positive"),
         feedback=Feedback(
             start=lambda target: 2 * target,

@@ -1,13 +1,17 @@
 """A chunk of logits, as decoders read it."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.truncation import Softmax
+from sparsetext.decoding import truncation
+from sparsetext.decoding.bands import Softmax
+from sparsetext.decoding.rows import BestOnly, Rows
+from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 
 
@@ -32,10 +36,22 @@ class Logits:
             return torch.from_numpy(self.values.detach().numpy().argmax(-1, keepdims=True))
         return self.values.argmax(-1, keepdim=True)
 
-    def only_the_best(self) -> Tensor:
-        return torch.zeros_like(self.values).scatter_(1, self.best, 1)
+    @cached_property
+    def _sorting(self) -> Callable[[], Tensor]:
+        """It holds no reference to this chunk, which would keep it in memory until a collection."""
+        gaps = self.gaps
+        return cache(lambda: backend_for(gaps).sorted_rows(gaps.neg()))
+
+    def only_the_best(self) -> Rows:
+        return BestOnly(self.values, self.best)
 
     def softmax(self, temperature: float) -> Softmax:
+        """A sweep takes other temperatures one after another, so only the last is kept beside 1."""
         if temperature not in self._softmaxes:
-            self._softmaxes[temperature] = Softmax(self.gaps, temperature)
+            self._softmaxes = {kept: softmax for kept, softmax in self._softmaxes.items() if kept == 1}
+            self._softmaxes[temperature] = Softmax(self.gaps, temperature, self._sorting)
         return self._softmaxes[temperature]
+
+    def truncated(self, rule: str, value: Any, temperature: float = 1.0) -> Rows:
+        """By the function of that name in `truncation`."""
+        return getattr(truncation, rule)(self.softmax(temperature), value)

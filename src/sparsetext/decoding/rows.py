@@ -1,42 +1,74 @@
 """What a decoder returns: distributions that are asked, and are made whole only for whoever needs that."""
 
-from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 from torch import Tensor
 
 from sparsetext.ops.backends import backend_for, portable
-from sparsetext.ops.backends.interface import Draws, RowSummaries
+from sparsetext.ops.backends.interface import Draws
 from sparsetext.ops.distribution import Distribution
+
+
+class Question(NamedTuple):
+    """What scoring asks of every decoder on one chunk."""
+
+    tokens: Tensor  # [rows, any]; the first is the true one
+    best: Tensor  # [rows, 1]: the first of the best logits
+
+
+class Answer(NamedTuple):
+    probabilities: Tensor  # of the tokens
+    is_likeliest: Tensor  # [rows]: the true token is the first of the most probable
+    squares: Tensor  # [rows]: the sum of all squared probabilities
+    support: Tensor  # [rows]
 
 
 class Rows:
     """One distribution over the vocabulary for each row of a chunk of logits."""
 
-    def __init__(self, make: Callable[[], Tensor]) -> None:
-        self._make = make
+    dense: Tensor  # [rows, vocabulary]. It may be shared with other decoders: do not write to it
 
-    @cached_property
-    def dense(self) -> Tensor:
-        """[rows, vocabulary]. It may be shared with other decoders: do not write to it."""
-        return self._make()
+    def __init__(self, dense: Tensor) -> None:
+        self.dense = dense
 
-    def probabilities_of(self, tokens: Tensor) -> Tensor:
-        """Both are [rows, any]."""
-        return self.dense.gather(1, tokens)
-
-    def summaries(self) -> RowSummaries:
-        return backend_for(self.dense).summaries(self.dense)
+    def answer(self, question: Question) -> Answer:
+        (peak, squares, support), best = backend_for(self.dense).summaries(self.dense), question.best
+        overruled = self.dense.gather(1, best)[:, 0] < peak
+        if overruled.any():
+            best = best.index_put((overruled,), self.dense[overruled].argmax(-1, keepdim=True))
+        return Answer(self.dense.gather(1, question.tokens), best[:, 0] == question.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
         """Where each row's cumulative distribution reaches its `uniform`."""
         return portable.draw_from(self.dense, uniform)
 
 
+class BestOnly(Rows):
+    def __init__(self, logits: Tensor, best: Tensor) -> None:
+        self._logits, self._best = logits, best
+
+    @cached_property
+    def dense(self) -> Tensor:  # type: ignore[override]
+        return self._logits.new_zeros(self._logits.shape).scatter_(1, self._best, 1)
+
+    def answer(self, question: Question) -> Answer:
+        is_best, ones = question.tokens == self._best, self._best.new_ones(len(self._best))
+        return Answer(is_best.to(self._logits.dtype), is_best[:, 0], ones, ones)
+
+
 class NativeRows(Rows):
     def __init__(self, native: Distribution, logits: Tensor) -> None:
-        super().__init__(lambda: native.probabilities(logits))
         self._native, self._logits = native, logits
+
+    @cached_property
+    def dense(self) -> Tensor:  # type: ignore[override]
+        return self._native.probabilities(self._logits)
+
+    def answer(self, question: Question) -> Answer:
+        tokens, logits = question.tokens, self._logits.contiguous()
+        probabilities, squares, support = backend_for(logits).look_up(logits, self._native.row_map, tokens)
+        return Answer(probabilities, question.best[:, 0] == tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
         return backend_for(self._logits).draw(self._logits.contiguous(), self._native.row_map, uniform)

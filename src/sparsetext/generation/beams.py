@@ -12,6 +12,7 @@ from torch import Tensor
 from sparsetext.decoding.logits import Logits
 from sparsetext.generation.sampler import Draft, Sampler
 from sparsetext.generation.stepper import Stepper
+from sparsetext.ops.backends import backend_for
 
 
 class Guide(Protocol):
@@ -76,13 +77,12 @@ class BeamSearch(Sampler):
 
     def _candidates(self, logits: Tensor, beams: list[_Beam]) -> list[_Beam]:
         """A token outside the support is never one, so a beam may have fewer than `beams`."""
-        rows = self.decoder(Logits(logits, lambda row: [*beams[row].draft.prompt, *beams[row].tokens]))
-        keys = p = rows.dense
+        keys = p = self.decoder(Logits(logits, lambda row: [*beams[row].draft.prompt, *beams[row].tokens])).dense
         if self.temperature:
             waits = np.stack([beam.draft.random.standard_exponential(p.shape[1], np.float32) for beam in beams])
             keys = p / torch.from_numpy(waits).to(p.device).clamp_(min=1e-30)
         tokens = keys.topk(min(self.beams, p.shape[1])).indices
-        columns = beams, tokens.tolist(), p.gather(1, tokens).tolist(), rows.summaries().support.tolist()
+        columns = beams, tokens.tolist(), p.gather(1, tokens).tolist(), backend_for(p).summaries(p).support.tolist()
         return [
             _grown(beam, row, token, math.log(share), int(support))
             for row, (beam, own, shares, support) in enumerate(zip(*columns, strict=True))

@@ -2,11 +2,12 @@
 
 import inspect
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from sparsetext.integrations import stock_generate
-from sparsetext.ops.backends.portable import SOLVERS
+from sparsetext.ops.backends.portable import SOLVERS, candidates
 from sparsetext.ops.distribution import Distribution
 
 _ENTRY = """
@@ -32,7 +33,8 @@ def write_custom_generate(folder: Path, native: Distribution, generation_config:
     entry = _ENTRY.format(
         parameter=native.parameter.upper(), value=native.value, temperature=native.temperature, defaults=defaults
     )
-    parts = inspect.getsource(SOLVERS[native.name]), inspect.getsource(stock_generate), entry
+    solver = re.sub(r"(?m)^from sparsetext.*\n", "", inspect.getsource(SOLVERS[native.name]))
+    parts = inspect.getsource(candidates), solver, inspect.getsource(stock_generate), entry
     path = folder / "custom_generate" / "generate.py"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n\n".join(parts), encoding="utf-8")

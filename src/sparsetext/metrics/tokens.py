@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsetext.decoding.rows import Rows
+from sparsetext.decoding.rows import Question, Rows
 
 WINDOWS = (16, 32, 128, 512)
 REP = tuple(f"rep_{window}" for window in WINDOWS)
@@ -53,30 +53,25 @@ def score_positions(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The true tokens' probabilities, and each figure in float64. All are [decoders, rows]."""
     # One distribution is held at a time, and the many small steps after it run once for all.
-    reduced = (_reduced(rows, truth, best_logit) for rows in distributions)
-    true, recent, best, squares, support = map(torch.stack, zip(*reduced, strict=True))
-    repeats = recent * truth.distinct
-    rep, wrep = (_window_sums(part).cpu().double() for part in (repeats, repeats * (truth.recent != truth.target)))
-    true = true[..., 0].cpu().double()
+    question = Question(torch.cat([truth.target, truth.recent], 1), best_logit)
+    asked, hits, squares, support = zip(*(rows.answer(question) for rows in distributions), strict=True)
+    p, distinct = torch.stack(asked), truth.distinct
+    windows = torch.arange(WINDOWS[-1], device=p.device)[:, None] < torch.tensor(WINDOWS, device=p.device)
+    counted = torch.cat(
+        [part[..., None] & windows for part in (distinct, distinct & (truth.recent != truth.target))], -1
+    )
+    repeats = (p[..., 1:].transpose(0, 1) @ counted.to(p.dtype)).transpose(0, 1)
+    (rep, wrep), true = repeats.cpu().double().split(len(WINDOWS), -1), p[..., 0].cpu().double()
     figures = {
-        "sparsemax_score": true + (1 - squares.cpu().double()) / 2,
+        "sparsemax_score": true + (1 - torch.stack([own.cpu().double() for own in squares])) / 2,
         "js": math.log(2) + (torch.xlogy(true, true) - (1 + true) * true.log1p()) / 2,
         "coverage": true > 0,
-        "accuracy": (best == truth.target)[..., 0],
-        "support_mean": support,
+        "accuracy": torch.stack(hits),
+        "support_mean": torch.stack(support),
         **dict(zip(REP, rep.unbind(-1), strict=True)),
         **dict(zip(WREP, wrep.unbind(-1), strict=True)),
     }
     return true.float().numpy(), {key: values.cpu().double().numpy() for key, values in figures.items()}
-
-
-def _reduced(rows: Rows, truth: Truth, best: Tensor) -> tuple[Tensor, ...]:
-    """The probabilities of the true and the recent tokens; the likeliest token; the sum of squares; the support."""
-    peak, squares, support = rows.summaries()
-    overruled = rows.probabilities_of(best)[:, 0] < peak  # typical sampling can drop the best logit
-    if overruled.any():
-        best = best.index_put((overruled,), rows.dense[overruled].argmax(-1, keepdim=True))
-    return rows.probabilities_of(truth.target), rows.probabilities_of(truth.recent), best, squares, support
 
 
 def generalised_js(distributions: list[Tensor]) -> Tensor:

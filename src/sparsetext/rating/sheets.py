@@ -132,6 +132,6 @@ def _answer(line: Line, task: str) -> str:
 def _seconds(typed: str, where: str) -> float | None:
     if not typed:
         return None
-    if not re.fullmatch(r"\d{1,9}([.,]\d*)?", typed):
+    if not re.fullmatch(r"\d{1,9}([.,]\d*)?([eE][+-]?\d{1,2})?", typed):
         raise InputError(f"{where}: {typed[:40]!r} is not a number of seconds.")
     return float(typed.replace(",", "."))

@@ -77,11 +77,11 @@ class Backend(Protocol):
     def summaries(self, probabilities: Tensor) -> RowSummaries:
         """What the metrics need of whole rows, for any decoder."""
 
-    def histograms(self, bins: Tensor, weights: Tensor, count: int) -> Tensor:
-        """[rows, count] in the widest type: each row's weights summed by `bins`, floats that hold whole numbers."""
+    def look_up(self, logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Of valid rows: the probabilities of `tokens`, [rows, any], the sum of all squared ones, and the support."""
 
-    def matches(self, values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows and columns, in reading order, where `values` equals its row's `wanted`, [rows, 1]."""
+    def sorted_rows(self, values: Tensor) -> Tensor:
+        """Each row in rising order. The values may be overwritten."""
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

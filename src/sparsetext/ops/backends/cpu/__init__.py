@@ -131,12 +131,17 @@ def summaries(probabilities: Tensor) -> RowSummaries:
     return result
 
 
-def histograms(bins: Tensor, weights: Tensor, count: int) -> Tensor:
-    result = bins.new_zeros(len(bins), count, dtype=torch.float64)
-    _over_rows(reductions.histograms, reductions.histograms_threaded, _widened(bins), _widened(weights), result)
-    return result
+def look_up(logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    logits = _widened(logits)
+    results = (
+        logits.new_empty(tokens.shape),
+        logits.new_empty(len(logits), dtype=torch.float64),
+        tokens.new_empty(len(logits)),
+    )
+    _over_rows(rows.look_up, rows.look_up_threaded, logits, *_for_kernel(row_map), tokens.contiguous(), *results)
+    return results
 
 
-def matches(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    places = torch.from_numpy(np.flatnonzero(values.detach().numpy() == wanted.numpy()))  # vectorised, unlike torch
-    return places // values.shape[1], places % values.shape[1]
+def sorted_rows(values: Tensor) -> Tensor:
+    values.detach().numpy().sort()  # vectorised, and some ten times as fast as PyTorch's
+    return values

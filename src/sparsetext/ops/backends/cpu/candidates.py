@@ -8,9 +8,8 @@ from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.vector import MASK_BITS, bit_count, lowest_bit, mask_at_least
-from sparsetext.ops.backends.portable.entmax import LANE_DEPTH
+from sparsetext.ops.backends.portable.candidates import LANE_DEPTH, MIN_LANES
 
-_MIN_LANES = 64
 VECTOR = 8
 
 # Lane maxima, then for each candidate: its column, its gap to the best logit and its unnormalised probability.
@@ -21,7 +20,7 @@ Scratch = tuple[ndarray, ndarray, ndarray, ndarray]
 def new_scratch(logits: ndarray) -> Scratch:
     """A short row gets no lanes, as pruning would not pay."""
     classes = logits.shape[1]
-    lanes = np.empty(classes // LANE_DEPTH if classes >= _MIN_LANES * LANE_DEPTH else 0, logits.dtype)
+    lanes = np.empty(classes // LANE_DEPTH if classes >= MIN_LANES * LANE_DEPTH else 0, logits.dtype)
     return lanes, np.empty(classes + VECTOR, np.uint32), np.empty(classes + VECTOR), np.empty(classes + VECTOR)
 
 

@@ -8,7 +8,8 @@ from numpy import ndarray
 from sparsetext.ops.backends.cpu.candidates import Scratch, gather
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.vector import exp_nonpositive, rough_exp
-from sparsetext.ops.backends.portable.floormax import GUESSES, SLACK
+from sparsetext.ops.backends.portable.candidates import SLACK
+from sparsetext.ops.backends.portable.floormax import GUESSES
 
 _ROUGH_SLACK = 0.01  # in nats: more than twice the error of `rough_exp`
 _LEAST_PRUNED_FLOOR = 1e-30  # below it, `rough_exp` cannot tell what lies above the floor

@@ -35,9 +35,17 @@ def _nonzero_columns(row: ndarray, start: int, columns: ndarray) -> int:
 
 
 @kernel(forceinline=True)
-def _add_scaled(total: ndarray, factor: float, vector: ndarray) -> None:
-    for i in range(len(total)):
-        total[i] += factor * vector[i]
+def _add_rows(total: ndarray, source: ndarray, rows: ndarray, factors: ndarray, count: int) -> None:
+    """Four at a time, since loading and storing the total is most of the work."""
+    for at in range(0, count - 3, 4):
+        a, b, c, d = source[rows[at]], source[rows[at + 1]], source[rows[at + 2]], source[rows[at + 3]]
+        fa, fb, fc, fd = factors[at], factors[at + 1], factors[at + 2], factors[at + 3]
+        for i in range(len(total)):
+            total[i] += fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
+    for at in range(count - count % 4, count):
+        a, fa = source[rows[at]], factors[at]
+        for i in range(len(total)):
+            total[i] += fa * a[i]
 
 
 @kernel()
@@ -45,18 +53,28 @@ def sparse_products(part: int, parts: int, arguments: Any) -> None:
     """An empty `hidden_sums` or `weight_sum` means that gradient is not wanted."""
     gradient, row_weights, hidden, weight, hidden_sums, weight_sum = arguments
     rows, classes = gradient.shape
-    columns = np.empty(TILE, np.intp)
+    columns, factors = np.empty(TILE, np.intp), np.empty(TILE, gradient.dtype)
+    # Each column's rows wait here until there are four.
+    waiting_rows, waiting_factors = np.empty((TILE, 4), np.intp), np.empty((TILE, 4), gradient.dtype)
     for start in range(part * TILE, classes, parts * TILE):
+        waiting = np.zeros(TILE, np.intp)
         for row in range(rows):
             for offset in range(0, TILE + 1, 16):
                 prefetch(gradient, (row + _ROWS_AHEAD) * classes + start + offset)
-            for i in range(_nonzero_columns(gradient[row], start, columns)):
-                column = columns[i]
-                factor = gradient[row, column] * row_weights[row]
-                if hidden_sums.size:
-                    _add_scaled(hidden_sums[part, row], factor, weight[column])
-                if weight_sum.size:
-                    _add_scaled(weight_sum[column], factor, hidden[row])
+            count = _nonzero_columns(gradient[row], start, columns)
+            for i in range(count):
+                factors[i] = gradient[row, columns[i]] * row_weights[row]
+            if hidden_sums.size:
+                _add_rows(hidden_sums[part, row], weight, columns, factors, count)
+            for i in range(count if weight_sum.size else 0):
+                at = columns[i] - start
+                waiting_rows[at, waiting[at]], waiting_factors[at, waiting[at]] = row, factors[i]
+                waiting[at] = (waiting[at] + 1) % 4
+                if waiting[at] == 0:
+                    _add_rows(weight_sum[start + at], hidden, waiting_rows[at], waiting_factors[at], 4)
+        for at in range(TILE):
+            if waiting[at]:
+                _add_rows(weight_sum[start + at], hidden, waiting_rows[at], waiting_factors[at], waiting[at])
 
 
 @kernel(parallel=True)

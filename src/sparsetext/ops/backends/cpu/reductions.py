@@ -34,19 +34,3 @@ def summaries(part: int, parts: int, arguments: Any) -> None:
 def summaries_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
         summaries(np.intp(part), parts, arguments)
-
-
-@kernel()
-def histograms(part: int, parts: int, arguments: Any) -> None:
-    all_bins, all_weights, zeroed = arguments
-    for row in share(part, parts, len(all_bins)):
-        bins, weights, out = all_bins[row], all_weights[row], zeroed[row]
-        for i in range(len(bins)):
-            if 0 <= bins[i] < len(out):
-                out[np.uint32(bins[i])] += weights[i]
-
-
-@kernel(parallel=True)
-def histograms_threaded(parts: int, arguments: Any) -> None:
-    for part in prange(parts):
-        histograms(np.intp(part), parts, arguments)

@@ -139,6 +139,33 @@ def draws_threaded(parts: int, arguments: Any) -> None:
 
 
 @kernel()
+def look_up(part: int, parts: int, arguments: Any) -> None:
+    logits, is_entmax, is_floormax, value, scale, tokens, found, squares, support = arguments
+    scratch, by_token = new_scratch(logits), np.zeros(logits.shape[1], logits.dtype)
+    _, columns, _, weights = scratch
+    for row in share(part, parts, len(logits)):
+        count, total, _ = _solve(logits[row], is_entmax, is_floormax, value, scale, scratch)
+        inverse, squared, size = 1 / total, 0.0, 0
+        for i in range(count):
+            p = logits.dtype.type(weights[i] * inverse)
+            squared += p * p
+            size += p > 0
+        for i in range(count):
+            by_token[columns[i]] = weights[i] * inverse
+        for i in range(tokens.shape[1]):
+            found[row, i] = by_token[np.uintp(tokens[row, i])]
+        for i in range(count):
+            by_token[columns[i]] = 0
+        squares[row], support[row] = squared, size
+
+
+@kernel(parallel=True)
+def look_up_threaded(parts: int, arguments: Any) -> None:
+    for part in prange(parts):
+        look_up(np.intp(part), parts, arguments)
+
+
+@kernel()
 def jacobian_products(part: int, parts: int, arguments: Any) -> None:
     distributions, upstreams, is_entmax, is_floormax, value, results = arguments
     for row in share(part, parts, len(distributions)):

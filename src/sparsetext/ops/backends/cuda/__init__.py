@@ -29,7 +29,7 @@ _REGISTER_CAP = {} if torch.version.hip else {"maxnreg": 128}
 _MAX_INTEGER_POWER = 10  # above it, repeated multiplication rounds more than the logarithm does
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
-zeros, summaries, histograms, matches = portable.zeros, portable.summaries, portable.histograms, portable.matches
+zeros, summaries, look_up, sorted_rows = portable.zeros, portable.summaries, portable.look_up, portable.sorted_rows
 product = portable.product
 
 

@@ -9,8 +9,6 @@ from sparsetext.ops.backends.interface import (
     RowLosses,
     RowMap,
     RowSummaries,
-    widest_dtype,
-    working_dtype,
 )
 from sparsetext.ops.backends.portable import entmax, floormax
 from sparsetext.ops.backends.portable.derivatives import entmax_gradients, floormax_gradient
@@ -38,13 +36,16 @@ def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -
 
 
 def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
-    logits, column = logits.to(working_dtype(logits.dtype)), target[:, None]
-    p = probabilities(logits, row_map)
-    target_gap = (logits.gather(1, column)[:, 0] - logits.amax(-1)) * row_map.scale
-    loss = (SOLVERS[row_map.name].potential(p, logits, row_map.value, row_map.scale) - target_gap).clamp_(min=0)
-    true = p.gather(1, column)
-    support = (p > 0).sum(-1)
-    return RowLosses(loss, support, true[:, 0] > 0, p.scatter_(1, column, true - 1) if gradient else None)
+    solver, column = SOLVERS[row_map.name], target[:, None]
+    solved = solver.solve(logits, row_map.value, row_map.scale)
+    target_gap, is_valid = (logits.gather(1, column) - solved.top) * row_map.scale, solved.top.isfinite()
+    loss = (solver.potential(solved, row_map.value) - target_gap).clamp_(min=0).where(is_valid, torch.nan)
+    true, support = solved.layout.at(solved.p, column) * is_valid, solved.layout.sum(solved.p > 0) * is_valid
+    if not gradient:
+        return RowLosses(loss[:, 0], support[:, 0], true[:, 0] > 0, None)
+    dense = solved.dense(logits)
+    dense.scatter_(1, column, (true - 1).where(is_valid, torch.nan).to(dense.dtype))
+    return RowLosses(loss[:, 0], support[:, 0], true[:, 0] > 0, dense)
 
 
 def backpropagate(
@@ -79,14 +80,13 @@ def summaries(probabilities: Tensor) -> RowSummaries:
     return RowSummaries(probabilities.amax(-1), probabilities.square().sum(-1), (probabilities > 0).sum(-1))
 
 
-def histograms(bins: Tensor, weights: Tensor, count: int) -> Tensor:
-    wide = weights.to(widest_dtype(weights.device))
-    return wide.new_zeros(len(wide), count).scatter_add_(1, bins.long(), wide)
+def look_up(logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    layout, _, p, _ = solved = SOLVERS[row_map.name].solve(logits, row_map.value, row_map.scale)
+    return solved.dense().gather(1, tokens), layout.sum(p.square())[:, 0], layout.sum(p > 0)[:, 0]
 
 
-def matches(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    rows, columns = (values == wanted).nonzero(as_tuple=True)
-    return rows, columns
+def sorted_rows(values: Tensor) -> Tensor:
+    return values.sort().values
 
 
 def _invert(probabilities: Tensor, uniform: Tensor) -> Tensor:

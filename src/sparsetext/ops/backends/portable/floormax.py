@@ -9,65 +9,64 @@ The search for the edge sorts nothing. It tries a cut, checks the tokens on eith
 where the mass above it puts the floor. That can cycle on flat rows, so a bracket is kept, and halved when needed.
 """
 
-# Checkpoints carry a copy of this file, so it imports nothing but torch and the standard library.
+# Checkpoints carry a copy of this file, so it imports nothing but torch, `candidates` and the standard library.
 import itertools
 import math
 
 import torch
 from torch import Tensor
 
+from sparsetext.ops.backends.portable.candidates import SLACK, Layout, Solved, candidates, gaps_to, top_and_lanes
+
 GUESSES = 6  # 2 to 4 are usual; after these, the search only halves its bracket
-SLACK = 1e-4  # in nats, so that rounding never prunes a token that lies on the bound
-_LANE_DEPTH = 16
+_STEPS_BETWEEN_CHECKS = 3  # a check waits for the device
 
 
 def probabilities(logits: Tensor, floor: float, scale: float = 1.0) -> Tensor:
     """Floormax of `logits * scale`, [rows, classes], in float32 or better."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return solve(logits, floor, scale).dense()
+
+
+def solve(logits: Tensor, floor: float, scale: float) -> Solved:
+    top, lanes = top_and_lanes(logits)
+    least_total = torch.ones_like(top)
+    if lanes is not None:
+        # The mass of any tokens that fit among themselves bounds the total from below. Lane maxima nearly reach it.
+        weights = gaps_to(top, lanes, scale).exp_()
+        least_total = weights.mul_(weights >= floor * weights.sum(-1, keepdim=True)).sum(-1, keepdim=True).clamp_(min=1)
     # Float32 gaps would round neighbours into ties, which share differently at the floor.
-    top = logits.amax(-1, keepdim=True).to(torch.float32 if logits.is_mps else torch.float64)
-    invalid = ~top.isfinite()
-    lowest = (floor * _least_total(logits, top, floor, scale)).log() - SLACK
-    counts = (logits >= (top + lowest / scale).to(logits.dtype)).sum(-1, keepdim=True).masked_fill_(invalid, 1)
-    candidates, columns = logits.topk(int(counts.max()), sorted=False)
-    p = _solve((candidates - top).mul_(scale), floor, lowest).to(logits.dtype)
-    return torch.zeros_like(logits).scatter_(1, columns, p).masked_fill_(invalid, torch.nan)
+    wide = torch.float32 if logits.is_mps else torch.float64
+    lowest = (floor * least_total.to(wide)).log() - SLACK
+    layout, gaps = candidates(logits, top.to(wide), None if lanes is None else -lowest, scale)
+    return Solved(layout, gaps, _solve(layout, gaps, floor, lowest).to(top.dtype), top)
 
 
-def potential(p: Tensor, logits: Tensor, floor: float, scale: float) -> Tensor:
-    """The loss of each row if its best token were the true one, given its probabilities."""
-    return floor - p.clamp(max=floor).sum(-1) - p.amax(-1).clamp(min=floor).log()
+def potential(solved: Solved, floor: float) -> Tensor:
+    """The loss of each row if its best token were the true one, [rows, 1]."""
+    layout, _, p, _ = solved
+    return floor - layout.sum(p.clamp(max=floor)) - layout.max(p).clamp(min=floor).log()
 
 
-def _least_total(logits: Tensor, top: Tensor, floor: float, scale: float) -> Tensor:
-    """The mass of any tokens that fit among themselves bounds the total from below. Lane maxima nearly reach it."""
-    lanes = logits.shape[1] // _LANE_DEPTH
-    if lanes < 64:
-        return torch.ones_like(top)
-    maxima = logits[:, : lanes * _LANE_DEPTH].unflatten(1, (_LANE_DEPTH, lanes)).amax(1)
-    weights = (maxima - top).mul_(scale).exp_()
-    return (weights * (weights >= floor * weights.sum(-1, keepdim=True))).sum(-1, keepdim=True).clamp_(min=1)
-
-
-def _solve(gaps: Tensor, floor: float, lowest: Tensor) -> Tensor:
+def _solve(layout: Layout, gaps: Tensor, floor: float, lowest: Tensor) -> Tensor:
     """Tokens up to `low` are known not to fit, and those from `high` on to fit."""
     weights = gaps.exp()
-    cut, low, high = lowest, lowest - SLACK, torch.full_like(lowest, math.inf)
+    low, high = lowest - SLACK, torch.full_like(lowest, math.inf)
+    cut = lowest.maximum((floor * layout.sum(weights)).log().clamp(max=0))
     for step in itertools.count():
-        above = gaps >= cut
-        mass = weights.where(above, 0).sum(-1, keepdim=True)
-        least = gaps.where(above, math.inf).amin(-1, keepdim=True)
-        edge = gaps.masked_fill(above, -math.inf).amax(-1, keepdim=True)
-        ties, edge_weight = (gaps == edge).sum(-1, keepdim=True), edge.exp()
+        above = gaps >= layout.spread(cut)
+        mass = layout.sum(weights * above)
+        least, edge = layout.min(gaps.where(above, math.inf)), layout.max(gaps.masked_fill(above, -math.inf))
+        at_edge = gaps == layout.spread(edge)
+        ties, edge_weight = layout.sum(at_edge), edge.exp()
         too_low = (least < high) & (least.exp() < floor * mass)
         too_high = ~too_low & (edge > low) & (edge_weight >= floor * (mass + ties * edge_weight))
         moving = too_low | too_high
-        if not moving.any():
+        if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 and not moving.any():
             break
         low, high = least.where(too_low, low), edge.where(too_high, high)
         guess, middle = (floor * mass).log(), (low + high) / 2
         usable = (low < guess) & (guess <= high) & (step < GUESSES)
         cut = guess.where(usable, middle.where(middle > low, high)).where(moving, cut)
     total = (edge_weight / floor).where(edge_weight > floor * mass, mass)
-    share = ((total - mass) / ties).clamp_(min=0)
-    return weights.where(above, share.where(gaps == edge, 0)).div_(total)
+    share = ((total - mass) / ties.clamp(min=1)).clamp_(min=0)
+    return weights.where(above, layout.spread(share) * at_edge).div_(layout.spread(total.clamp(min=1e-30)))

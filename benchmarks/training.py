@@ -1,0 +1,128 @@
+"""Whole training steps."""
+
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import sparsetext
+from benchmarks.inputs import DISTILGPT2, FLOOR, blocks, text
+from benchmarks.timing import Work, in_new_process, race, resident_megabytes, row
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.examples import collate
+from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.causal_loss import LossTerms
+from sparsetext.models.loading import LanguageModel
+from sparsetext.ops.entmax import Entmax
+from sparsetext.training.calibrate import calibrated
+from sparsetext.training.dp_gan import DpGan
+
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _update(loss: Tensor, optimiser: torch.optim.Optimizer) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], 1)
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+def _step(source: LanguageModel, loss: str, rows: int) -> Work:
+    model, tokens = source.model, blocks(source.tokenizer, rows)
+    if loss == "floormax":
+        sparsetext.enable(model, f"floormax:{FLOOR}")
+    elif loss == "cross-entropy as `--alpha 1`":
+        sparsetext.enable(model, "entmax:1")
+    elif loss == "calibrated entmax":
+        examples = source.prepare(Corpus([text()]), 512, max_tokens=1024)
+        set_native(model, calibrated(model, examples, Entmax(1.2)))
+    optimiser = torch.optim.AdamW(model.train().parameters(), 1e-6, fused=True)
+    return lambda: _update(model(tokens, labels=tokens, use_cache=False).loss, optimiser)
+
+
+def training_step() -> None:
+    limits = {"floormax": {"at_most": 0.75}, "calibrated entmax": {"at_most": 0.8}, "cross-entropy as `--alpha 1`": {}}
+    times = race({loss: _step(LanguageModel(DISTILGPT2, "cpu"), loss, 2) for loss in (*limits, "stock")}, 3)
+    for loss, limit in limits.items():
+        row(f"training step, distilgpt2, 2 × 512, {loss}", times[loss], "stock step", times["stock"], **limit)
+
+
+def head_share() -> None:
+    """The tokens that are added to distilgpt2 are copies of its rarest, so the support stays a real one."""
+
+    def with_150_000_tokens() -> LanguageModel:
+        source = LanguageModel(DISTILGPT2, "cpu")
+        weight = source.model.resize_token_embeddings(150_000, mean_resizing=False).weight.data
+        weight[source.vocabulary :] = weight[188]  # a control character, which its training text never had
+        return source
+
+    medium = partial(LanguageModel, "openai-community/gpt2-medium", "cpu")
+    for name, made in {"distilgpt2 with 150,000 tokens": with_150_000_tokens, "gpt2-medium": medium}.items():
+        sources = {loss: made() for loss in ("floormax", "stock")}
+        model, times = sources["stock"].model, race({loss: _step(own, loss, 1) for loss, own in sources.items()}, 2)
+        share = model.lm_head.weight.numel() / model.num_parameters()
+        row(f"training step, {name} (head {share:.0%}), 512, floormax", times["floormax"], "stock step", times["stock"])
+        del sources, model
+
+
+def _lora_cost(is_ours: bool, texts: list[str]) -> tuple[float, float]:
+    """The median milliseconds of a step, and the peak megabytes."""
+    import datasets
+    import peft
+    import trl
+
+    ends: list[float] = []
+    register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter()))
+    prompts = {"prompt": [each[:1] for each in texts], "completion": [each[1:] for each in texts]}
+    data, sizes = datasets.Dataset.from_dict(prompts), {"max_steps": 4, "gradient_checkpointing": True}
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
+        if is_ours:
+            work = partial(
+                sparsetext.train, CHAT, data, out, distribution="floormax", lora_rank=16, batch_size=2, **sizes
+            )
+        else:
+            # Its default of bfloat16 is emulated on most CPUs, which would hand us the race.
+            settings = trl.SFTConfig(
+                out, per_device_train_batch_size=2, use_cpu=True, bf16=False, report_to=[], **sizes
+            )
+            lora = peft.LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM")
+            work = trl.SFTTrainer(CHAT, settings, train_dataset=data, peft_config=lora).train
+        peak = resident_megabytes(work)[1]
+    return 1e3 * statistics.median(later - earlier for earlier, later in itertools.pairwise(ends)), peak
+
+
+def lora_step() -> None:
+    """Every batch is the same two texts, and both sides recompute activations, as TRL does by default."""
+    texts = [text()[start : start + 1500].strip() for start in (0, 1500)]
+    ours, theirs = (in_new_process(_lora_cost, is_ours, texts) for is_ours in (True, False))
+    row("LoRA step, SmolLM2-135M, floormax", ours[0], "TRL's `SFTTrainer`", theirs[0], at_most=0.85)
+    row("its peak memory", ours[1], "TRL's `SFTTrainer`", theirs[1], "MB", at_most=1)
+
+
+def dp_gan_step() -> None:
+    """Its parts are our sampling, the discriminator's step, and a stock step on the samples."""
+    source, stock = LanguageModel(DISTILGPT2, "cpu"), LanguageModel(DISTILGPT2, "cpu").model.eval()
+    model, tokens = sparsetext.enable(source.model, f"floormax:{FLOOR}"), blocks(source.tokenizer, 1)
+    objective = DpGan(model, source, 0, has_replies=False, step=lambda: 0)
+    ours_adam, stock_adam = (torch.optim.AdamW(each.parameters(), 1e-6, fused=True) for each in (model, stock))
+
+    def ours() -> None:
+        (batch,) = objective.batches([{"input_ids": tokens, "labels": tokens}])
+        objective.add_to(terms := LossTerms(native=False), batch)
+        _update(model(**batch, use_cache=False, loss_terms=terms).loss, ours_adam)
+
+    def parts() -> None:
+        stretches = tokens.view(2, -1)
+        drafts = objective.sample(stretches[:, :32].tolist())
+        objective.judge_and_learn([[draft.tokens for draft in drafts]], [stretches[:, 32:64].tolist()])
+        _update(stock(**collate([draft.example for draft in drafts]), use_cache=False).loss, stock_adam)
+
+    times = race({"ours": ours, "peer": parts}, 3)
+    row("DP-GAN step, distilgpt2, floormax, 8 × 32 tokens", times["ours"], "its parts", times["peer"], at_most=1.3)

@@ -1,0 +1,114 @@
+"""Every truncation keeps a band of logits. Its figures follow from sums over the sorted row, which all bands share."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from sparsetext.decoding.rows import Answer, Question, Rows
+from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends.interface import widest_dtype
+
+
+class Softmax:
+    """Softmax at one temperature. What several truncations derive from it is computed once, and only when asked for."""
+
+    def __init__(self, gaps: Tensor, temperature: float, sorted_costs: Callable[[], Tensor]) -> None:
+        self.gaps = gaps if temperature == 1 else gaps / temperature  # [rows, vocabulary], 0 at the best token
+        self.p = self.gaps.exp()  # in float32, the rows of `softmax` can miss 1 by 2e-5
+        self.total = self.p.sum(-1, keepdim=True)
+        self.p /= self.total
+        self._temperature, self._sorted_costs = temperature, sorted_costs
+        self._sums: dict[int, Tensor] = {}
+        self._picked: tuple[Tensor, Tensor, Tensor] | None = None
+
+    @cached_property
+    def costs(self) -> Tensor:
+        """Minus the gaps, sorted. A token's place here is its rank."""
+        return self._sorted_costs() if self._temperature == 1 else self._sorted_costs() / self._temperature
+
+    @cached_property
+    def support(self) -> Tensor:
+        return backend_for(self.p).summaries(self.p).support[:, None]
+
+    @cached_property
+    def mean_gap(self) -> Tensor:
+        return (self.p * self.gaps).nansum(-1, keepdim=True)
+
+    @cached_property
+    def deviation(self) -> Tensor:
+        """The sample standard deviation of the finite logits."""
+        finite = self.gaps.isfinite()
+        count, gaps = finite.sum(-1, keepdim=True), self.gaps.where(finite, 0)
+        deviations = gaps.sub_(gaps.sum(-1, keepdim=True) / count).mul_(finite)
+        return (deviations.square_().sum(-1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+
+    def sums(self, power: int, ranks: int) -> Tensor:
+        """Column r has the sum of `p ** power` before rank r, for at least so many ranks."""
+        if power not in self._sums or self._sums[power].shape[1] <= ranks:
+            p = self.costs[:, :ranks].neg().exp_().div_(self.total).pow_(power)
+            self._sums[power] = pad(p, (1, 0)).cumsum(-1, dtype=widest_dtype(p.device))
+        return self._sums[power]
+
+    def picked(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Their gaps and probabilities."""
+        if self._picked is None or self._picked[0] is not tokens:
+            self._picked = tokens, self.gaps.gather(1, tokens), self.p.gather(1, tokens)
+        return self._picked[1:]
+
+
+class Band(Rows):
+    """The tokens whose gaps lie from `low` to `high`, renormalised. All bounds are [rows, 1].
+
+    With a `size`, tokens that tie at `low` are dropped until so many are left. As in the `transformers` warper, the
+    later ones stay.
+    """
+
+    def __init__(self, whole: Softmax, low: Tensor, high: Tensor | None = None, size: Tensor | None = None) -> None:
+        self._whole, self._low, self._high, self._size = whole, low, high, size
+
+    @cached_property
+    def dense(self) -> Tensor:  # type: ignore[override]
+        kept = self._holds(self._whole.gaps).mul_(self._whole.p)
+        if self._size is not None:
+            kept[self._dropped_ties(self._surplus() > 0)] = 0
+        return kept.div_(kept.sum(-1, keepdim=True))
+
+    def answer(self, question: Question) -> Answer:
+        whole, tokens = self._whole, question.tokens
+        stop = torch.searchsorted(whole.costs, -self._low, right=True) if self._size is None else self._size
+        start = torch.zeros_like(stop) if self._high is None else torch.searchsorted(whole.costs, -self._high)
+        ends, ranks = torch.cat([start, stop], 1), int(stop.max())
+        mass, squares = (whole.sums(power, ranks).gather(1, ends).diff() for power in (1, 2))
+        gaps, p = whole.picked(tokens)
+        kept = self._holds(gaps).mul_(p)
+        if self._size is not None:
+            rows, columns = self._dropped_ties((self._surplus() > 0) & (gaps == self._low).any(-1, keepdim=True))
+            kept.index_put_((rows,), (tokens[rows] == columns[:, None]) * -p[rows], accumulate=True)
+        is_likeliest = (-gaps[:, :1] == whole.costs.gather(1, start))[:, 0] & (kept[:, 0] > 0)
+        is_tied = whole.costs.gather(1, (start + 1).clamp(max=whole.costs.shape[1] - 1)) == -gaps[:, :1]
+        if (is_likeliest & is_tied[:, 0]).any():
+            is_likeliest = self.dense.argmax(-1) == tokens[:, 0]
+        support = stop.minimum(whole.support) - start
+        return Answer(kept.div_(mass), is_likeliest, (squares / mass**2)[:, 0], support[:, 0])
+
+    def _holds(self, gaps: Tensor) -> Tensor:
+        """1 or 0, in the type of the gaps, which multiplies faster than a mask."""
+        holds = torch.ge(gaps, self._low, out=torch.empty_like(gaps))
+        return holds if self._high is None else holds.mul_(torch.le(gaps, self._high, out=torch.empty_like(gaps)))
+
+    def _surplus(self) -> Tensor:
+        assert self._size is not None
+        return torch.searchsorted(self._whole.costs, -self._low, right=True) - self._size
+
+    def _dropped_ties(self, among: Tensor) -> tuple[Tensor, Tensor]:
+        """Their rows and columns, in the rows that `among` marks."""
+        rows = among[:, 0].nonzero()[:, 0]
+        places, columns = (self._whole.gaps[rows] == self._low[rows]).nonzero(as_tuple=True)
+        earlier_ties = torch.arange(len(places), device=rows.device) - torch.searchsorted(
+            places.contiguous(), places.contiguous()
+        )
+        dropped = earlier_ties < self._surplus()[rows[places], 0]
+        return rows[places[dropped]], columns[dropped]
