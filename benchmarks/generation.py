@@ -54,7 +54,7 @@ def guided_search() -> None:
     """The scorers are untrained, which costs the same."""
     source = LanguageModel(DISTILGPT2, "cpu")
     model, prompt = source.model, blocks(source.tokenizer, 1)[:, :32]
-    (scorers := Scorers(source.vocabulary)).take_embeddings(model.get_input_embeddings().weight)
+    (scorers := Scorers(source.vocabulary)).take_embeddings(model.get_input_embeddings().weight, range(2000))
     (guide := Discriminators(scorers, source.tokenizer, None)).weights += 1
 
     def ours(spec: str) -> None:

@@ -55,7 +55,7 @@ def probabilities(model, spec, tokens):
 @pytest.mark.parametrize("ends", [(), (0,)])
 def test_with_no_weights_the_search_finds_what_brute_force_finds(spec, ends):
     scorers = Scorers(4)
-    scorers.take_embeddings(torch.randn(4, 8))
+    scorers.take_embeddings(torch.randn(4, 8), range(4))
     for seed in range(3):
         model = tiny.model(seed=seed, vocab_size=4)
         whole = itertools.product(range(4), repeat=3)

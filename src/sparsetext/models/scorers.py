@@ -4,12 +4,14 @@ Each takes [rows, tokens, width] and a state, and gives a score after every toke
 reads all prefixes of a text in training, and one more token in a search. Every part of a state has its rows first.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 WIDTH = 128
-FILTERS = 512
+FILTERS = 1024
 _MEMORY = 32
 State = tuple[Tensor, ...]
 
@@ -41,8 +43,8 @@ class Relevance(nn.Module):
     @torch.no_grad()
     def detect(self, embedded: Tensor, weights: Tensor) -> None:
         """Begin as a weighted count of these tokens that occur on both sides. Random filters need far more text."""
-        self.convolution.weight.zero_()[: len(embedded), WIDTH:] = 2 * embedded
-        self.convolution.bias.fill_(-1)
+        self.convolution.weight.zero_()[: len(embedded), WIDTH:] = 4 * embedded
+        self.convolution.bias.fill_(-3)
         self.out.weight.zero_()[0, : len(weights)] = weights
 
     def start(self, prompts: Tensor) -> State:
@@ -88,10 +90,12 @@ class Scorers(nn.Module):
         self.each = nn.ModuleDict({"repetition": Repetition(), "relevance": Relevance(), "style": Style()})
 
     @torch.no_grad()
-    def take_embeddings(self, weight: Tensor) -> None:
-        """Their main directions, at unit length. Uncentred, all of a model's embeddings point much the same way."""
-        centred = weight.float().cpu() - weight.float().mean(0).cpu()
-        main = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -WIDTH:]
+    def take_embeddings(self, weight: Tensor, tokens: Iterable[int]) -> None:
+        """Whitened over these tokens, at unit length. As they come, all common words point much the same way."""
+        weight, used = weight.float().cpu(), torch.tensor(sorted(set(tokens)))
+        centred = weight - weight[used].mean(0)
+        spreads, directions = (part[..., -WIDTH:] for part in torch.linalg.eigh(centred[used].T @ centred[used]))
+        main = centred @ directions / (spreads + spreads.mean() / 10 + 1e-12).sqrt()
         self.embeddings[:, : main.shape[1]] = functional.normalize(main, dim=1)
 
     def embed(self, rows: list[list[int]]) -> Tensor:

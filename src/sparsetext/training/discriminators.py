@@ -63,8 +63,9 @@ def train_discriminators(
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             scorers = Scorers(len(weight := source.model.get_input_embeddings().weight))
-        scorers.take_embeddings(weight)
-        fit_scorers(scorers, pairs[: -held - mixing], torch.Generator().manual_seed(seed))
+        taught = pairs[: -held - mixing]
+        scorers.take_embeddings(weight, (token for pair in taught for token in pair.prompt + pair.true))
+        fit_scorers(scorers, taught, torch.Generator().manual_seed(seed))
         made = Discriminators(scorers, source.tokenizer, inference)
         job.learn_weights(made, pairs[-held - mixing : -held], store)
         if held < _ENOUGH_HELD_OUT:
