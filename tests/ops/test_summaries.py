@@ -28,3 +28,12 @@ def test_the_rough_exponential_keeps_its_stated_error():
 
     values = np.linspace(-80, 0, 5001, dtype=np.float32)
     truth.assert_near([rough_exp(value) for value in values] / np.exp(values.astype(float)), np.ones(5001), 3e-3)
+
+
+def test_softmax_sums_match_float64(backend):
+    logits = torch.randn(6, 9001) * torch.logspace(-2, 2, 6)[:, None] - 100
+    logits[2, ::3] = -torch.inf
+    top = logits.amax(-1, keepdim=True)
+    gaps = (logits.double() - top) / 0.7
+    exact = torch.stack([gaps.exp().sum(-1), (2 * gaps).exp().sum(-1), (gaps * gaps.exp()).nansum(-1)])
+    torch.testing.assert_close(backend_for(logits).softmax_sums(logits, top, 0.7), exact, rtol=1e-6, atol=1e-9)

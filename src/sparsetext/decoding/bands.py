@@ -1,41 +1,74 @@
 """Every truncation keeps a band of logits. Its figures follow from sums over the sorted row, which all bands share."""
 
-from collections.abc import Callable
+import math
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from sparsetext.decoding.rows import Answer, Question, Rows
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import widest_dtype
 
 
-class Softmax:
+class Chunk:
+    """Logits, [rows, vocabulary], and what all temperatures share."""
+
+    def __init__(self, values: Tensor, top: Tensor) -> None:
+        self.values, self.top = values.contiguous(), top
+
+    @cached_property
+    def sorted_costs(self) -> Tensor:
+        return backend_for(self.values).sorted_rows(self.top - self.values)
+
+    @cached_property
+    def lowest_gap(self) -> Tensor:
+        return self.values.amin(-1, keepdim=True) - self.top
+
+
+class Softmax(Rows):
     """Softmax at one temperature. What several truncations derive from it is computed once, and only when asked for."""
 
-    def __init__(self, gaps: Tensor, temperature: float, sorted_costs: Callable[[], Tensor]) -> None:
-        self.gaps = gaps if temperature == 1 else gaps / temperature  # [rows, vocabulary], 0 at the best token
-        self.p = self.gaps.exp()  # in float32, the rows of `softmax` can miss 1 by 2e-5
-        self.total = self.p.sum(-1, keepdim=True)
-        self.p /= self.total
-        self._temperature, self._sorted_costs = temperature, sorted_costs
+    def __init__(self, chunk: Chunk, temperature: float) -> None:
+        self._chunk, self._temperature = chunk, temperature
+        total, squares, gaps = backend_for(chunk.values).softmax_sums(chunk.values, chunk.top, temperature)[..., None]
+        self.wide_total, self.dtype = total, chunk.values.dtype
+        self.total, self.squares, self.mean_gap = (v.to(self.dtype) for v in (total, squares / total**2, gaps / total))
         self._sums: dict[int, Tensor] = {}
         self._picked: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def _tempered(self, values: Tensor) -> Tensor:
+        return values if self._temperature == 1 else values / self._temperature
+
+    @cached_property
+    def gaps(self) -> Tensor:
+        """[rows, vocabulary], 0 at the best token."""
+        return self._tempered(self._chunk.values - self._chunk.top)
+
+    @cached_property
+    def dense(self) -> Tensor:  # type: ignore[override]
+        return self.gaps.exp().div_(self.total)
+
+    def gaps_of(self, rows: Tensor) -> Tensor:
+        return self._tempered(self._chunk.values[rows] - self._chunk.top[rows])
+
+    def answer(self, question: Question) -> Answer:
+        is_best = question.best[:, 0] == question.tokens[:, 0]
+        return Answer(self.picked(question.tokens)[1], is_best, self.squares[:, 0], self.support[:, 0])
 
     @cached_property
     def costs(self) -> Tensor:
         """Minus the gaps, sorted. A token's place here is its rank."""
-        return self._sorted_costs() if self._temperature == 1 else self._sorted_costs() / self._temperature
+        return self._tempered(self._chunk.sorted_costs)
 
     @cached_property
     def support(self) -> Tensor:
-        return backend_for(self.p).summaries(self.p).support[:, None]
-
-    @cached_property
-    def mean_gap(self) -> Tensor:
-        return (self.p * self.gaps).nansum(-1, keepdim=True)
+        """All tokens, but for those whose probability is too small for its type."""
+        values, top, kind = self._chunk.values, self._chunk.top, torch.finfo(self.dtype)
+        least = math.log(kind.tiny) + math.log(kind.eps) + (self.total.div(2).floor() + 0.5).log()
+        support = torch.full_like(top, values.shape[1], dtype=torch.int64)
+        if len(rows := (self._tempered(self._chunk.lowest_gap) <= least).nonzero()[:, 0]):
+            support[rows] = (self.gaps_of(rows) > least[rows]).sum(-1, keepdim=True)
+        return support
 
     @cached_property
     def deviation(self) -> Tensor:
@@ -47,15 +80,17 @@ class Softmax:
 
     def sums(self, power: int, ranks: int) -> Tensor:
         """Column r has the sum of `p ** power` before rank r, for at least so many ranks."""
-        if power not in self._sums or self._sums[power].shape[1] <= ranks:
-            p = self.costs[:, :ranks].neg().exp_().div_(self.total).pow_(power)
-            self._sums[power] = pad(p, (1, 0)).cumsum(-1, dtype=widest_dtype(p.device))
+        known = self._sums.setdefault(power, torch.zeros_like(self.wide_total))
+        if known.shape[1] <= min(ranks, self.costs.shape[1]):
+            p = self.costs[:, known.shape[1] - 1 : ranks].neg().exp_().div_(self.total).pow_(power)
+            self._sums[power] = torch.cat([known, p.cumsum(-1, dtype=known.dtype).add_(known[:, -1:])], 1)
         return self._sums[power]
 
     def picked(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Their gaps and probabilities."""
         if self._picked is None or self._picked[0] is not tokens:
-            self._picked = tokens, self.gaps.gather(1, tokens), self.p.gather(1, tokens)
+            gaps = self._tempered(self._chunk.values.gather(1, tokens) - self._chunk.top)
+            self._picked = tokens, gaps, gaps.exp().div_(self.total)
         return self._picked[1:]
 
 
@@ -71,7 +106,7 @@ class Band(Rows):
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
-        kept = self._holds(self._whole.gaps).mul_(self._whole.p)
+        kept = self._holds(self._whole.gaps).mul_(self._whole.dense)
         if self._size is not None:
             kept[self._dropped_ties(self._surplus() > 0)] = 0
         return kept.div_(kept.sum(-1, keepdim=True))
@@ -106,7 +141,7 @@ class Band(Rows):
     def _dropped_ties(self, among: Tensor) -> tuple[Tensor, Tensor]:
         """Their rows and columns, in the rows that `among` marks."""
         rows = among[:, 0].nonzero()[:, 0]
-        places, columns = (self._whole.gaps[rows] == self._low[rows]).nonzero(as_tuple=True)
+        places, columns = (self._whole.gaps_of(rows) == self._low[rows]).nonzero(as_tuple=True)
         earlier_ties = torch.arange(len(places), device=rows.device) - torch.searchsorted(
             places.contiguous(), places.contiguous()
         )

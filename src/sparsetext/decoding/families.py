@@ -100,7 +100,7 @@ _BUILT_IN = (
     ),
     Family(
         "softmax",
-        lambda logits, _, temperature: logits.softmax(temperature).p,
+        lambda logits, _, temperature: logits.softmax(temperature),
         temperatures=(0.5, 0.7, 0.8, 0.9, 0.95, 1.0, 1.05, 1.1, 1.25),
         has_fixed_support=True,
     ),

@@ -1,7 +1,7 @@
 """A chunk of logits, as decoders read it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,9 +9,8 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding import truncation
-from sparsetext.decoding.bands import Softmax
+from sparsetext.decoding.bands import Chunk, Softmax
 from sparsetext.decoding.rows import BestOnly, Rows
-from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 
 
@@ -21,26 +20,16 @@ class Logits:
     def __init__(self, values: Tensor, context_of: Callable[[int], Sequence[int]] = lambda row: ()) -> None:
         self.context_of = context_of
         self.values = values.to(working_dtype(values.dtype))
-        self._top = self.values.amax(-1, keepdim=True)
-        if not self._top.isfinite().all():
+        self._chunk = Chunk(self.values, self.values.amax(-1, keepdim=True))
+        if not self._chunk.top.isfinite().all():
             raise InputError("The model's logits hold NaN or infinity. Check its weights, or use a wider precision.")
         self._softmaxes: dict[float, Softmax] = {}
-
-    @cached_property
-    def gaps(self) -> Tensor:
-        return self.values - self._top
 
     @cached_property
     def best(self) -> Tensor:
         if self.values.is_cpu:  # NumPy's is vectorised
             return torch.from_numpy(self.values.detach().numpy().argmax(-1, keepdims=True))
         return self.values.argmax(-1, keepdim=True)
-
-    @cached_property
-    def _sorting(self) -> Callable[[], Tensor]:
-        """It holds no reference to this chunk, which would keep it in memory until a collection."""
-        gaps = self.gaps
-        return cache(lambda: backend_for(gaps).sorted_rows(gaps.neg()))
 
     def only_the_best(self) -> Rows:
         return BestOnly(self.values, self.best)
@@ -49,7 +38,7 @@ class Logits:
         """A sweep takes other temperatures one after another, so only the last is kept beside 1."""
         if temperature not in self._softmaxes:
             self._softmaxes = {kept: softmax for kept, softmax in self._softmaxes.items() if kept == 1}
-            self._softmaxes[temperature] = Softmax(self.gaps, temperature, self._sorting)
+            self._softmaxes[temperature] = Softmax(self._chunk, temperature)
         return self._softmaxes[temperature]
 
     def truncated(self, rule: str, value: Any, temperature: float = 1.0) -> Rows:

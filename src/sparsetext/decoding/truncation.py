@@ -9,6 +9,7 @@ from sparsetext.decoding.bands import Band, Softmax
 
 _TOP_H_CANDIDATES = 100
 _PROBES = 16
+_RANKS_AT_A_TIME = 4096
 
 
 def top_k(whole: Softmax, k: float) -> Band:
@@ -18,8 +19,11 @@ def top_k(whole: Softmax, k: float) -> Band:
 def top_p(whole: Softmax, share: float) -> Band:
     if share == 1:
         return _above(whole, -math.inf)
-    mass = whole.sums(1, whole.costs.shape[1])
-    return _leading(whole, torch.searchsorted(mass, share * mass[:, -1:]).clamp_(min=1))
+    wanted, classes = share * whole.wide_total / whole.total, whole.costs.shape[1]
+    for ranks in *range(_RANKS_AT_A_TIME, classes, _RANKS_AT_A_TIME), classes:
+        if ((mass := whole.sums(1, ranks))[:, -1:] >= wanted).all():
+            break
+    return _leading(whole, torch.searchsorted(mass, wanted).clamp_(1, classes))
 
 
 def typical(whole: Softmax, share: float) -> Band:
@@ -53,7 +57,7 @@ def min_p(whole: Softmax, ratio: float) -> Band:
 
 
 def epsilon(whole: Softmax, cutoff: Tensor | float) -> Band:
-    return Band(whole, (whole.total * cutoff).log().clamp(max=0).to(whole.gaps.dtype))  # the best token always stays
+    return Band(whole, (whole.total * cutoff).log().clamp(max=0).to(whole.dtype))  # the best token always stays
 
 
 def eta(whole: Softmax, cutoff: float) -> Band:
@@ -66,7 +70,7 @@ def top_n_sigma(whole: Softmax, n: float) -> Band:
 
 
 def p_less(whole: Softmax, _: float) -> Band:
-    return epsilon(whole, whole.p.square().sum(-1, keepdim=True))
+    return epsilon(whole, whole.squares)
 
 
 def top_h(whole: Softmax, share: float) -> Band:

@@ -13,7 +13,7 @@ from sparsetext.models.inference import inference
 from sparsetext.models.kinds import input_device
 
 # Decoders make many passes over a chunk, so on a CPU it should stay in the cache; a GPU wants fewer, larger launches.
-_CPU_ELEMENTS = 1 << 20
+_CPU_ELEMENTS = 1 << 21
 _ACCELERATOR_ELEMENTS = 1 << 25
 _ROWS_PER_PRODUCT = 256  # enough for the matrix product to run at full speed
 

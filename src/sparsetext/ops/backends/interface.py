@@ -80,6 +80,9 @@ class Backend(Protocol):
     def look_up(self, logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Of valid rows: the probabilities of `tokens`, [rows, any], the sum of all squared ones, and the support."""
 
+    def softmax_sums(self, logits: Tensor, top: Tensor, temperature: float) -> Tensor:
+        """[3, rows], in the widest type. With x = (logits - top) / temperature: Σ e^x, Σ e^2x and Σ x e^x."""
+
     def sorted_rows(self, values: Tensor) -> Tensor:
         """Each row in rising order. The values may be overwritten."""
 

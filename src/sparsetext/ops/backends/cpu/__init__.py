@@ -142,6 +142,16 @@ def look_up(logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Te
     return results
 
 
+def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
+    if logits.dtype != torch.float32:
+        return portable.softmax_sums(logits, top, temperature)
+    sums = logits.new_zeros(3, len(logits), dtype=torch.float64)
+    _over_rows(
+        reductions.softmax_sums, reductions.softmax_sums_threaded, logits.detach(), top.detach(), 1 / temperature, sums
+    )
+    return sums
+
+
 def sorted_rows(values: Tensor) -> Tensor:
-    values.detach().numpy().sort()  # vectorised, and some ten times as fast as PyTorch's
+    values.detach().numpy().sort()  # vectorised, and many times as fast as PyTorch's
     return values

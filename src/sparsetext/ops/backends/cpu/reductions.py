@@ -1,4 +1,4 @@
-"""Sums over rows of probabilities, in one pass and with no temporaries."""
+"""Sums over rows, in one pass and with no temporaries."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ from numba import prange
 
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.rows import share
+from sparsetext.ops.backends.cpu.vector import narrow_exp
 
 _PIECE = 1024  # summed in the row's own type, which is faster in float32; the pieces add up in float64
+_LOWEST_GAP = np.float32(-40)  # no sum shows a smaller weight, and its square would be a slow subnormal
 
 
 @kernel()
@@ -34,3 +36,30 @@ def summaries(part: int, parts: int, arguments: Any) -> None:
 def summaries_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
         summaries(np.intp(part), parts, arguments)
+
+
+@kernel()
+def softmax_sums(part: int, parts: int, arguments: Any) -> None:
+    logits, top, scale, zeroed = arguments
+    factor = np.float32(scale)
+    for row in share(part, parts, len(logits)):
+        best = top[row, 0]
+        for start in range(0, logits.shape[1], _PIECE):
+            piece = logits[row][start : start + _PIECE]
+            total = squares = gaps = np.float32(0)
+            for i in range(len(piece)):
+                gap = (piece[i] - best) * factor
+                gap = gap if gap > _LOWEST_GAP else _LOWEST_GAP
+                weight = narrow_exp(gap)
+                total += weight
+                squares += weight * weight
+                gaps += gap * weight
+            zeroed[0, row] += total
+            zeroed[1, row] += squares
+            zeroed[2, row] += gaps
+
+
+@kernel(parallel=True)
+def softmax_sums_threaded(parts: int, arguments: Any) -> None:
+    for part in prange(parts):
+        softmax_sums(np.intp(part), parts, arguments)

@@ -72,6 +72,8 @@ _LN2 = math.log(2)
 # Enough terms for float64 on the reduced ranges, highest order first.
 _ATANH_SERIES = tuple(2 / order for order in range(19, 0, -2))
 _EXP_SERIES = tuple(1 / math.factorial(order) for order in range(12, -1, -1))
+_NARROW_EXP_SERIES = tuple(map(np.float32, _EXP_SERIES[-8:]))
+_LN2_HIGH, _LN2_LOW = np.float32(355 / 512), np.float32(_LN2 - 355 / 512)  # a multiple of the first is exact
 
 
 @kernel(reorder=False, forceinline=True)
@@ -97,6 +99,17 @@ def exp_nonpositive(value: float) -> float:
         series = series * rest + coefficient
     result = series * np.int64((np.int64(exponent) + 1023) << 52).view(np.float64)
     return float(result) if value > -700 else 0.0
+
+
+@kernel(reorder=False, forceinline=True)
+def narrow_exp(value: np.float32) -> np.float32:
+    """To the last bit or two of float32, from -87 to 0."""
+    whole = np.rint(value * np.float32(1 / _LN2))
+    rest = value - whole * _LN2_HIGH - whole * _LN2_LOW
+    series = np.float32(0)
+    for coefficient in _NARROW_EXP_SERIES:
+        series = series * rest + coefficient
+    return np.float32(series * np.int32(np.int32(np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32))
 
 
 @kernel(reorder=False, forceinline=True)

@@ -30,7 +30,7 @@ _MAX_INTEGER_POWER = 10  # above it, repeated multiplication rounds more than th
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
 zeros, summaries, look_up, sorted_rows = portable.zeros, portable.summaries, portable.look_up, portable.sorted_rows
-product = portable.product
+product, softmax_sums = portable.product, portable.softmax_sums
 
 
 def _has_kernel(rows: Tensor, row_map: RowMap) -> bool:

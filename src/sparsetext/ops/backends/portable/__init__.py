@@ -9,6 +9,7 @@ from sparsetext.ops.backends.interface import (
     RowLosses,
     RowMap,
     RowSummaries,
+    widest_dtype,
 )
 from sparsetext.ops.backends.portable import entmax, floormax
 from sparsetext.ops.backends.portable.derivatives import entmax_gradients, floormax_gradient
@@ -83,6 +84,12 @@ def summaries(probabilities: Tensor) -> RowSummaries:
 def look_up(logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     layout, _, p, _ = solved = SOLVERS[row_map.name].solve(logits, row_map.value, row_map.scale)
     return solved.dense().gather(1, tokens), layout.sum(p.square())[:, 0], layout.sum(p > 0)[:, 0]
+
+
+def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
+    gaps = (logits - top).div_(temperature)
+    weights, wide = gaps.exp(), widest_dtype(logits.device)
+    return torch.stack([weights.sum(-1, dtype=wide), weights.square().sum(-1), gaps.mul_(weights).nansum(-1)])
 
 
 def sorted_rows(values: Tensor) -> Tensor:
