@@ -19,12 +19,12 @@ def fit_stand_in(logits: Tensor, native: Distribution) -> StandIn:
     """Fits on every other row of `logits` and measures on the rest."""
     if not native.is_sparse:
         return StandIn(temperature=native.temperature, min_p=0.0, total_variation=0.0)
-    halves = [Logits(rows) for rows in (logits[::2], logits[1::2] if len(logits) > 1 else logits)]
-    targets = [native.probabilities(half.values) for half in halves]
+    halves = [Logits(rows).softmax(1.0).gaps for rows in (logits[::2], logits[1::2] if len(logits) > 1 else logits)]
+    targets = [native.probabilities(half) for half in halves]
 
     def distance(setting: Iterable[float], half: int) -> float:
         temperature, min_p = setting
-        gaps = halves[half].gaps / temperature
+        gaps = halves[half] / temperature
         p = gaps.masked_fill_(gaps < math.log(min_p), -math.inf).softmax(-1)
         return float(p.sub_(targets[half]).abs_().sum(-1).mean()) / 2
 
