@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import random
@@ -47,7 +48,19 @@ def test_scorers_beat_chance_and_the_folder_is_safetensors_and_json(made):
     assert (record(made)["format"], record(made)["held_out_pairs"]) == (1, 50)
     scorers = record(made)["scorers"]
     assert all(scorers[name]["interval"][0] > 0.6 for name in ("repetition", "relevance", "style"))
-    assert min(own["weight"] for own in scorers.values()) >= 0 < max(own["weight"] for own in scorers.values())
+
+
+def test_only_a_scorer_that_prefers_the_true_text_gains_weight(cli, base, corpus, tmp_path, monkeypatch):
+    """The search's own text is the likelier, so weight must make up the gap."""
+    signs = itertools.cycle([1, 0])  # the true continuations are asked about first
+
+    def terms(self, prompts, continuations):
+        return torch.tensor([[9.0, -9.0, 0.0]], dtype=torch.float64).repeat(len(prompts), 1) * next(signs)
+
+    monkeypatch.setattr(Discriminators, "terms", terms)
+    run = cli("discriminators", base, "--data", corpus, "--out", tmp_path, "--pairs", 12, "--json")
+    liked, disliked, indifferent = (own["weight"] for own in json.loads(run.out)["scorers"].values())
+    assert (liked > 1, disliked, indifferent) == (True, 0, 0)
 
 
 def test_token_by_token_gives_the_scores_of_the_whole_text(made, trained):
