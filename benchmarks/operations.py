@@ -46,7 +46,7 @@ def _mappings(usual: Tensor, real: Tensor) -> None:
         floored = partial(floormax, values, FLOOR)
         times, shape = race({"floormax": floored, **works, **peers}, 15), f"256 × {values.shape[1]:,}"
         label, target = f"`floormax`, {shape} ({support(floored())})", {"at_most": 1.2}
-        row(label, times["floormax"], ALIKE, times["new"], **target)
+        row(label, times["floormax"], ALIKE, times["new"], at_most=1)
         row(label, times["floormax"], "`softmax` into a reused output", times["reused"])
         for alpha, name in works:
             label = f"`entmax`, {shape}, α = {alpha:g}, {name} ({support(works[alpha, name]())})"

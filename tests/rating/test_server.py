@@ -199,3 +199,9 @@ def test_a_folder_without_a_study_or_a_missing_extra_is_refused(cli, folder, tmp
     monkeypatch.setitem(sys.modules, "krippendorff", None)
     run = cli("rate", folder)
     assert (run.status, "`rate` extra" in run.err) == (2, True)
+
+
+def test_pages_load_nothing_from_elsewhere_and_pass_no_address_on(site):
+    for page in site.start(), site.web.get(site.owner), site.web.get(site.join + "x"):
+        assert page.headers["content-security-policy"].startswith("default-src 'none'")
+        assert page.headers["referrer-policy"] == "same-origin"

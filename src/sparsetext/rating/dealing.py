@@ -2,6 +2,7 @@
 
 import random
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,10 +39,11 @@ class Dealer:
         hand = self.hand(rater)
         if waiting := next((deal for deal in hand if deal.answer is None), None):
             return waiting
-        if len(hand) >= self.settings.items_per_rater or not (loads := self._open_to(rater, hand)):
+        if len(hand) >= self.settings.items_per_rater or not (loads := dict(self._open_to(rater, hand))):
             return None
-        seen, chance = Counter(self.items.prompt_of(deal.item) for deal in hand), self._random
-        id = min(loads, key=lambda id: (loads[id], seen[self.items.prompt_of(id)], chance.random()))
+        seen, chance, fewest = {self._prompts.get(deal.item) for deal in hand}, self._random, min(loads.values())
+        neediest = [id for id, load in loads.items() if load == fewest]
+        id = chance.choice([id for id in neediest if self._prompts[id] not in seen] or neediest)
         task, position = self.settings.task, len(self.database.deals(rater.id)) + 1
         expected = chance.choice([a for a in ANSWERS[task] if a != "tie"]) if _is_check(rater, len(hand)) else None
         deal = Deal(rater.id, position, task, id, task == CHOICE and chance.random() < 0.5, expected, time.time())
@@ -65,18 +67,23 @@ class Dealer:
 
     def expected_total(self, rater: Rater, hand: list[Deal]) -> int:
         """It shrinks when others take the last items."""
-        total, left = len(hand), len({self._topic(id) for id in self._open_to(rater, hand)})
-        while left and total < self.settings.items_per_rater:
-            left, total = left - (not _is_check(rater, total)), total + 1
-        return total
+        total, counted = len(hand), set[str | int]()
+        for id, _ in self._open_to(rater, hand):
+            if total >= self.settings.items_per_rater:
+                break
+            if self._topics[id] not in counted:
+                counted.add(self._topics[id])
+                total += 1 + _is_check(rater, total)
+        return min(total, max(self.settings.items_per_rater, len(hand)))
 
-    def _open_to(self, rater: Rater, hand: list[Deal]) -> dict[str, int]:
+    def _open_to(self, rater: Rater, hand: list[Deal]) -> Iterator[tuple[str, int]]:
         """The items that this rater may get, and how many ratings each has or is about to have."""
         since, had = time.time() - HELD_SECONDS, {self._topic(deal.item) for deal in hand if not deal.expected}
         held = Counter(deal.item for deal in self._held.values() if (deal.dealt_at or 0) > since)
-        fresh = (item.id for item in self.wanted if not rater.left_out and self._topics[item.id] not in had)
-        loads = ((id, self.counts.get(id, 0) + held.get(id, 0)) for id in fresh)
-        return {id: load for id, load in loads if load < self.settings.ratings_per_item}
+        wanted, counts = 0 if rater.left_out else self.settings.ratings_per_item, self.counts
+        for id, topic in self._topics.items():
+            if topic not in had and (load := counts.get(id, 0) + held.get(id, 0)) < wanted:
+                yield id, load
 
     def _topic(self, id: str) -> str | int:
         """A rater gets one item of each. All pairs of a prompt hold the baseline's text."""
@@ -86,6 +93,7 @@ class Dealer:
         self.settings, raters = self.database.settings(), self.database.raters()
         self.wanted: list[Item] = self.items.of(self.settings.task, self.settings.prompts)
         self._topics = {item.id: self._topic(item.id) for item in self.wanted}
+        self._prompts = {item.id: self.items.prompt_of(item.id) for item in self.wanted}
         real = [deal for deal in self.database.deals() if not deal.expected and not raters[deal.rater].left_out]
         self.counts = Counter(deal.item for deal in real if deal.answer)
         self._held = {deal.rater: deal for deal in real if not deal.answer and deal.item in self._topics}
@@ -94,4 +102,4 @@ class Dealer:
 def _is_check(rater: Rater, index: int) -> bool:
     """One in each dozen, at a place that differs between raters."""
     dozen, place = divmod(index, _CHECK_EVERY)
-    return place == random.Random(f"{rater.token}{dozen}").randrange(3, _CHECK_EVERY)
+    return place == 3 + zlib.crc32(f"{dozen}{rater.token}".encode()) % (_CHECK_EVERY - 3)

@@ -1,19 +1,20 @@
 """What all pages share: their templates, their headers, and who may post to them."""
 
 import secrets
-from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sparsetext.rating.items import SCALE
 from sparsetext.report.page import templates
 
 LARGEST_FILE = 32 * 2**20
 _LARGEST_FORM = 4096
-_TEMPLATES = templates("sparsetext.rating")
+_TEMPLATES = templates("sparsetext.rating").overlay(auto_reload=False)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -44,10 +45,17 @@ def refusal(status: int, message: str) -> HTMLResponse:
     return page("refusal", status, message=message)
 
 
-async def guarded(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    response = (request.method == "POST" and _refused_post(request)) or await answer(request)
-    response.headers.update(_HEADERS)
-    return response
+def guarded(app: ASGIApp) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refused = _refused_post(Request(scope)) if scope["method"] == "POST" else None
+        await (refused or app)(scope, receive, with_headers)
+
+    return guard
 
 
 def _refused_post(request: Request) -> Response | None:

@@ -43,13 +43,12 @@ def rate(folder: Path, host: str, port: int, announce: Callable[[str], None]) ->
             url = reachable_url(door)
             announce(f"For raters:    {url}/join/{invitation}\nFor you alone: {url}/owner/{secret}")
             logger.info("Choose the task on your page before you hand out the first link. Ctrl-C stops.")
-            run(app, door)
+            run(guarded(app), door)
         logger.info("%s is up to date.", write_report(database.raters(), database.deals()))
 
 
 def _bare_app() -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.middleware("http")(guarded)
     app.get("/keys.js")(script)
 
     @app.exception_handler(HTTPException)
