@@ -45,7 +45,6 @@ def cost_of_a_chunk(row_map, rows, spread):
 )
 def test_the_fused_loss_touches_the_logits_seldom_and_waits_a_few_times(row_map, spread):
     few, many = (cost_of_a_chunk(row_map, rows, spread) for rows in (16, 128))
-    print(many.whole_passes, many.rest, many.waits, few.waits)
     assert many.whole_passes <= 7  # three of them are the matrix products
     assert many.rest <= 8
     assert max(few.waits, many.waits) <= 4
