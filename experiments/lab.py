@@ -8,18 +8,21 @@ import multiprocessing
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from sparsetext import cli
 
 RESULTS = Path(__file__).parent / "results"
-SUPPORT = 1400  # about what calibrated entmax 1.2 keeps on WikiText-2
-_QUOTES_THE_CORPUS = {"prompts", "texts", "samples", "personas", "conversations"}
+JUDGE = "openai-community/gpt2-medium"
+_STORY_END = "<|endoftext|>"
 
 Result = dict[str, Any]
 
@@ -33,12 +36,12 @@ class Lab:
     precision: str
 
     @classmethod
-    def from_flags(cls, recipe: str, description: str | None) -> "Lab":
+    def from_flags(cls, recipe: str, description: str | None, sizes: Sequence[str] = ("small", "paper")) -> "Lab":
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("--size", choices=["small", "paper"], default="small", help="for 2 cores, or for a GPU")
+        parser.add_argument("--size", choices=sizes, default="small", help="for 2 cores, or for a GPU")
         parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the small size's corpora")
         parser.add_argument("--jobs", type=int, default=1, help="runs side by side, which share the cores")
-        parser.add_argument("--precision", default="fp32", help="bf16 is faster where the hardware has it")
+        parser.add_argument("--precision", default="bf16", help="fp32 is faster where the hardware lacks bf16")
         return cls(recipe, **vars(parser.parse_args()))
 
     @property
@@ -58,6 +61,24 @@ class Lab:
     def file(self, name: str) -> str:
         return f"--data {shlex.quote(str(self.data / name))}"
 
+    def from_folder(self, name: str) -> str:
+        """A corpus, as a study's file names it."""
+        return os.path.relpath(self.data / name, self.folder)
+
+    def stories(self, held_out: int) -> tuple[Path, Path]:
+        """The training text, and the last stories as records."""
+        stories = (self.data / "tinystories/tinystories_part.txt").read_text(encoding="utf-8").split(_STORY_END)
+        train, test = self.folder / "train.txt", self.folder / "held-out.json"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        train.write_text(_STORY_END.join(stories[:-held_out]), encoding="utf-8")
+        test.write_text(json.dumps([{"text": s.strip()} for s in stories[-held_out:] if s.strip()]), encoding="utf-8")
+        return train, test
+
+    def study(self, name: str, plan: Result) -> Result:
+        file = self.folder / f"{name}.yaml"
+        file.write_text(yaml.safe_dump({**plan, "judge": JUDGE}, sort_keys=False), encoding="utf-8")
+        return self.measure(name, f"study {file} --out {self.folder / name}")
+
     def train(self, name: str, flags: str) -> Path:
         # Dropout is slow on a CPU, and has little to prevent within one epoch.
         budget = "--batch-size 2 --no-dropout" if self.small else ""
@@ -65,33 +86,25 @@ class Lab:
         self.record(f"{name}.train", f"train {budget} {flags} --precision {self.precision} --out {out} --resume", out)
         return out
 
-    def calibrate(self, model: Path, flags: str) -> Path:
-        out = model.with_name(f"{model.name}-calibrated")
-        self.record(f"{out.name}.train", f"calibrate {model} {flags} --out {out}", out)
-        return out
-
-    def measure(self, name: str, command: str) -> Any:
+    def measure(self, name: str, command: str) -> Result:
         return self.record(name, f"{command} --json")
 
-    def record(self, name: str, command: str, model: Path | None = None) -> Any:
-        """Run the command unless it has run, and keep its result, with no corpus text, under `results`."""
-        raw = self.folder / f"{name}.jsonl"
+    def record(self, name: str, command: str, model: Path | None = None) -> Result:
+        """Run the command unless it has run, and keep its result."""
+        raw = self.folder / f"{name}.json"
         if not raw.exists():
-            printed = "" if model and (model / "config.json").exists() else _run(command)
-            if model:
-                printed = json.dumps(json.loads((model / "sparsetext-summary.json").read_text(encoding="utf-8")))
+            printed = json.dumps(_trained(command, model)) if model else _run(command)
             raw.parent.mkdir(parents=True, exist_ok=True)
             raw.with_suffix(".part").write_text(printed, encoding="utf-8")
             raw.with_suffix(".part").replace(raw)
-        results = [
-            {"command": f"sparsetext {' '.join(command.split())}", **json.loads(line, object_hook=_without_text)}
-            for line in raw.read_text(encoding="utf-8").splitlines()
-        ]
+        stored = json.loads(raw.read_text(encoding="utf-8"))
+        self.keep(name, result := {"command": f"sparsetext {' '.join(command.split())}", **stored})
+        return result
+
+    def keep(self, name: str, result: Any) -> None:
         kept = RESULTS / self.size / self.recipe / f"{name}.json"
         kept.parent.mkdir(parents=True, exist_ok=True)
-        result = results if command.startswith("self-play") else results[0]
         kept.write_text(json.dumps(result, separators=(",", ":")) + "\n", encoding="utf-8")
-        return result
 
     def each(self, work: Callable[["Lab", Any], Any], items: Iterable[Any]) -> list[Any]:
         if self.jobs == 1:
@@ -120,5 +133,9 @@ def _run(command: str) -> str:
     return printed.getvalue()
 
 
-def _without_text(entry: Result) -> Result:
-    return {key: value for key, value in entry.items() if key not in _QUOTES_THE_CORPUS}
+def _trained(command: str, model: Path) -> Result:
+    """The model's summary, and the processor time of the whole command unless that was resumed."""
+    is_resumed, start = model.exists(), time.process_time()
+    _run(command)
+    summary = json.loads((model / "sparsetext-summary.json").read_text(encoding="utf-8"))
+    return {**summary, "cpu_seconds": None if is_resumed else round(time.process_time() - start, 1)}

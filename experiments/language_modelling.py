@@ -1,30 +1,67 @@
-"""One epoch of WikiText-2, four ways, each scored with every kind of decoder."""
+"""Is sparse free, and does training add anything? Four losses on WikiText-2, with two seeds each.
 
-from experiments.lab import SUPPORT, Lab, decoder_flags, winners
+All arms have one precision, one dropout and one budget. Decoders are chosen on validation text with the first seed's
+models, at the support of the floormax model, and every model is scored on the same test tokens.
 
-TRAININGS = {
+The rules, fixed before the runs:
+- The rival is the truncation with the least ε-perplexity on validation text, on the cross-entropy model. An arm is free
+  if, in both seeds, its ε-perplexity at that support is at most 1% above the rival's.
+- Training adds quality if, in both seeds, the floormax model beats the floormax decoder on the cross-entropy model with
+  a paired interval that excludes zero, and by more than the seeds of either arm differ. Otherwise they tie.
+"""
+
+from experiments.lab import Lab, decoder_flags, winners
+
+SEEDS = 0, 1
+ARMS = {
     "cross-entropy": "--alpha 1",
+    "floormax": "--distribution floormax:2e-5",
     "entmax-calibrated": "--alpha 1.2",
-    "unlikelihood": "--alpha 1 --unlikelihood token",
     "entmax-paper": "--alpha 1.2 --no-calibrate",
 }
+RIVALS = "epsilon", "eta", "top-k", "top-p", "min-p", "typical", "top-n-sigma", "p-less"
+USUAL = "softmax", "greedy", "top-k:50", "top-p:0.9", "min-p:0.1"
+
+Run = tuple[str, int]
 
 
-def train_and_score(lab: Lab, name: str) -> None:
-    base = "openai-community/gpt2" if lab.small else "openai-community/gpt2-medium"
-    model = lab.train(name, f"{base} {lab.wikitext('train')} {TRAININGS[name]}")
-    if not name.startswith("entmax"):  # the same weights, and a temperature for entmax decoding
-        model = lab.calibrate(model, f"{lab.wikitext('train')} --alpha 1.2")
+def train(lab: Lab, run: Run) -> None:
+    arm, seed = run
+    base = "openai-community/gpt2 --max-steps 72" if lab.small else "openai-community/gpt2-medium"
+    lab.train(f"{arm}-{seed}", f"{base} {lab.wikitext('train')} {ARMS[arm]} --seed {seed}")
 
-    tune = f"tune {model} {lab.wikitext('validation')} --max-tokens {8192 if lab.small else 65_536}"
-    softmax = winners(lab.measure(f"{name}.tune-softmax", f"{tune} --family softmax"))
-    truncated = "--family top-k --family top-p --family eta"
-    matched = winners(lab.measure(f"{name}.tune-matched", f"{tune} {truncated} --match-support {SUPPORT}"))
 
-    decoders = decoder_flags([*softmax, "greedy", "top-k:50", "top-p:0.9", *matched, "entmax"])
+def choose_decoders(lab: Lab) -> dict[str, list[str]]:
+    def tune(arm: str, flags: str, name: str = "tune") -> dict:
+        data = f"{lab.wikitext('validation')} --max-tokens {8192 if lab.small else 65_536}"
+        return lab.measure(f"{arm}-0.{name}", f"tune {lab.folder / f'{arm}-0'} {data} {flags}")
+
+    swept = tune("floormax", "--family floormax")["sweep"]
+    matched = f"--match-support {next(r['support_mean'] for r in swept if r['decoder'] == 'floormax:2e-5'):.0f}"
+    rivals = " ".join(f"--family {family}" for family in (*RIVALS, "floormax"))
+    tempered = winners(tune("cross-entropy", "--family softmax --family top-h", "tune-unmatched"))
+    chosen = {
+        "floormax": ["floormax", "softmax"],
+        "cross-entropy": [*winners(tune("cross-entropy", f"{rivals} {matched}")), *USUAL, *tempered],
+    }
+    for arm in "entmax-calibrated", "entmax-paper":
+        chosen[arm] = ["entmax", *winners(tune(arm, f"--family entmax --alpha 1.2 {matched}"))]
+    return chosen
+
+
+def score(lab: Lab, job: tuple[Run, list[str]]) -> None:
+    (arm, seed), decoders = job
     limit = "--max-tokens 66048" if lab.small else ""  # 129 blocks, as the first token of each is not scored
-    lab.measure(f"{name}.test", f"evaluate {model} {lab.wikitext('test')} {limit} {decoders} --per-block")
+    flags = f"{lab.wikitext('test')} {limit} {decoder_flags(decoders)} --per-block"
+    lab.measure(f"{arm}-{seed}.test", f"evaluate {lab.folder / f'{arm}-{seed}'} {flags}")
+
+
+def main(lab: Lab) -> None:
+    runs = [(arm, seed) for seed in SEEDS for arm in ARMS]
+    lab.each(train, runs)
+    decoders = choose_decoders(lab)
+    lab.each(score, [(run, decoders[run[0]]) for run in runs])
 
 
 if __name__ == "__main__":
-    Lab.from_flags("language-modelling", __doc__).each(train_and_score, TRAININGS)
+    main(Lab.from_flags("language-modelling", __doc__))
