@@ -37,3 +37,12 @@ def test_softmax_sums_match_float64(backend):
     gaps = (logits.double() - top) / 0.7
     exact = torch.stack([gaps.exp().sum(-1), (2 * gaps).exp().sum(-1), (gaps * gaps.exp()).nansum(-1)])
     torch.testing.assert_close(backend_for(logits).softmax_sums(logits, top, 0.7), exact, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("classes", [1, 20_001])
+def test_rows_sort_with_ties_zeros_and_infinity(backend, dtype, classes):
+    costs = (torch.randn(5, classes, dtype=dtype) * 30).exp()
+    costs[1], costs[2, ::2], costs[3, ::3] = costs[1].round(), torch.inf, 0
+    expected = list(map(sorted, costs.tolist()))
+    assert backend_for(costs).sorted_rows(costs).tolist() == expected

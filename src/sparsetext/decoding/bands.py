@@ -73,8 +73,8 @@ class Softmax(Rows):
     @cached_property
     def deviation(self) -> Tensor:
         """The sample standard deviation of the finite logits."""
-        finite = self.gaps.isfinite()
-        count, gaps = finite.sum(-1, keepdim=True), self.gaps.where(finite, 0)
+        finite = torch.gt(self.gaps, -math.inf, out=torch.empty_like(self.gaps))
+        count, gaps = finite.sum(-1, keepdim=True), self.gaps.nan_to_num(neginf=0)
         deviations = gaps.sub_(gaps.sum(-1, keepdim=True) / count).mul_(finite)
         return (deviations.square_().sum(-1, keepdim=True) / (count - 1).clamp(min=1)).sqrt()
 
@@ -82,6 +82,7 @@ class Softmax(Rows):
         """Column r has the sum of `p ** power` before rank r, for at least so many ranks."""
         known = self._sums.setdefault(power, torch.zeros_like(self.wide_total))
         if known.shape[1] <= min(ranks, self.costs.shape[1]):
+            ranks = max(ranks, 2 * known.shape[1])  # so that a sweep copies what is known only a few times
             p = self.costs[:, known.shape[1] - 1 : ranks].neg().exp_().div_(self.total).pow_(power)
             self._sums[power] = torch.cat([known, p.cumsum(-1, dtype=known.dtype).add_(known[:, -1:])], 1)
         return self._sums[power]

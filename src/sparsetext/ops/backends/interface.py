@@ -84,7 +84,7 @@ class Backend(Protocol):
         """[3, rows], in the widest type. With x = (logits - top) / temperature: Σ e^x, Σ e^2x and Σ x e^x."""
 
     def sorted_rows(self, values: Tensor) -> Tensor:
-        """Each row in rising order. The values may be overwritten."""
+        """Each row of values from +0 to infinity, in rising order. They may be overwritten."""
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -9,7 +9,7 @@ from llvmlite import binding
 from torch import Tensor
 
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.cpu import products, reductions, rows
+from sparsetext.ops.backends.cpu import products, reductions, rows, sorting
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
 from sparsetext.ops.backends.interface import Draws, HeadGradients, RowLosses, RowMap, RowSummaries, working_dtype
 
@@ -153,5 +153,7 @@ def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
 
 
 def sorted_rows(values: Tensor) -> Tensor:
-    values.detach().numpy().sort()  # vectorised, and many times as fast as PyTorch's
+    values = _widened(values)
+    bits = values.view(torch.uint32 if values.itemsize == 4 else torch.uint64)
+    _over_rows(sorting.sort_rows, sorting.sort_rows_threaded, bits)
     return values
