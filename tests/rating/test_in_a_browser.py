@@ -19,12 +19,14 @@ def give(page, answer):
 
 
 def work(page, most=100):
-    for _ in range(most):
+    """Returns how many items it answered."""
+    for answered in range(most):
         if not (texts := page.locator(".text").all_inner_texts()):
-            break
+            return answered
         assert fits(page)
         assert page.locator("#planted").count() == 0
         give(page, made_up_answer(texts))
+    return most
 
 
 def choose(owner, task, prompts):
@@ -63,8 +65,9 @@ def test_two_raters_do_both_tasks_across_a_restart_and_appear_in_the_report(fold
             for page in desk, phone:
                 page.goto(site.join)
                 page.get_by_role("link", name="Go on").click()
-                assert page.locator("h1").inner_text() == "5 of 16"
-                work(page)
+                shown, total = page.locator("h1").inner_text(), 4 + work(page)
+                assert shown == f"5 of {total}"
+                assert total in (16, 17)  # 15 texts, and a second attention check for some raters
                 codes.append(page.locator(".code").inner_text())
             choose(owner, "choice", 24)
             for page in desk, phone:
