@@ -8,8 +8,9 @@ VLLM := .venv-vllm
 demo: $(READY)
 	$(BIN)/sparsetext demo
 
+# Idle OpenMP threads would otherwise spin on the other worker's core.
 test: $(READY)
-	$(BIN)/pytest -q -rs
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist loadfile
 
 check: $(READY)
 	$(BIN)/ruff check .

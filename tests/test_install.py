@@ -1,13 +1,15 @@
 """An installed copy does the main job away from the checkout. Its dependencies come from this environment."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.rating.running import rating, texts_on
+from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
@@ -26,7 +28,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize(("how", "backend"), [("wheel", "numba"), ("git", "portable")])
-def test_an_installed_copy_trains_generates_and_reports(how, backend, base, corpus, tmp_path):
+def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend, base, corpus, tmp_path, monkeypatch):
     project, site = tmp_path / "project", tmp_path / "site"
     shutil.copytree(ROOT / "src", project / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -41,15 +43,25 @@ def test_an_installed_copy_trains_generates_and_reports(how, backend, base, corp
         source = f"git+{project.as_uri()}"
     run(*pip, "install", *offline, "--target", site, source)
     assert (site / "sparsetext/py.typed").is_file()
-    assert (site / "sparsetext/rating/templates/keys.js").is_file()
 
-    away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "SPARSETEXT_BACKEND": backend}}
-    assert "self-play" in run(site / "bin/sparsetext", "--help", **away)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
+    plan = {"data": str(corpus), "prompts": 3, "max-new-tokens": 6, "systems": {"ours": {"model": "model"}}}
+    Path("study.yaml").write_text(json.dumps(plan), encoding="utf-8")
+    assert "self-play" in run(site / "bin/sparsetext", "--help")
     commands = [
         ["train", str(base), "--data", str(corpus), "--out", "model", "--max-steps", "1"],
         ["generate", "model", "--prompt", "The cat", "--max-new-tokens", "2"],
         ["evaluate", "model", "--data", str(corpus), "--max-tokens", "50", "--report", "report.html"],
+        ["study", "study.yaml", "--out", "study"],
     ]
-    assert "sparsemax score" in run(sys.executable, "-c", MAIN_JOB, site, json.dumps(commands), **away)
+    assert "sparsemax score" in run(sys.executable, "-c", MAIN_JOB, site, json.dumps(commands))
     assert "<style>* {" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert (tmp_path / "model/custom_generate/generate.py").is_file()
+    with serving("model") as server:
+        assert (
+            server.client().completions.create(model="model", prompt="The", max_tokens=1).usage.completion_tokens == 1
+        )
+    with rating("study") as raters:
+        assert texts_on(raters.start())

@@ -14,8 +14,8 @@ from sparsetext.cli import options as o
 from sparsetext.cli.output import heading, print_json, say, show_table
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger
+from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from sparsetext.data.settings_file import read_settings

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
-from transformers.utils import cached_file, logging
+from transformers.utils import cached_file
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError, first_line
@@ -29,6 +29,7 @@ from sparsetext.models.kinds import check_causal, core_model, input_device
 from sparsetext.models.record import ADAPTER_RECORD, read_native
 from sparsetext.models.saved_decoder import FILE as DECODER_FILE
 from sparsetext.models.saved_decoder import read_saved_decoder
+from sparsetext.models.weights import quietly
 from sparsetext.ops.distribution import Distribution
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
@@ -195,36 +196,6 @@ class LanguageModel:
         configured = core_model(self.model).generation_config.eos_token_id
         listed = configured if isinstance(configured, list) else [configured]
         return {token for token in (*listed, self.tokenizer.eos_token_id) if token is not None}
-
-
-def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
-    with quietly():
-        model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-
-
-def restore(model: Any, checkpoint: Path) -> None:
-    """Give an enabled model the weights and temperature of one of its checkpoints."""
-    core, saved = core_model(model), checkpoint / ADAPTER_RECORD
-    if saved.exists():
-        peft = import_peft()
-        peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))
-    else:
-        # Saved weights may have other names and shapes than the modules, and only `from_pretrained` converts them.
-        with quietly():
-            core.load_state_dict(core._stock.from_pretrained(checkpoint, dtype="auto").state_dict())
-        saved = checkpoint / "config.json"
-    core.config.sparsetext = json.loads(saved.read_text(encoding="utf-8"))["sparsetext"]
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without the bars that `transformers` draws for reading and writing weights. Downloads keep theirs."""
-    previous = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
-    try:
-        yield
-    finally:
-        logging.set_tqdm_hook(previous)
 
 
 def _locate(source: str | Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from torch import Tensor
 
-from sparsetext.common.results import StandIn
+from sparsetext.common.training_results import StandIn
 from sparsetext.decoding.logits import Logits
 from sparsetext.ops.distribution import Distribution
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sparsetext.common.results import Study, StudySample
+from sparsetext.common.study_results import Study, StudySample
 from sparsetext.metrics.text import word_ends
 from sparsetext.models.store import digest
 from sparsetext.studies.plan import TRUE_TEXT

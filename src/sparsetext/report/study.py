@@ -6,7 +6,7 @@ from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.extras import require_extra
-from sparsetext.common.results import Study
+from sparsetext.common.study_results import Study
 from sparsetext.common.terminal import logger
 from sparsetext.rating.database import DATABASE, open_database
 from sparsetext.rating.figures import with_ratings

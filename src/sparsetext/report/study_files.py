@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sparsetext.common.results import Study, StudySample
+from sparsetext.common.study_results import Study, StudySample
 from sparsetext.metrics.catalogue import RATED, STUDIED
 from sparsetext.models.folders import replace_file
 from sparsetext.report import study_plots, study_tables

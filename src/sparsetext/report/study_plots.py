@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from sparsetext.common.results import Study
+from sparsetext.common.study_results import Study
 from sparsetext.metrics.catalogue import STUDIED
 from sparsetext.report.plots import STYLE, label
 

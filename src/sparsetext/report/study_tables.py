@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sparsetext.common.results import Study
+from sparsetext.common.study_results import Study
 from sparsetext.metrics.catalogue import RATED, REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric
 from sparsetext.report.tables import Cell, Row, Table, difference_cell, figures_table
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from sparsetext.common.results import Difference, DiscriminatorSummary, Generated, Scored, SelfPlay, Tuning
+from sparsetext.common.results import Difference, Generated, Scored, SelfPlay, Tuning
+from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, STUDIED, WRITTEN_TEXT, Metric
 
 if TYPE_CHECKING:

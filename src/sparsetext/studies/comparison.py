@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from sparsetext.common.results import StudyRow, StudySample
+from sparsetext.common.study_results import StudyRow, StudySample
 from sparsetext.data.cases import Case
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.metrics.jackknife import RISK, ratio

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import Study, StudySample
+from sparsetext.common.study_results import Study, StudySample
 from sparsetext.data.files import json_lines, open_text
 from sparsetext.models.folders import check_unused, replace_file, sole_writer
 from sparsetext.models.store import STORE

@@ -8,7 +8,7 @@ from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import Study
+from sparsetext.common.study_results import Study
 from sparsetext.common.terminal import logger
 from sparsetext.data.cases import Picking, pick_cases
 from sparsetext.data.corpus import Corpus

@@ -10,8 +10,8 @@ from scipy.interpolate import CubicSpline
 from sparsetext.common import ranks
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import ModelSummary
 from sparsetext.common.terminal import logger, progress
+from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared

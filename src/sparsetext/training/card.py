@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sparsetext.common.results import ModelSummary
+from sparsetext.common.training_results import ModelSummary
 from sparsetext.decoding.specs import format_number
 from sparsetext.metrics.catalogue import REAL_TEXT
 

@@ -9,8 +9,8 @@ import torch
 
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import DiscriminatorSummary, ScorerFigures
 from sparsetext.common.terminal import logger, progress
+from sparsetext.common.training_results import DiscriminatorSummary, ScorerFigures
 from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example, batched

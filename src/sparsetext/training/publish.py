@@ -12,7 +12,8 @@ from torch.distributed.checkpoint import CheckpointException
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
-from sparsetext.common.results import RESULT_FORMAT, ModelFigures, ModelSummary, Progress
+from sparsetext.common.results import RESULT_FORMAT
+from sparsetext.common.training_results import ModelFigures, ModelSummary, Progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
@@ -22,10 +23,11 @@ from sparsetext.evaluation.summary import summarise
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.folders import checkpoints, staged
 from sparsetext.models.kinds import core_model
-from sparsetext.models.loading import LanguageModel, save_model
+from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, read_native
 from sparsetext.models.stand_in import fit_stand_in, set_generation_defaults
+from sparsetext.models.weights import save_model
 from sparsetext.training.card import model_card
 
 SUMMARY = "sparsetext-summary.json"

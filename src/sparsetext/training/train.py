@@ -14,8 +14,8 @@ from transformers.integrations import get_available_reporting_integrations
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import ModelSummary, Progress
 from sparsetext.common.terminal import logger, progress
+from sparsetext.common.training_results import ModelSummary, Progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.reading import ReadOptions
@@ -25,7 +25,8 @@ from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.adapters import import_peft, with_lora
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.kinds import core_model
-from sparsetext.models.loading import LanguageModel, ModelLike, restore
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.models.weights import restore
 from sparsetext.ops.distribution import Distribution
 from sparsetext.training.arguments import rows_per_step, trainer_arguments
 from sparsetext.training.calibrate import calibrated

@@ -12,16 +12,17 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped
-from sparsetext.common.results import ModelFigures
 from sparsetext.common.terminal import logger
+from sparsetext.common.training_results import ModelFigures
 from sparsetext.data.examples import Example, collate
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.causal_loss import LossTerms
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
 from sparsetext.models.kinds import core_model
-from sparsetext.models.loading import LanguageModel, quietly, restore
+from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, write_native
+from sparsetext.models.weights import quietly, restore
 from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import LearnedTemperature, Mean, NativeLoss, Objective, pool
 from sparsetext.training.publish import native_metrics, saving, way_back

@@ -1,0 +1,82 @@
+"""What a study returns and stores, with its ratings. docs/studies.md and docs/rating.md define the figures."""
+
+from typing import Any, NotRequired, TypedDict
+
+from sparsetext.common.results import Difference, Interval, TextFigures
+
+
+class StudyRow(TextFigures, total=False):
+    """With the other keys of Diversity, and those of TokenFigures if its model can score the references."""
+
+    name: str
+    system: str
+    decoder: str | None
+    family: str | None
+    model: str
+    seeds: int
+    epsilon: float
+    differences: dict[str, Difference]
+
+
+class StudySample(TypedDict):
+    system: str
+    decoder: str | None
+    id: str | int
+    seed: int
+    prompt: str | list[dict[str, Any]]
+    reference: str
+    text: str
+    ended: bool | None
+    judge_nats: NotRequired[float]
+    log_prob: NotRequired[float]  # ε-smoothed, as is the next
+    reference_log_prob: NotRequired[float]
+
+
+class Huse(TypedDict):
+    huse: float | None
+    quality: float
+    diversity: float | None
+
+
+class RatedRow(TypedDict, total=False):
+    """A figure is None while it has too few ratings, and absent where it cannot apply."""
+
+    name: str
+    rating: float | None
+    win_rate: float | None
+    huse: float | None
+    huse_q: float | None
+    huse_d: float | None
+    intervals: dict[str, Interval]
+    epsilon: float
+    points: list[list[list[float]]]  # [prompts][true, generated][rating, log-probability per word]
+
+
+class RatedTask(TypedDict):
+    answers: int
+    raters: int
+    agreement: float | None
+
+
+class Ratings(TypedDict):
+    tasks: dict[str, RatedTask]
+    left_out: int  # raters
+    unattached: int  # answers about texts that the study no longer has
+    rows: list[RatedRow]
+    notes: list[str]
+
+
+class Study(TypedDict):
+    format: int
+    kind: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    revisions: dict[str, str]  # by model
+    data_hash: str
+    prompts: int
+    distinct_words: int
+    baseline: str
+    comparisons: int
+    true: StudyRow
+    rows: list[StudyRow]
+    ratings: NotRequired[Ratings]

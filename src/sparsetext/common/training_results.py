@@ -1,0 +1,51 @@
+"""What training returns and stores: the summaries of a model and of discriminators."""
+
+from typing import NotRequired, TypedDict
+
+from sparsetext.common.results import Interval, TokenFigures
+
+
+class ModelFigures(TokenFigures):
+    tokens: int
+
+
+class StandIn(TypedDict):
+    temperature: float
+    min_p: float
+    total_variation: float  # the mean, on rows that the fit did not see
+
+
+class Progress(TypedDict):
+    steps: int
+    kept_step: NotRequired[int]
+    history: NotRequired[list[dict[str, float]]]
+
+
+class ModelSummary(Progress):
+    format: int
+    base_model: str
+    data: list[str]
+    distribution: str
+    alpha: NotRequired[float]
+    floor: NotRequired[float]
+    temperature: float
+    metrics_are_held_out: bool
+    metrics: ModelFigures
+    stand_in: StandIn
+
+
+class ScorerFigures(TypedDict):
+    accuracy: float  # on held-out pairs, with a tie as half
+    interval: Interval
+    weight: float
+
+
+class DiscriminatorSummary(TypedDict):
+    format: int
+    model: str
+    tokenizer: str  # a hash of its vocabulary
+    decoder: str
+    entailment: str | None
+    pairs: int
+    held_out_pairs: int
+    scorers: dict[str, ScorerFigures]
