@@ -8,9 +8,9 @@ VLLM := .venv-vllm
 demo: $(READY)
 	$(BIN)/sparsetext demo
 
-# Idle OpenMP threads would otherwise spin on the other worker's core.
+# Each worker has a core, on which the other's idle OpenMP threads must not spin.
 test: $(READY)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist loadfile
 
 check: $(READY)
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -12,6 +13,22 @@ from tests import tiny
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Every training and study collects garbage, and would walk all that was ever imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def two_threads():
+    """`make test` gives each worker one, with which no threaded kernel would run."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(autouse=True, scope="session")

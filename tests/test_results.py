@@ -1,6 +1,7 @@
+import json
 import re
 
-from experiments import build_page
+from experiments import build_page, verdicts
 from experiments.lab import RESULTS
 
 
@@ -9,8 +10,20 @@ def test_the_results_page_is_what_the_committed_results_give():
 
 
 def test_committed_results_hold_no_corpus_text():
-    paths = list(RESULTS.rglob("*.json"))
+    paths = [path for path in RESULTS.rglob("*.json") if not path.name.endswith(".samples.json")]
     assert paths
     for path in paths:
         strings = re.findall(r'"([^"]*)"', path.read_text(encoding="utf-8"))
         assert not [text for text in strings if len(text.split()) > 7 and not text.startswith("sparsetext ")], path
+
+
+def test_committed_samples_hold_only_what_a_model_wrote():
+    samples = [sample for path in RESULTS.rglob("*.samples.json") for sample in json.loads(path.read_text())]
+    assert {tuple(sample) for sample in samples} == {("id", "decoder", "text")}
+
+
+def test_a_point_is_set_beside_the_curve_at_its_own_diversity():
+    curve = [{"self_bleu": 20, "judge_nll": 0.5}, {"self_bleu": 10, "judge_nll": 0.7}]
+    points = (15, [0.5, 0.59]), (15, [0.55, 0.65]), (19, [0.55, 0.65]), (21, [0.1, 0.2])
+    found = [verdicts.beside({"self_bleu": x, "intervals": {"judge_nll": y}}, curve) for x, y in points]
+    assert found == ["better", "level", "worse", "beyond"]

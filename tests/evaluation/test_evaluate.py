@@ -145,7 +145,7 @@ def test_mauve_ranks_sampled_text_above_a_loop(trained, corpus):
 
 @pytest.mark.shared
 @pytest.mark.download("openai-community/gpt2")
-def test_gpt2_matches_the_independent_reference():
+def test_gpt2_matches_the_independent_reference(two_threads):
     reference = json.loads((tiny.SHARED / "reference/gpt2-wikitext2.json").read_text())
     result = sparsetext.evaluate(
         "openai-community/gpt2",

@@ -7,7 +7,7 @@ _ON_CPU = ["numba", "portable"]
 
 
 @pytest.fixture(params=[*_ON_CPU, "portable-cuda", "triton"] if torch.cuda.is_available() else [*_ON_CPU, "triton"])
-def backend(request, monkeypatch):
+def backend(request, monkeypatch, two_threads):
     """Each back end in turn, with new tensors on its device."""
     name, _, device = request.param.partition("-")
     if name == "triton":

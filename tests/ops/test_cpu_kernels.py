@@ -24,13 +24,7 @@ from sparsetext import (
 
 LOGITS = torch.randn(64, 4000, generator=torch.Generator().manual_seed(0)) * 3
 
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("two_threads")
 
 
 def everything(_=None):

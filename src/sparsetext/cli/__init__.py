@@ -1,5 +1,7 @@
 """Flags in, tables out. Each command imports what it needs when it runs, so help and bad flags answer at once."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -47,6 +49,8 @@ class _Notices(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours
+        _spare_full_collections()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -60,6 +64,12 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(error, 2)
     except TrainingStopped as error:
         _fail(error, 1)
+
+
+def _spare_full_collections() -> None:
+    """Each walks all that PyTorch and `transformers` define, and a command's imports and exit would make many."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 def _fail(error: Exception, status: int) -> NoReturn:
