@@ -4,8 +4,8 @@ Each task trains three models with one budget: cross-entropy, floormax and calib
 sample their own model, and every truncation samples the cross-entropy model.
 
 The rules, fixed before the runs:
-- A point is set beside min-p's curve, interpolated at the point's self-BLEU. It is better if that curve's judge NLL lies
-  above the point's 95% interval, worse if it lies below, and else level. Beyond the curve's ends nothing is said.
+- A point is set beside min-p's curve, interpolated at the point's self-BLEU. It is better if that curve's judge NLL
+  lies above the point's 95% interval, worse if below, and else level. Beyond the curve's ends nothing is said.
 - The samples shown are those of each task's first prompt and first seed, at the middle value of each curve in SHOWN.
 """
 
@@ -36,7 +36,7 @@ class Task(NamedTuple):
 
 
 def task_of(lab: Lab, name: str) -> Task:
-    replies = {"prompts": 40, "seeds": 2, "max-new-tokens": 32}
+    replies = {"prompts": 32, "seeds": 2, "max-new-tokens": 32}
     if name == "stories":
         train, held_out = lab.stories(held_out=80)
         study = {"data": held_out.name, "prompts": 64, "prefix-words": 30, "max-new-tokens": 40}
@@ -46,7 +46,7 @@ def task_of(lab: Lab, name: str) -> Task:
         model, steps = "distilbert/distilgpt2", 64
     else:
         train, held_out = (f"chat/sgd_{part}.messages.jsonl" for part in ("train", "valid"))
-        model, steps = "HuggingFaceTB/SmolLM2-135M-Instruct", 48
+        model, steps = "HuggingFaceTB/SmolLM2-135M-Instruct", 40
     return Task(model, f"{lab.file(train)} --max-steps {steps}", {"data": lab.from_folder(held_out), **replies})
 
 

@@ -1,0 +1,66 @@
+"""The rules that the recipes state, applied to their results."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from experiments.lab import Result
+from sparsetext.metrics.bootstrap import paired_interval
+from sparsetext.metrics.catalogue import REAL_TEXT
+
+PPL = "epsilon_perplexity"
+_FREE = 1.01
+
+
+class Seeds(NamedTuple):
+    """One decoder's rows on the models of each training seed."""
+
+    rows: Sequence[Result]
+
+    @property
+    def mean(self) -> Result:
+        """A row of its own, whose blocks can be paired. Perplexities are averaged as logarithms."""
+        tokens = self.rows[0]["block_sums"]["tokens"]
+        sums = {key: np.mean([row["block_sums"][key] for row in self.rows], 0) for key in REAL_TEXT}
+        means = {key: float(sums[key].sum() / sum(tokens)) for key in REAL_TEXT}
+        block_sums = {"tokens": tokens, **sums}
+        return {**means, PPL: math.exp(means[PPL]), "decoder": self.rows[0]["decoder"], "block_sums": block_sums}
+
+    @property
+    def spread(self) -> float:
+        return float(np.ptp([row[PPL] for row in self.rows]))
+
+    def changes(self, base: "Seeds") -> list[float]:
+        return [row[PPL] / other[PPL] - 1 for row, other in zip(self.rows, base.rows, strict=True)]
+
+
+def is_free(arm: Seeds, rival: Seeds) -> bool:
+    return 1 + max(arm.changes(rival)) <= _FREE
+
+
+def training_adds_quality(trained: Seeds, decoded: Seeds) -> bool:
+    return all(
+        paired_interval(row, base, PPL)[1] < 0 and base[PPL] - row[PPL] > max(trained.spread, decoded.spread)
+        for row, base in zip(trained.rows, decoded.rows, strict=True)
+    )
+
+
+def on_curve(row: Result, curve: Sequence[Result], key: str) -> float:
+    """The curve's figure at the row's self-BLEU, or that of its nearer end."""
+    places, values = zip(*sorted((point["self_bleu"], point[key]) for point in curve), strict=True)
+    return float(np.interp(row["self_bleu"], places, values))
+
+
+def beside(row: Result, curve: Sequence[Result]) -> str:
+    places = [point["self_bleu"] for point in curve]
+    if not min(places) <= row["self_bleu"] <= max(places):
+        return "beyond"
+    (low, high), theirs = row["intervals"]["judge_nll"], on_curve(row, curve, "judge_nll")
+    return "better" if high < theirs else "worse" if low > theirs else "level"
+
+
+def helps_against_dullness(row: Result, plain: Sequence[Result]) -> bool:
+    is_likelier = row["intervals"]["judge_nll"][1] < on_curve(row, plain, "judge_nll")
+    return is_likelier and row["repetition"] <= on_curve(row, plain, "repetition")
