@@ -24,10 +24,10 @@ def load(recipe: str) -> dict[str, Any]:
     return {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
 
 
-def scored(results: Result, arm: str, start: str, which: int = 0) -> Seeds:
-    """On test text, the first decoder whose spec starts so, or another of those."""
+def scored(results: Result, arm: str, name: str, which: int = 0) -> Seeds:
+    """On test text, the first decoder of that spec or family, or another of those."""
     tables = (results[f"{arm}-{seed}.test"]["decoders"] for seed in SEEDS)
-    return Seeds([[row for row in table if row["decoder"].startswith(start)][which] for table in tables])
+    return Seeds([[row for row in table if name in (row["decoder"], row["family"])][which] for table in tables])
 
 
 def show(row: Result, *keys: str) -> str:
