@@ -142,3 +142,9 @@ def test_among_ties_as_many_stay_as_in_the_warper(family):
         expected = WARPERS[family][0](share)(None, logits).softmax(-1)
         actual = resolve(f"{family}:{share}", None)(Logits(logits)).dense
         truth.assert_near(actual.sort().values, expected.sort().values, 1e-12)
+
+
+@pytest.mark.parametrize("zeros", [(0.0, -0.0), (-0.0, 0.0)])
+def test_best_logits_that_are_zeros_of_both_signs_tie(zeros):
+    p = resolve("top-k:2", None)(Logits(torch.tensor([[*zeros, -1, -2]]))).dense
+    assert p.tolist() == [[0.5, 0.5, 0, 0]]

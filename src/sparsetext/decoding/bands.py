@@ -18,7 +18,7 @@ class Chunk:
 
     @cached_property
     def sorted_costs(self) -> Tensor:
-        return backend_for(self.values).sorted_rows(self.top - self.values)
+        return backend_for(self.values).sorted_rows(self.top + 0.0 - self.values)  # adding 0 turns -0 into +0
 
     @cached_property
     def lowest_gap(self) -> Tensor:
