@@ -6,8 +6,8 @@ perplexity must be within 1% too.
 """
 
 from experiments.lab import Lab, decoder_flags, winners
+from experiments.language_modelling import SEEDS
 
-SEEDS = 0, 1
 LOSSES = {"cross-entropy": "--alpha 1", "floormax": "--distribution floormax:2e-5"}
 
 
