@@ -1,11 +1,9 @@
 """Tables for other programs. Users' text stays text in a spreadsheet and in LaTeX."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
+from sparsetext.common.spreadsheets import as_csv, unguarded  # noqa: F401
 from sparsetext.common.terminal import printable
 from sparsetext.report.tables import Cell, Table
 
@@ -15,24 +13,7 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "ε": r"$\varepsilon$", "–": "--"},
     "α": r"$\alpha$",
 }
-_NEEDS_A_GUARD = re.compile(r"[\t\r']|\s*[=+@-]")
 _NOT_IN_EVERY_FONT = re.compile("[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
-
-
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    """The byte-order mark tells a spreadsheet the encoding, and an apostrophe that a cell is no formula."""
-
-    def cell(value: Any) -> Any:
-        return "'" + value if isinstance(value, str) and _NEEDS_A_GUARD.match(value) else value
-
-    out = io.StringIO()
-    csv.writer(out).writerows(map(cell, row) for row in (header, *rows))
-    return out.getvalue().encode("utf-8-sig")
-
-
-def unguarded(cell: str) -> str:
-    """As it was before `as_csv`."""
-    return cell[1:] if cell.startswith("'") and _NEEDS_A_GUARD.match(cell[1:]) else cell
 
 
 def as_latex(table: Table) -> str:

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from sparsetext.common.results import Result, Scored, SelfPlay
-from sparsetext.common.terminal import is_first_rank, logger, printable
+from sparsetext.common.templates import templates
+from sparsetext.common.terminal import is_first_rank, logger
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.models.folders import replace_file
 from sparsetext.report import plots, tables
 from sparsetext.report.files import PAGE_MARK
 from sparsetext.report.shading import SHADES, shade_of
 
+TEMPLATES = templates("sparsetext.report")
+TEMPLATES.filters.update(base64=lambda data: base64.b64encode(data).decode(), shade=shade_of)
 _CURVES = "epsilon_perplexity", "sparsemax_score"
 
 
@@ -25,37 +26,19 @@ def write_page(results: Sequence[Result], path: Path) -> None:
     logger.info("Wrote %s.", path)
 
 
-def templates(package: str) -> Environment:
-    """All that is put into them stays text."""
-    environment = Environment(
-        loader=PackageLoader(package),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.filters.update(base64=lambda data: base64.b64encode(data).decode(), shade=shade_of)
-    return environment
-
-
 def _render(results: Sequence[Result]) -> str:
     runs = [cast(Scored, result) for result in results if result["kind"] in ("evaluate", "tune")]
     plays: dict[tuple[str, str, str], list[SelfPlay]] = {}
     for play in (cast(SelfPlay, result) for result in results if result["kind"] == "self-play"):
         plays.setdefault((play["model"], play["data"], str(play["human"])), []).append(play)
-    return (
-        templates("sparsetext.report")
-        .get_template("page.html")
-        .render(
-            mark=PAGE_MARK,
-            tables=tables,
-            shades=SHADES,
-            runs=[(run, _plots(run)) for run in runs],
-            overview=_overview(runs) if len(runs) > 1 else None,
-            plays=list(plays.values()),
-            comparisons=[result for result in results if result["kind"] == "compare"],
-        )
+    return TEMPLATES.get_template("page.html").render(
+        mark=PAGE_MARK,
+        tables=tables,
+        shades=SHADES,
+        runs=[(run, _plots(run)) for run in runs],
+        overview=_overview(runs) if len(runs) > 1 else None,
+        plays=list(plays.values()),
+        comparisons=[result for result in results if result["kind"] == "compare"],
     )
 
 
