@@ -33,10 +33,40 @@ class TokenFigures(TypedDict):
 class Difference(TypedDict):
     difference: float | None
     interval: Interval
-    significant: bool
+    significant: bool  # that interval excludes zero
+    confidence: NotRequired[float]  # of that interval
+    significant_corrected: NotRequired[bool]  # after Bonferroni's correction over all of the result's differences
+
+
+class LeaderTest(Difference):
+    """A row's figure less the leader's."""
+
+    prompts_needed: int | None  # to tell a gap of this size four times in five; None if it is told, or is zero
+
+
+class Doubt(TypedDict):
+    kind: str
+    row: str | None  # None if it is about the whole comparison
+    message: str  # a whole sentence, which names the row
+
+
+class Verdict(TypedDict, total=False):
+    """Results of earlier releases have none."""
+
+    lead: str  # the key of the figure that decides
+    leader: str | None  # None if no row has that figure, or wrote anything
+    level_with_leader: list[str]  # the other rows that the tests cannot tell from it, best first
+    leader_tests: dict[str, LeaderTest]  # by row, best first
+    barred: list[str]  # from leading, by their empty texts
+    prompts_needed: int | None  # to tell the leader from the first row that is level with it
+    warnings: list[Doubt]
+    own_figures: dict[str, dict[str, Any]]  # the records of figures that are not in the catalogue
 
 
 class TextFigures(TypedDict, total=False):
+    empty: float
+    seed_overlap: float | None
+    judge_distance: float | None
     judge_gap: float | None
     judge_nll: float | None
     repetition: float | None
@@ -95,7 +125,7 @@ class TrueTexts(Diversity, TextFigures):
     texts: list[str]
 
 
-class Generated(TypedDict):
+class Generated(Verdict):
     kind: str
     count: int
     max_new_tokens: int
@@ -129,9 +159,10 @@ class Evaluation(Scored):
     epsilon: float | None
 
 
-class Tuning(Scored):
+class Tuning(Scored, Verdict):
     metric: str
     match_support: float | None
+    unmatched: NotRequired[list[str]]  # the last of `decoders`, which could not be brought to that support
     text: NotRequired["TextTuning"]
 
 
@@ -142,6 +173,14 @@ class TextTuning(TypedDict):
     judge: str | None
     true: TextFigures
     samples: dict[str, list[str]]  # by decoder, its first few texts
+    examples: NotRequired[list["TunedExample"]]
+
+
+class TunedExample(TypedDict):
+    id: str | int
+    prompt: str | list[dict[str, Any]]
+    reference: str
+    texts: dict[str, str]  # by each family's best decoder
 
 
 class Dispute(TypedDict):

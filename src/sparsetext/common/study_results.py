@@ -2,7 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
-from sparsetext.common.results import Difference, Interval, TextFigures
+from sparsetext.common.results import Difference, Interval, TextFigures, Verdict
 
 
 class StudyRow(TextFigures, total=False):
@@ -24,10 +24,11 @@ class StudySample(TypedDict):
     id: str | int
     seed: int
     prompt: str | list[dict[str, Any]]
-    reference: str
+    reference: str  # the first, of several
     text: str
     ended: bool | None
     judge_nats: NotRequired[float]
+    judge_bytes: NotRequired[int]  # of the text as the judge read it
     log_prob: NotRequired[float]  # ε-smoothed, as is the next
     reference_log_prob: NotRequired[float]
 
@@ -66,7 +67,7 @@ class Ratings(TypedDict):
     notes: list[str]
 
 
-class Study(TypedDict):
+class Study(Verdict):
     format: int
     kind: str
     settings: dict[str, Any]
