@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
@@ -13,6 +14,7 @@ from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.own import as_family, with_distinct_names
 from sparsetext.decoding.rows import NativeRows, Rows
 from sparsetext.decoding.specs import format_number, parse_spec
+from sparsetext.ops.backends.interface import Draws, widest_dtype
 from sparsetext.ops.distribution import Distribution
 
 # A spec; a member of a family; a function from logits [rows, vocabulary] to weights; or a logits processor.
@@ -41,6 +43,15 @@ class Decoder:
         assert rule is not None
         made = rule(logits, value, self.temperature)
         return made if isinstance(made, Rows) else Rows(made)
+
+    def draw(
+        self, values: Tensor, context_of: Callable[[int], Sequence[int]], states: list[float], uniform: list[float]
+    ) -> tuple[Rows, Draws]:
+        """The distribution of each row of logits, and the token where its cumulative sum reaches `uniform`."""
+        numbers = torch.tensor([states, uniform], dtype=widest_dtype(values.device), device="cpu")
+        numbers = numbers.to(values.device, non_blocking=True)
+        rows = self(Logits(values, context_of), numbers[0, :, None] if self.family.feedback else None)
+        return rows, rows.draw(numbers[1])
 
 
 def check_scorable(family: Family) -> None:

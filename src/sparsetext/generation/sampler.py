@@ -7,15 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.decoding.logits import Logits
 from sparsetext.generation.stepper import Stepper
-from sparsetext.ops.backends.interface import widest_dtype
 
 # Samples are sorted by length only within so many batches, so that a long run finishes them nearly in order.
 _BATCHES_SORTED_TOGETHER = 8
@@ -107,13 +104,11 @@ class Sampler:
     def draw(self, logits: Tensor, live: list[Draft]) -> Tensor:
         """Add one token to each draft."""
         decoder, feedback = self.decoder, self.decoder.family.feedback
-        wide: dict[str, Any] = {"dtype": widest_dtype(logits.device), "device": logits.device}
         for draft in live:
             if feedback and not draft.tokens:
                 draft.state = feedback.start(decoder.value)
-        states = torch.tensor([[draft.state] for draft in live], **wide) if feedback else None
-        rows = decoder(Logits(logits, lambda row: live[row].prompt + live[row].tokens), states)
-        draws = rows.draw(torch.tensor([draft.random.random() for draft in live], **wide))
+        states, uniform = [draft.state for draft in live], [draft.random.random() for draft in live]
+        rows, draws = decoder.draw(logits, lambda row: live[row].prompt + live[row].tokens, states, uniform)
         for draft, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
             draft.tokens.append(token)
             draft.log_probs.append(math.log(probability))
