@@ -47,6 +47,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Chromium on PATH")
     if item.get_closest_marker("latex") and not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex on PATH")
+    if item.get_closest_marker("llama_cpp") and not shutil.which("llama-server"):
+        pytest.skip("needs llama.cpp's llama-server on PATH")
     if download := item.get_closest_marker("download"):
         from transformers.utils import cached_file
 

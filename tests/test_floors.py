@@ -17,6 +17,7 @@ FLOORS = [
     ["training", "evaluation", "dialogue", "integrations"],
     ["studies"],
     ["report", "serving", "rating"],
+    ["workflows"],
     [""],  # the package's own front door
     ["cli", "__main__"],
 ]
