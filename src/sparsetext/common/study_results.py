@@ -2,7 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict
 
-from sparsetext.common.results import Difference, Interval, TextFigures, Verdict
+from sparsetext.common.rating_results import Ratings
+from sparsetext.common.results import Difference, TextFigures, Verdict
 
 
 class StudyRow(TextFigures, total=False):
@@ -31,40 +32,6 @@ class StudySample(TypedDict):
     judge_bytes: NotRequired[int]  # of the text as the judge read it
     log_prob: NotRequired[float]  # ε-smoothed, as is the next
     reference_log_prob: NotRequired[float]
-
-
-class Huse(TypedDict):
-    huse: float | None
-    quality: float
-    diversity: float | None
-
-
-class RatedRow(TypedDict, total=False):
-    """A figure is None while it has too few ratings, and absent where it cannot apply."""
-
-    name: str
-    rating: float | None
-    win_rate: float | None
-    huse: float | None
-    huse_q: float | None
-    huse_d: float | None
-    intervals: dict[str, Interval]
-    epsilon: float
-    points: list[list[list[float]]]  # [prompts][true, generated][rating, log-probability per word]
-
-
-class RatedTask(TypedDict):
-    answers: int
-    raters: int
-    agreement: float | None
-
-
-class Ratings(TypedDict):
-    tasks: dict[str, RatedTask]
-    left_out: int  # raters
-    unattached: int  # answers about texts that the study no longer has
-    rows: list[RatedRow]
-    notes: list[str]
 
 
 class Study(Verdict):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.study_results import Huse
+from sparsetext.common.rating_results import Huse
 
 NEIGHBOURS = 16
 _ROUNDING = 1e-9  # mean ratings tie often, and rounding must not split a tie

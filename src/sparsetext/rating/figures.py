@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from sparsetext.common.study_results import RatedRow, RatedTask, Ratings, Study, StudySample
+from sparsetext.common.rating_results import RatedRow, RatedTask, Ratings
+from sparsetext.common.study_results import Study, StudySample
 from sparsetext.metrics.catalogue import RATED
 from sparsetext.metrics.judgements import Judgements, agreement, crossed, huse_figures, rated_pairs
 from sparsetext.metrics.text import words
