@@ -1,0 +1,34 @@
+"""Task accuracy from checked answers. Each function gives one value for a prompt, from all its samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from sparsetext.metrics.answers import Checked
+
+_EVERY_K_UP_TO = 16
+
+
+def pass_at(samples: Sequence[Checked], k: int) -> float:
+    """The chance that `k` of them, drawn without replacement, include a right one."""
+    return _pass_at(len(samples), sum(each.correct for each in samples), k)
+
+
+@lru_cache(maxsize=4096)
+def _pass_at(count: int, right: int, k: int) -> float:
+    return 1.0 if count - right < k else float(1 - np.prod(1 - k / np.arange(count - right + 1, count + 1)))
+
+
+def pass_sizes(seeds: int) -> list[int]:
+    """Every k up to 16, then the powers of two, and the number of seeds."""
+    return sorted({*range(1, min(seeds, _EVERY_K_UP_TO) + 1), *(2**n for n in range(seeds.bit_length())), seeds})
+
+
+def majority(samples: Sequence[Checked]) -> float:
+    """Whether the most frequent answer is right. A tie counts by its share of right ones. No answer is no vote."""
+    votes = Counter(each for each in samples if each.answer is not None)
+    most = max(votes.values(), default=0)
+    winners = [each.correct for each, count in votes.items() if count == most]
+    return sum(winners) / len(winners) if winners else 0.0
