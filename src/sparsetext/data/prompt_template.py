@@ -1,0 +1,101 @@
+"""Prompts made from the fields of any records. A template is text with names in braces, and runs no code."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from sparsetext.common.errors import InputError
+from sparsetext.data import values
+from sparsetext.data.conversation import Conversation, Turn, read_turns
+from sparsetext.data.reading import normal_key
+
+_PATH = r"\w[\w -]*(?:\.[\w-]+|\[\w+\])*"
+_PART = re.compile(rf"\{{\{{|\}}\}}|\{{\s*({_PATH})([!:(|][^{{}}\s]+)?\s*\}}")
+
+
+@dataclass(frozen=True)
+class PromptTemplate:
+    turns: list[Turn]  # a text is one turn of the user
+    is_chat: bool
+    examples: Sequence[tuple[list[Turn], str]] = ()  # each filled in, with its reply
+
+    @classmethod
+    def read(cls, given: Any, chat: bool) -> Self:
+        """From a text, or a list of messages."""
+        if isinstance(given, str):
+            template = cls([Turn("user", values.text(given, "The study", "template"))], chat)
+        elif isinstance(given, list):
+            template = cls([replace(turn, trained=False) for turn in read_turns(given, "The template", "it")], True)
+        else:
+            raise InputError('`template` must be a text in quotes, such as "Q: {question}", or a list of messages.')
+        if not template.fields:
+            raise InputError("The template names no field, so all prompts would be equal. Write one as {question}.")
+        if template.turns[-1].role == "assistant":
+            raise InputError("The template ends with the assistant's turn, so no reply is due. Remove that turn.")
+        return template
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The keys that a record must have."""
+        parts = [part for turn in self.turns for part in _PART.finditer(turn.content) if part[1]]
+        if formatted := next((part[0] for part in parts if part[2]), None):
+            raise InputError(f"A template only fills in fields, so {formatted} cannot work. For braces, double them.")
+        return tuple(dict.fromkeys(steps(part[1])[0] for part in parts))
+
+    def with_example(self, record: Mapping[str, Any], reply: str, where: str) -> Self:
+        return replace(self, examples=[*self.examples, (self._filled(record, where), reply)])
+
+    def prompt(self, record: Mapping[str, Any], where: str) -> str | Conversation:
+        own = self._filled(record, where)
+        if not self.is_chat:
+            worked = (
+                turn.content + " " * (not turn.content[-1:].isspace()) + reply for (turn,), reply in self.examples
+            )
+            return "\n\n".join([*worked, own[0].content])
+        last = len(own) - 1  # turns before the last are said once, ahead of the examples
+        worked_turns = [turn for turns, reply in self.examples for turn in (turns[last], Turn("assistant", reply))]
+        return Conversation([*own[:last], *worked_turns, own[last]], where)
+
+    def _filled(self, record: Mapping[str, Any], where: str) -> list[Turn]:
+        return [replace(turn, content=_fill(turn.content, record, where)) for turn in self.turns]
+
+
+def steps(path: str) -> list[str]:
+    return [normal_key(step) for step in re.split(r"[.\[]", path.replace("]", ""))]
+
+
+def look_up(record: Mapping[str, Any], path: str, where: str) -> Any:
+    """A field, or a part of one, as in `choices[0]` or `answer.value`. Only keys and places are followed."""
+    value: Any = record
+    for step in [normal_key(path)] if normal_key(path) in record else steps(path):
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            value = values.structure(value, list if value.lstrip()[0] == "[" else dict, where, path)
+        inside = dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, Mapping) else {}
+        value = values.keyed(inside, where).get(step)
+    if value is None or value != value or (isinstance(value, str) and not value.strip()):
+        present = ", ".join(map(repr, list(values.filled(dict(record)))[:12]))
+        raise InputError(f"{where} has no value for {path!r}. It has: {present}.")
+    return value
+
+
+def as_text(value: Any, where: str, path: str) -> str:
+    if isinstance(value, list | Mapping):
+        raise InputError(f"{where}: {path!r} holds several values. Name one of them, as in {path}[0] or {path}.key.")
+    return values.text(str(value), where, path).strip()
+
+
+def _fill(text: str, record: Mapping[str, Any], where: str) -> str:
+    """Braces around anything but a name stay, as in \\boxed{} or JSON. Doubled ones become single."""
+    open_pairs = 0
+
+    def filled(part: re.Match[str]) -> str:
+        nonlocal open_pairs
+        if part[1]:
+            return as_text(look_up(record, part[1].strip(), where), where, part[1].strip())
+        if part[0] == "}}" and not open_pairs:
+            return part[0]
+        open_pairs += 1 if part[0] == "{{" else -1
+        return part[0][0]
+
+    return _PART.sub(filled, text)
