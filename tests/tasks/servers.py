@@ -1,0 +1,111 @@
+"""A real llama.cpp server with a tiny model, and a mock that fails on request. Both listen on loopback."""
+
+import json
+import socket
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+from tests import tiny
+
+
+def write_gguf(model, path):
+    """A GPT-2 with the tiny tokenizer. Parts of characters are renamed, as llama.cpp gives no probabilities there."""
+    import gguf
+
+    config, tokenizer = model.config, tiny.tokenizer()
+    spelled = enumerate(tokenizer.convert_ids_to_tokens(range(len(tokenizer))))
+    tokens = [token if tokenizer.decode([id]).isascii() else f"w{id}" for id, token in spelled]
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer = gguf.GGUFWriter(path, "gpt2")
+    writer.add_context_length(config.n_positions)
+    writer.add_embedding_length(config.n_embd)
+    writer.add_feed_forward_length(4 * config.n_embd)
+    writer.add_block_count(config.n_layer)
+    writer.add_head_count(config.n_head)
+    writer.add_layer_norm_eps(config.layer_norm_epsilon)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL] + [gguf.TokenType.NORMAL] * (len(tokens) - 1))
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(0)
+    writer.add_eos_token_id(0)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config.n_layer)
+    for name, weight in model.state_dict().items():
+        weight = weight.T if ".c_" in name and weight.ndim == 2 else weight
+        writer.add_tensor(names.get_name(name, (".weight", ".bias")), weight.contiguous().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
+
+
+@contextmanager
+def llama_server(gguf_file, *flags):
+    port, log = free_port(), gguf_file.with_suffix(".log")
+    command = ["llama-server", "-m", gguf_file, "--host", "127.0.0.1", "--port", port, "--offline", "-t", 1, *flags]
+    with log.open("w") as sink, subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink) as process:
+        try:
+            while "is listening on" not in log.read_text(errors="replace"):
+                assert process.poll() is None, log.read_text(errors="replace")
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def finished(text, reason="stop"):
+    return {"choices": [{"text": text, "message": {"content": text}, "finish_reason": reason}]}
+
+
+@contextmanager
+def mock_server(answer, owner="someone"):
+    """`answer(body)` gives a text, a whole answer, or (status, answer, headers). None drops the connection."""
+    seen = SimpleNamespace(bodies=[], keys=set(), answer=answer)
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def do_GET(self):
+            self.reply({"data": [{"id": "mock", "owned_by": owner}]})
+
+        def do_POST(self):
+            seen.bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            seen.keys.add(self.headers["Authorization"])
+            self.reply(seen.answer(body))
+
+        def reply(self, given):
+            self.close_connection = given is None
+            if given is not None:
+                given = finished(given) if isinstance(given, str) else given
+                status, content, headers = given if isinstance(given, tuple) else (200, given, {})
+                content = content if isinstance(content, bytes) else json.dumps(content).encode()
+                self.send_response(status)
+                for header in {"Content-Type": "application/json", "Content-Length": len(content), **headers}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        seen.url = f"http://127.0.0.1:{server.server_port}/v1"
+        try:
+            yield seen
+        finally:
+            server.shutdown()
