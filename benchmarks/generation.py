@@ -58,9 +58,7 @@ def guided_search() -> None:
     (guide := Discriminators(scorers, source.tokenizer, None)).weights += 1
 
     def ours(spec: str) -> None:
-        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48), source).run(
-            model, new_drafts(prompt.tolist(), 0)
-        )
+        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48)).run(model, new_drafts(prompt.tolist(), 0))
 
     lengths = {"min_new_tokens": 48, "max_new_tokens": 48, "pad_token_id": 0}
     peer = partial(

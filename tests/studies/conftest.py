@@ -1,7 +1,7 @@
 import pytest
 
 from sparsetext.evaluation.judge import Judge
-from sparsetext.evaluation.writing import CaseWriter
+from sparsetext.evaluation.writing import ModelWriter
 from tests import tiny
 
 
@@ -24,16 +24,16 @@ def plan(trained, base, judge, corpus):
 def work_done(monkeypatch):
     """The decoder of each piece that is written, and each text that is judged."""
     done = {"written": [], "judged": []}
-    write, nats = CaseWriter.write, Judge.nats
+    write, nats = ModelWriter.write_part, Judge.nats
 
-    def noted_write(self, decoder, *rest):
-        done["written"].append(decoder.spec)
-        return write(self, decoder, *rest)
+    def noted_write(self, job, rows, *rest):
+        done["written"] += [row.decoder.spec for row in rows]
+        return write(self, job, rows, *rest)
 
     def noted_nats(self, case, texts):
         done["judged"] += texts
         return nats(self, case, texts)
 
-    monkeypatch.setattr(CaseWriter, "write", noted_write)
+    monkeypatch.setattr(ModelWriter, "write_part", noted_write)
     monkeypatch.setattr(Judge, "nats", noted_nats)
     return done

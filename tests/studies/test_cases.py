@@ -65,7 +65,10 @@ def given(tmp_path, content, name="a.csv"):
 
 def test_given_texts_are_matched_by_id_in_any_order(tmp_path):
     found = given(tmp_path, "Text;ID;ended\nx;b;TRUE\n;1;0\ny;b;\nz;1.0;1\n")
-    assert found == [[("", False), ("z", True)], [("x", True), ("y", None)]]
+    assert [[(each.text, each.ended) for each in seeds] for seeds in found] == [
+        [("", False), ("z", True)],
+        [("x", True), ("y", None)],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,11 @@ import torch
 from sparsetext.data.cases import Case
 from sparsetext.evaluation.judge import Judge
 from sparsetext.metrics import variety
+from sparsetext.metrics.catalogue import STUDIED
 from sparsetext.metrics.jackknife import ratio, size_difference_interval
 from sparsetext.metrics.reported import difference
-from sparsetext.metrics.text_figures import Text, equal_word_count, text_figures
+from sparsetext.metrics.text_figures import equal_word_count
+from sparsetext.metrics.texts import Question, Text, Written
 from sparsetext.models.loading import LanguageModel
 from tests import tiny
 
@@ -21,6 +23,11 @@ from tests import tiny
 def worded(count, seed, longest=9, kinds="abcdef"):
     draw = random.Random(seed)
     return [draw.choices(kinds, k=draw.randint(0, longest)) for _ in range(count)]
+
+
+def text_figures(texts, keys, references=None, **counts):
+    written = Written(texts, [Question("", (true,), {}) for true in references or ()], **counts)
+    return {key: STUDIED[key].compute(written) for key in keys}
 
 
 def plain_self_bleu(texts):
@@ -55,18 +62,19 @@ def test_distinct_is_the_mean_over_all_choices_of_so_many_words(n):
 
 def test_plain_figures():
     texts = [[Text("a b c d a b c d", True), Text("", True)], [Text("The cat sat", False), Text("dog", True)]]
-    found = {key: value and value.value for key, value in text_figures(texts, ["a b", "the cat"]).items()}
     pairs = ("a b c d a b c d", "a b"), ("", "a b"), ("The cat sat", "the cat"), ("dog", "the cat")
     chrf = np.mean([sacrebleu.sentence_chrf(text, [true]).score for text, true in pairs])
-    truth = {"chrf": chrf, "f1": (0.4 + 0.8) / 4, "repetition": 0.2 / 4, "mean_words": 3, "ended": 0.75}
-    assert found == pytest.approx({**truth, "self_bleu": None})
+    truth = {"chrf": chrf, "f1": (0.4 + 0.8) / 4, "repetition": 1.2 / 4, "mean_words": 3, "ended": 0.75}
+    truth |= {"empty": 0.25, "self_bleu": None, "distinct_2": (6 / 11 + 0) / 2}
+    found = text_figures(texts, truth, ["a b", "the cat"])
+    assert {key: each and each.value for key, each in found.items()} == pytest.approx(truth)
 
 
 def test_a_system_that_wrote_nothing_does_not_set_the_word_count():
     def system(length):
         return [[Text("word " * length, True)]] * 10
 
-    assert equal_word_count(system(20), [system(8), system(0), system(30)]) == 40
+    assert equal_word_count([system(20), system(8), system(0), system(30)]) == 40
 
 
 def test_intervals_cover_95_times_in_100_though_seeds_of_a_prompt_are_alike():
@@ -80,8 +88,9 @@ def test_intervals_cover_95_times_in_100_though_seeds_of_a_prompt_are_alike():
 
         return [seeds() for _ in range(prompts)]
 
-    runs = [text_figures(texts(24), None, 60) for _ in range(150)]
-    for key in "mean_words", "ended", "distinct_1", "distinct_2", "self_bleu":
+    keys = "mean_words", "ended", "equal_distinct_1", "equal_distinct_2", "distinct_2", "self_bleu", "seed_overlap"
+    runs = [text_figures(texts(24), keys, equal_words=60) for _ in range(150)]
+    for key in keys:
         truth = np.mean([run[key].value for run in runs])
         covered = np.mean([low <= truth <= high for low, high in (run[key].interval() for run in runs)])
         assert 0.90 <= covered <= 0.995, key
@@ -106,8 +115,8 @@ def test_pairing_finds_what_the_spread_of_prompts_would_hide():
     prompts = draw.normal(30, 10, 50)
     one, other = ratio(prompts + 1 + draw.normal(size=50) / 2), ratio(prompts)
     assert one.interval()[0] < other.value
-    assert difference("chrf", one, other, 0.05)["significant"]
-    assert not difference("chrf", other, other, 0.05)["significant"]
+    assert difference(STUDIED["chrf"], one, other, 0.05)["significant"]
+    assert not difference(STUDIED["chrf"], other, other, 0.05)["significant"]
 
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "mistral", "mamba", "lfm2", "jamba", "rwkv"])
@@ -134,5 +143,5 @@ def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
 
 def test_perplexities_are_paired_by_their_ratio():
     logs = np.random.default_rng(0).normal(4, 2, 30)
-    found = difference("epsilon_perplexity", ratio(logs - np.log(2)), ratio(logs), 0.05)
+    found = difference(STUDIED["epsilon_perplexity"], ratio(logs - np.log(2)), ratio(logs), 0.05)
     assert [found["difference"], *found["interval"]] == pytest.approx([-np.exp(logs.mean()) / 2] * 3)

@@ -13,10 +13,14 @@ from sparsetext.common.checks import check_epsilon
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Result
 from sparsetext.decoding import from_file
-from sparsetext.metrics.catalogue import TUNED_BY_TEXT, ranking_metric
+from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, ranking_metric
 from sparsetext.report.files import check_page_path, read_results
 
 _GENERATED = "Generated text"
+_METRICS = (
+    f"Of the true text: {', '.join(key for key, figure in REAL_TEXT.items() if figure.better)}. "
+    f"Of generated text, where judge_distance is the hardest to fool: {', '.join(WRITTEN_TEXT)}."
+)
 
 
 def evaluate(
@@ -80,13 +84,14 @@ def evaluate(
 def tune(
     model: o.Model,
     data: o.Data,
-    metric: Annotated[
-        str, Option(help="epsilon_perplexity, sparsemax_score or js; or, from generated text, judge_gap, chrf or f1.")
-    ] = "epsilon_perplexity",
-    family: Annotated[list[str] | None, Option(help="Sweep only this family, or FILE.py:NAME. Repeatable.")] = None,
+    metric: Annotated[str, Option(help=_METRICS)] = "epsilon_perplexity",
+    family: Annotated[
+        list[str] | None, Option(help="Sweep only this: min-p, min-p@2 or FILE.py:NAME. Repeatable.")
+    ] = None,
     alpha: Annotated[list[float] | None, Option(help="Sweep entmax only at this alpha. Repeatable.")] = None,
     match_support: Annotated[float | None, Option(help="Bring every family to this mean support.")] = None,
     judge: Annotated[str | None, Option(help="A larger model.", metavar="MODEL", rich_help_panel=_GENERATED)] = None,
+    mauve_model: Annotated[str | None, Option(help="Adds MAUVE.", metavar="MODEL", rich_help_panel=_GENERATED)] = None,
     prompts: Annotated[int | None, Option(help="How many. Default: 32.", rich_help_panel=_GENERATED)] = None,
     max_new_tokens: Annotated[int | None, Option(help="For each. Default: 60.", rich_help_panel=_GENERATED)] = None,
     seed: Annotated[int | None, Option(help="Default: 0.", rich_help_panel=_GENERATED)] = None,
@@ -103,7 +108,7 @@ def tune(
     separator: o.Separator = None,
 ) -> None:
     """Find each decoder family's best setting on validation text."""
-    ranking_metric(metric, TUNED_BY_TEXT)
+    ranking_metric(metric, WRITTEN_TEXT)
     check_page_path(report)
     result = sparsetext.tune(
         model,
@@ -113,6 +118,7 @@ def tune(
         alphas=alpha,
         match_support=match_support,
         judge=judge,
+        mauve=mauve_model,
         prompts=prompts,
         max_new_tokens=max_new_tokens,
         seed=seed,

@@ -1,6 +1,5 @@
 """Arguments that several commands share."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ from typer import Argument, Option
 
 from sparsetext.data.corpus import Location
 from sparsetext.data.reading import SEPARATOR_HELP
+from sparsetext.data.settings_file import unescaped as unescaped
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.decoding.specs import parse_spec
@@ -24,11 +24,6 @@ def _checked(specs: str | Sequence[str] | None) -> str | Sequence[str] | None:
         if not FROM_FILE.fullmatch(spec):
             parse_spec(spec)
     return specs
-
-
-def unescaped(text: str | None) -> str | None:
-    """A line break is hard to type in a shell."""
-    return text and re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
 
 
 def escaped(help: str) -> str:

@@ -60,7 +60,7 @@ class Verdict(TypedDict, total=False):
     barred: list[str]  # from leading, by their empty texts
     prompts_needed: int | None  # to tell the leader from the first row that is level with it
     warnings: list[Doubt]
-    own_figures: dict[str, dict[str, Any]]  # the records of figures that are not in the catalogue
+    figures: dict[str, dict[str, Any]]  # the records of figures that are not in the catalogue
 
 
 class TextFigures(TypedDict, total=False):
@@ -144,6 +144,7 @@ class Run(TypedDict):
     tokens: int
     blocks: int
     dropped: dict[str, int]
+    versions: NotRequired[dict[str, str]]
 
 
 class Scored(Run):

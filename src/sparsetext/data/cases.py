@@ -4,7 +4,7 @@ import heapq
 import random
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -16,7 +16,9 @@ from sparsetext.data.corpus import Corpus
 from sparsetext.data.description import counted, note_unused
 from sparsetext.data.reading import MESSAGES, SHAREGPT, Findings
 from sparsetext.data.records import Completion, Document, Record, to_record
-from sparsetext.metrics.text import word_ends
+from sparsetext.data.tables import TableRow
+from sparsetext.metrics.text import is_empty, joined, word_ends
+from sparsetext.metrics.texts import Question
 
 PREFIX_WORDS = 40
 _WORDS_PER_TOKEN = 0.75
@@ -30,8 +32,27 @@ Id = str | int
 class Case:
     id: Id
     prompt: str | Conversation  # a conversation ends where the reply is due
-    reference: str
+    reference: str  # as typed
     is_whole: bool = True  # the true text ends where the reference does
+    other_references: tuple[str, ...] = ()
+    is_raw: bool = False  # the prompt and the reference were cut from one text
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the fields that it was made from
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return self.reference, *self.other_references
+
+    @property
+    def question(self) -> Question:
+        prompt = self.prompt if isinstance(self.prompt, str) else "\n".join(turn.content for turn in self.prompt.turns)
+        record = {"id": self.id, "prompt": self.shown_prompt, "reference": self.reference, **self.record}
+        return Question(prompt, self.references, record)
+
+    def following(self, text: str, is_raw: bool) -> str:
+        """The text as it follows the prompt. A raw one has the spaces that it was written with."""
+        if is_empty(text):
+            return ""
+        return text if is_raw else joined(self.prompt, text) if isinstance(self.prompt, str) else text.strip()
 
     @property
     def is_chat(self) -> bool:
@@ -53,11 +74,16 @@ class Picking:
 def pick_cases(corpus: Corpus, picking: Picking) -> list[Case]:
     """One from each record, and more from each only if records run out. Replies of one talk are too alike."""
     findings, best, labels = Findings(), list[tuple[int, int, Case]](), set[str]()
-    for number, (label, record) in enumerate(_labelled(corpus, findings), 1):
+    without_prompt, without_text = list[Id](), list[Id]()
+    for number, (label, record, fields, others) in enumerate(_labelled(corpus, findings), 1):
         if str(label) in labels:
             raise InputError(f"Two records of {corpus.name} have the id {label!r}. Give each its own.")
         labels.add(str(label))
-        for rank, case in enumerate(_cases_of(label, record, picking, findings)):
+        if isinstance(record, Completion) and is_empty(record.prompt):
+            without_prompt.append(label)
+        if not (own := _cases_of(label, record, picking)):
+            without_text.append(label)
+        for rank, case in enumerate(replace(each, record=fields, other_references=others) for each in own):
             if len(best) < picking.count:
                 heapq.heappush(best, (-rank, -number, case))
             elif rank < -best[0][0]:
@@ -75,6 +101,9 @@ def pick_cases(corpus: Corpus, picking: Picking) -> list[Case]:
     first = cases[0].prompt if isinstance(cases[0].prompt, str) else cases[0].prompt.turns[-1].content
     logger.info("Took %s prompts from %s. The first, with ⟦ ⟧ around its reference:", f"{len(cases):,}", corpus.name)
     logger.info("    %s⟦%s⟧", *(text.replace("\n", "↵") for text in (first[-_SHOWN:], cases[0].reference[:_SHOWN])))
+    for odd, what in (without_prompt, "have an empty prompt"), (without_text, "have no true text, and are skipped"):
+        if odd:
+            logger.warning("Records of %s that %s: %d, such as %r.", corpus.name, what, len(odd), odd[0])
     if findings.dropped:
         logger.warning("In %s: %s.", corpus.name, counted(findings.dropped))
     note_unused(corpus.name, findings.unused)
@@ -89,13 +118,16 @@ def read_id(value: Any, where: str) -> Id:
     return values.text(value, where, "id").strip() if isinstance(value, str) else value
 
 
-def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record]]:
+def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record, dict[str, Any], tuple[str, ...]]]:
+    """Each record's id, its meaning, its fields, and its references after the first."""
     options = corpus.options
     for number, (raw, where) in enumerate(corpus.raw_records(findings), 1):
         label: Id = number
-        reference = None
+        reference, fields, others = None, {}, list[str]()
         if isinstance(raw, Mapping):
-            raw = values.keyed(raw, where)
+            in_table, fields, raw = isinstance(raw, TableRow), dict(raw), values.keyed(raw, where)
+            if listed := _several(values.cell_list(raw.get("reference")) if in_table else raw.get("reference"), where):
+                raw["reference"], *others = listed
             label = number if (given := raw.pop("id", None)) in (None, "") else read_id(given, where)
             if options.layout_of(values.filled(raw)) in (MESSAGES, SHAREGPT):
                 reference = values.text(raw.pop("reference", None), where, "reference")
@@ -106,28 +138,30 @@ def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record]]
             history = [replace(turn, trained=False) for turn in record.turns]
             record = record.with_turns([*history, Turn.spoken("assistant", reference)])
         if record is not None:
-            yield label, record
+            yield label, record, fields, tuple(others)
 
 
-def _cases_of(label: Id, record: Record, picking: Picking, findings: Findings) -> Iterable[Case]:
+def _several(references: Any, where: str) -> list[str]:
+    """Empty unless they are a list of texts. A list of turns is one reference."""
+    if not isinstance(references, list) or not references or not all(isinstance(r, str | None) for r in references):
+        return []
+    return [text for each in references if not is_empty(text := values.text(each, where, "reference"))] or [""]
+
+
+def _cases_of(label: Id, record: Record, picking: Picking) -> Iterable[Case]:
+    """An empty list for a record that should give a case and has no true text."""
     if isinstance(record, Document):
         stretches = enumerate(_stretches(record.pieces, picking), 1)
         if picking.chat:
             raise InputError("`chat` makes each prompt a user's turn, and plain text has no prompts. Drop it.")
-        return (Case(label if n == 1 else f"{label}/{n}", *stretch) for n, stretch in stretches)
+        return (Case(label if n == 1 else f"{label}/{n}", *stretch, is_raw=True) for n, stretch in stretches)
     if isinstance(record, Completion) and picking.chat:
         record = Conversation([Turn("user", record.prompt), Turn.spoken("assistant", record.completion)])
     if isinstance(record, Completion):
-        cases = [Case(label, record.prompt, record.completion)] if record.completion.strip() else []
-    else:
-        replies = [n for n, turn in enumerate(record.turns) if n and turn.trained and turn.content.strip()]
-        random.Random(str(label)).shuffle(replies)  # first replies alone would be mostly greetings
-        if replies:
-            return (_reply(label if len(replies) == 1 else f"{label}/{n + 1}", record, n) for n in replies)
-        cases = []
-    if not cases:
-        findings.dropped["records without a true text skipped"] += 1
-    return cases
+        return [] if is_empty(record.completion) else [Case(label, record.prompt, record.completion)]
+    replies = [n for n, turn in enumerate(record.turns) if n and turn.trained and not is_empty(turn.content)]
+    random.Random(str(label)).shuffle(replies)  # first replies alone would be mostly greetings
+    return (_reply(label if len(replies) == 1 else f"{label}/{n + 1}", record, n) for n in replies) if replies else []
 
 
 def _reply(label: Id, conversation: Conversation, number: int) -> Case:

@@ -51,17 +51,24 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
     findings = Findings()
     if format_of(path) in RECORD_SUFFIXES:
         options = replace(_OPTIONS, encoding=encoding, text_column=text_column)
-        prompts = [_prompt(*raw, options, findings) for raw in Corpus(path, options).raw_records(findings)]
+        found = [(_prompt(*raw, options, findings), raw[1]) for raw in Corpus(path, options).raw_records(findings)]
+        prompts = [prompt for prompt, _ in found]
+        if blank := [where for prompt, where in found if _is_blank(prompt)]:
+            logger.warning("Records with an empty prompt are skipped: %d, the first in %s.", len(blank), blank[0])
     else:
         with open_text(path, encoding) as file:
             prompts = [Prompt(line.removesuffix("\n")) for line in file]
-    if not (prompts := [p for p in prompts if not isinstance(p.content, str) or p.content.strip()]):
+    if not (prompts := [p for p in prompts if not _is_blank(p)]):
         raise InputError(f"{path} is empty. Put one prompt on each line.")
     logger.info("Read %s prompts from %s.", f"{len(prompts):,}", path)
     if findings.dropped:
         logger.warning("In %s: %s.", path, counted(findings.dropped))
     note_unused(str(path), findings.unused)
     return prompts
+
+
+def _is_blank(prompt: Prompt) -> bool:
+    return isinstance(prompt.content, str) and not prompt.content.strip()
 
 
 def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Prompt:

@@ -15,6 +15,10 @@ _NO_SEPARATOR = "\x1f"  # a lone column has none, so its commas and semicolons a
 _COLUMN_NAME = re.compile(r"[^\W\d][\w -]{0,30}")
 
 
+class TableRow(dict[str, str]):
+    """Its cells are all text, whatever they stand for."""
+
+
 def read_table(file: IO[str], name: str, options: ReadOptions, findings: Findings) -> Iterator[tuple[Any, str]]:
     top = list(islice(file, _LINES_ABOVE_HEADER))
     if not "".join(top).strip():
@@ -51,7 +55,7 @@ def read_table(file: IO[str], name: str, options: ReadOptions, findings: Finding
                 f"{where}: {len(row)} cells under a header of {named}. Put text that holds "
                 f"{dialect['delimiter']!r} or a line break in double quotes."
             )
-        yield {key: cell for key, cell in zip(header, row, strict=False) if key}, where
+        yield TableRow((key, cell) for key, cell in zip(header, row, strict=False) if key), where
 
 
 def _rows(

@@ -1,8 +1,10 @@
 """Single values of a record, checked."""
 
+import ast
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from sparsetext.common.errors import InputError
@@ -56,6 +58,15 @@ def structure(value: Any, kind: type, where: str, key: str) -> Any:
     if not isinstance(value, kind):
         raise InputError(f"{where}: {key!r} must be {'a list' if kind is list else 'an object'}, as in JSON.")
     return value
+
+
+def cell_list(cell: Any) -> Any:
+    """The list that a table's cell spells, as JSON or as a data frame saves it. Any other value stays as it is."""
+    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) and cell.lstrip().startswith("[") else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(listed := parse(cell.strip()), list):
+                return listed
+    return cell
 
 
 def plain(value: Any, where: str, key: str, depth: int = 0) -> Any:

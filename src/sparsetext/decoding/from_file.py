@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.families import Family
+from sparsetext.decoding.families import Family, Spec
 from sparsetext.decoding.specs import member_of
 
 FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
@@ -27,10 +27,23 @@ def decoders(typed: Sequence[str] | None) -> list[Any] | None:
     return [decoder(each) for each in typed] if typed else None
 
 
-def families(typed: Sequence[str] | None) -> list[str | Family] | None:
-    if not typed:
-        return None
-    return [_family(each) if (match := FROM_FILE.fullmatch(each)) and not match["settings"] else each for each in typed]
+def families(typed: Sequence[str] | None) -> list[str | Spec] | None:
+    def loaded(name: str) -> str | Spec:
+        match = FROM_FILE.fullmatch(name)
+        if not match or (match["settings"] or "").startswith(":"):
+            return name
+        return held_temperature(_family(match["name"]), match["settings"] or "")
+
+    return list(map(loaded, typed)) if typed else None
+
+
+def held_temperature(family: Family, typed: str) -> Spec:
+    """A whole family, at the temperature that its name may end in."""
+    _, has_temperature, temperature = typed.rpartition("@")
+    if not has_temperature:
+        return Spec(family)
+    example = f":{family.values.example}" if family.values else ""
+    return member_of(family, f"{example}@{temperature}", typed)._replace(value=None)
 
 
 def _family(name: str, folder: Path = Path()) -> Family:

@@ -8,8 +8,7 @@ from sparsetext.common.checks import check_positive, check_seed, check_unicode
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.decoding.decoders import DecoderLike
-from sparsetext.generation.sampler import Draft, Sampler
-from sparsetext.generation.streaming import TextStream
+from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 
@@ -29,7 +28,6 @@ class Chat:
         self.use(decoder)
         self.turns: list[Turn] = []
         self._format, self._random = ChatFormat(self.source.tokenizer), np.random.default_rng(seed)
-        self._stops = self.source.stop_tokens | self._format.end_tokens()
 
     def use(self, decoder: DecoderLike | None) -> None:
         self.decoder = self.source.decoder(decoder)
@@ -43,16 +41,16 @@ class Chat:
         check_unicode(self.system + text)
         conversation = Conversation(turns).with_system(self.system)
         prompt = self._format.prompt(conversation, prompt_limit(source.context, self.max_new_tokens))
-        stream, draft = TextStream(source.tokenizer, prompt), Draft(prompt, self._random)
 
-        def show(draft: Draft, final: bool = False) -> None:
-            begun, piece = bool(stream.text.strip()), stream.new_text(draft.content, final)
-            if piece := piece if begun else piece.lstrip():
+        def show(piece: str) -> None:
+            has_begun = bool(draft.stream.text.removesuffix(piece).strip())
+            if piece := piece if has_begun else piece.lstrip():
                 on_token(piece, draft.support[-1])
 
-        sampler = Sampler(self.decoder, self.max_new_tokens, self._stops, source.context, on_token=show)
+        sampler = TextSampler(source, self.decoder, self.max_new_tokens)
+        draft = sampler.draft(prompt, self._random, is_chat=True, on_text=show)
         try:
-            sampler.run(source.model, [draft], lambda draft: show(draft, final=True))
+            sampler.run([draft])
         finally:
             if draft.tokens:
-                self.turns = [*turns, Turn("assistant", stream.text.strip())]
+                self.turns = [*turns, Turn("assistant", draft.stream.text.strip())]

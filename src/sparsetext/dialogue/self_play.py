@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
@@ -13,9 +15,8 @@ from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.description import note_unused
 from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.data.text import decode
-from sparsetext.decoding.decoders import DecoderLike, resolve_all
-from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.decoding.decoders import DecoderLike, listed, resolve_all
+from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -58,12 +59,10 @@ def self_play(
     corpus = Corpus(data, ReadOptions(encoding, split=split, held_out=True))
     scenes = _scenes(corpus, conversations)
     source = LanguageModel(model, device)
-    chosen, chat = resolve_all(decoders, source.native), ChatFormat(source.tokenizer)
-    stops = source.stop_tokens | chat.end_tokens()
+    chosen = resolve_all(decoders, source.native) if listed(decoders) else [source.decoder(None)]
     results: list[SelfPlay] = []
     for decoder in chosen:
-        sampler = Sampler(decoder, max_new_tokens, stops, source.context, batch_size)
-        played = _play(source, chat, sampler, scenes, seed)
+        played = _play(TextSampler(source, decoder, max_new_tokens, batch_size=batch_size), scenes, seed)
         results.append(
             {
                 "format": RESULT_FORMAT,
@@ -90,19 +89,20 @@ def is_over(utterances: list[str]) -> bool:
     return any(sum(word in other for word in last) / len(last) >= _OVERLAP for other in earlier)
 
 
-def _play(
-    source: LanguageModel, chat: ChatFormat, sampler: Sampler, scenes: list[_Scene], seed: int
-) -> list[list[str]]:
+def _play(writer: TextSampler, scenes: list[_Scene], seed: int) -> list[list[str]]:
     played, going = [scene.real[:1] for scene in scenes], list(range(len(scenes)))
-    limit = prompt_limit(source.context, sampler.max_new_tokens)
-    with progress(f"Talking with {sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
+    chat, limit = (
+        ChatFormat(writer.source.tokenizer),
+        prompt_limit(writer.source.context, writer.sampler.max_new_tokens),
+    )
+    with progress(f"Talking with {writer.sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
         while going:
-            samples = new_drafts([[] for _ in scenes], [seed, len(played[going[0]])])
-            for index in going:
-                samples[index].prompt = chat.prompt(scenes[index].conversation(played[index]), limit)
-            sampler.run(source.model, [samples[index] for index in going])
-            for index in list(going):
-                if text := decode(source.tokenizer, samples[index].content, after=samples[index].prompt).strip():
+            randoms = np.random.default_rng([seed, len(played[going[0]])]).spawn(len(scenes))
+            prompts = {index: chat.prompt(scenes[index].conversation(played[index]), limit) for index in going}
+            drafts = {index: writer.draft(prompt, randoms[index], is_chat=True) for index, prompt in prompts.items()}
+            writer.run(list(drafts.values()))
+            for index, draft in drafts.items():
+                if text := draft.stream.text.strip():
                     played[index].append(text)
                 if not text or is_over(played[index]):
                     going.remove(index)

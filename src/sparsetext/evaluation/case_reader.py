@@ -45,5 +45,5 @@ class CaseReader:
         return Example(tokens[:last], [[first, last]], is_reply=True)
 
     def reference(self, case: Case) -> Example:
-        whole = self.example(case, case.reference, case.is_whole)
+        whole = self.example(case, case.following(case.reference, case.is_raw), case.is_whole)
         return whole.cut(self.source.context) if self.source.context else whole

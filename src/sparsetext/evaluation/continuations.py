@@ -1,90 +1,86 @@
-"""Metrics on generated text: continuations of prefixes, or replies in conversations, beside the true ones."""
+"""What `evaluate` gives the bench for text: prefixes or conversations that are cut at tokens, not at words."""
 
-from dataclasses import dataclass
 from itertools import islice, takewhile
-from typing import Any, cast
+from typing import Any
+
+import numpy as np
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import Choice, Generated, GeneratedRow, ShownToken, TextFigures
-from sparsetext.common.terminal import logger, progress
-from sparsetext.data.chat import ChatFormat
+from sparsetext.common.results import Choice, Generated, ShownToken
+from sparsetext.common.terminal import logger
+from sparsetext.data.cases import Case
 from sparsetext.data.packing import Packer
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.text import decode, excerpt, from_a_whole_character, spell, whole_cut
 from sparsetext.data.tokens import start_tokens
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.evaluation.mauve_score import mauve_score
-from sparsetext.evaluation.writing import write
-from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.evaluation.bench import run_bench
+from sparsetext.evaluation.mauve_score import Featuriser
+from sparsetext.evaluation.rows import Job, Row
+from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.generation.streaming import TextStream
-from sparsetext.metrics.reported import with_intervals
+from sparsetext.generation.text_sampler import TextDraft, TextSampler
+from sparsetext.metrics.catalogue import WRITTEN_TEXT
 from sparsetext.metrics.text import diversity, seq_rep
-from sparsetext.metrics.text_figures import Text, text_figures
 from sparsetext.models.loading import LanguageModel
 
 _SHOWN_SAMPLES = 3
-_ALTERNATIVES = 5
 
 
-@dataclass
-class Continuations:
-    """Prefixes, and what truly follows each."""
+class Continuations(ModelWriter):
+    """It writes after its own prompts, and notes each sample's tokens. A case's id is its place among them."""
 
-    source: LanguageModel
-    prompts: list[list[int]]
-    truths: list[list[int]]
-    are_replies: bool
-    max_new_tokens: int
+    alternatives = 5
 
-    def measure(self, decoders: list[Decoder], seed: int, mauve_model: str | None) -> Generated:
-        source = self.source
-        stops = source.stop_tokens | (ChatFormat(source.tokenizer).end_tokens() if self.are_replies else set())
-        truths = [list(takewhile(lambda token: token not in stops, truth)) for truth in self.truths]
-        true_texts = self._texts(truths)
-        true_ends = [len(truth) < len(whole) for truth, whole in zip(truths, self.truths, strict=True)]
-        rows = []
-        with progress("Generating", len(decoders) * len(self.prompts)) as advance:
-            for decoder in decoders:
-                samples = new_drafts(self.prompts, seed)
-                sampler = Sampler(decoder, self.max_new_tokens, stops, source.context, alternatives=_ALTERNATIVES)
-                written = write(source, sampler, samples, (), advance)
-                texts = [each.text for each in written]
-                row: GeneratedRow = {
-                    "decoder": decoder.spec,
-                    **diversity(texts),
-                    **self._with_intervals(written, true_texts),
-                    "seq_rep_4": seq_rep([sample.content for sample in samples]),
-                    "samples": [self._shown(sample) for sample in samples[:_SHOWN_SAMPLES]],
-                }
-                if mauve_model:
-                    row["mauve"] = mauve_score(true_texts, texts, mauve_model, source.device)
-                rows.append(row)
+    def __init__(self, source: LanguageModel, pairs: list[tuple[list[int], list[int]]], are_replies: bool) -> None:
+        super().__init__(source)
+        self.pairs, self.are_replies = pairs, are_replies
+
+    def generated(self, decoders: list[Decoder], max_new_tokens: int, seed: int, mauve: str | None) -> Generated:
+        tokenizer, ends = self.source.tokenizer, self.reader.encoder.end_tokens(self.are_replies)
+        truths = [list(takewhile(lambda token: token not in ends, whole)) for _, whole in self.pairs]
+        cases = [
+            Case(at, excerpt(tokenizer, prompt), decode(tokenizer, truth, prompt), truth != whole, is_raw=True)
+            for at, ((prompt, whole), truth) in enumerate(zip(self.pairs, truths, strict=True))
+        ]
+        job = Job(cases, range(seed, seed + 1), max_new_tokens)
+        rows = [Row(decoder.spec, self, decoder, about={"decoder": decoder.spec}) for decoder in decoders]
+        figures = {key: figure for key, figure in WRITTEN_TEXT.items() if self.are_replies or key != "f1"}
+        summary = run_bench(job, rows, figures, featuriser=Featuriser(mauve, self.source.device) if mauve else None)
+
+        def entries(row: Row | None, tokens: list[list[int]], **shown: Any) -> Any:
+            assert row
+            unique_words = diversity([own.text for (own,) in row.texts])["unique_words"]
+            return {**summary.entries(row), "unique_words": unique_words, "seq_rep_4": seq_rep(tokens), **shown}
+
+        notes = {row: [own.notes for (own,) in row.texts] for row in rows}
         return {
             "kind": "replies" if self.are_replies else "continuations",
-            "count": len(self.prompts),
-            "max_new_tokens": self.max_new_tokens,
+            "count": len(cases),
+            "max_new_tokens": max_new_tokens,
             "seed": seed,
-            "prompts": [excerpt(source.tokenizer, prompt) for prompt in self.prompts[:_SHOWN_SAMPLES]],
-            "human": {
-                **diversity(true_texts),
-                **self._with_intervals(list(map(Text, true_texts, true_ends)), None),
-                "seq_rep_4": seq_rep(truths),
-                "texts": true_texts[:_SHOWN_SAMPLES],
-            },
-            "decoders": rows,
+            "prompts": [str(case.prompt) for case in cases[:_SHOWN_SAMPLES]],
+            "human": entries(job.true, truths, texts=[case.reference for case in cases[:_SHOWN_SAMPLES]]),
+            "decoders": [
+                entries(row, [n["tokens"] for n in own], samples=[n["shown"] for n in own[:_SHOWN_SAMPLES]])
+                for row, own in notes.items()
+            ],
+            **summary.verdict(),
         }
 
-    def _with_intervals(self, texts: list[Text], references: list[str] | None) -> TextFigures:
-        figures = text_figures([[text] for text in texts], references)
-        if not self.are_replies:
-            figures.pop("f1", None)
-        return cast(TextFigures, with_intervals(figures))
+    def prompt(self, case: Case) -> list[int]:
+        return self.pairs[int(case.id)][0]
 
-    def _texts(self, continuations: list[list[int]]) -> list[str]:
-        pairs = zip(continuations, self.prompts, strict=True)
-        return [decode(self.source.tokenizer, tokens, after=prompt) for tokens, prompt in pairs]
+    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextDraft:
+        """With the random numbers that `generate` gives a prompt in that place."""
+        random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[int(case.id)]))
+        return sampler.draft(prompt, random, self.are_replies)
 
-    def _shown(self, draft: Draft) -> list[ShownToken]:
+    def kept(self, case: Case, draft: TextDraft) -> list[Any]:
+        shown = self._shown(draft) if int(case.id) < _SHOWN_SAMPLES else None
+        return [*super().kept(case, draft), {"tokens": draft.content, "shown": shown}]
+
+    def _shown(self, draft: TextDraft) -> list[ShownToken]:
         tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer, draft.prompt)
         shown: list[ShownToken] = []
         for place in range(len(draft.content)):
@@ -121,8 +117,7 @@ def pick_continuations(
     if len(chosen) < count and required:
         logger.warning("%s has enough for only %d of the %d continuations.", examples.corpus.name, len(chosen), count)
     source.check_token(max(max(prompt) for prompt, _ in chosen))
-    prompts, truths = map(list, zip(*chosen, strict=True))
-    return Continuations(source, prompts, truths, examples.has_replies, max_new_tokens)
+    return Continuations(source, chosen, examples.has_replies)
 
 
 def _in_two(tokenizer: Any, tokens: list[int], prefix: int) -> tuple[list[int], list[int]]:

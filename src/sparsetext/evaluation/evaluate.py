@@ -1,7 +1,9 @@
 """Several decoders on one model and one text."""
 
+import platform
 from collections.abc import Sequence
 from contextlib import nullcontext
+from importlib.metadata import version
 from pathlib import Path
 
 from sparsetext.common import ranks
@@ -21,6 +23,7 @@ from sparsetext.evaluation.sweeps import report_sweep
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 _CONTINUATIONS_FOR_A_REPORT = 4
+_PACKAGES = "sparsetext", "torch", "transformers", "tokenizers", "numpy", "numba", "sacrebleu"
 
 
 def evaluate(
@@ -94,7 +97,7 @@ def evaluate(
     if swept:
         result["sweep"] = summarise(Scores.select([scores], swept), epsilon)
     if stretches:
-        result["generated"] = stretches.measure(chosen, seed, mauve)
+        result["generated"] = stretches.generated(chosen, max_new_tokens, seed, mauve)
     return result
 
 
@@ -108,4 +111,9 @@ def describe_run(kind: str, examples: Prepared) -> Run:
         "tokens": examples.scored_tokens,
         "blocks": len(examples),
         "dropped": examples.contents["dropped"],
+        "versions": versions(),
     }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}

@@ -3,16 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 
 from scipy.special import expit, logit
 
 from sparsetext.common.results import DecoderRow
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.evaluation.sweeps import at_temperature
+from sparsetext.evaluation.sweeps import Sweep, at_temperature
 from sparsetext.ops.distribution import Distribution
 
 _TOLERANCE = 0.01
+_COMPARABLE = 0.1  # a family that misses by more is set apart
 _PASSES = 5
 # To a place on the scale, back from it, and the places beyond which nothing is tried.
 _SCALES: dict[str, tuple[Callable[[float], float], Callable[[float], float], tuple[float, float]]] = {
@@ -23,46 +25,63 @@ _SCALES: dict[str, tuple[Callable[[float], float], Callable[[float], float], tup
 
 
 def match_support(
+    settings: dict[Sweep, list[Decoder]],
     rows: dict[Decoder, DecoderRow],
     target: float,
     native: Distribution | None,
     measure: Callable[[list[Decoder]], None],
-) -> list[Decoder]:
-    """On each curve, the setting whose mean support is nearest the target. `measure` adds to the rows."""
+) -> tuple[dict[Sweep, list[Decoder]], list[Sweep]]:
+    """Each sweep's settings that have that mean support, or else its nearest; and the sweeps that have none.
+
+    `measure` adds to the rows, and `settings` grows with what is tried.
+    """
 
     def miss(decoder: Decoder) -> float:
         return math.log(rows[decoder]["support_mean"] / target)
 
-    def curves() -> list[list[Decoder]]:
+    def curves(sweep: Sweep) -> list[list[Decoder]]:
         groups = defaultdict(list)
-        for decoder in rows:
-            groups[decoder.family, decoder.value if decoder.family.temperatures else None].append(decoder)
-        return [sorted(group, key=lambda decoder: abs(miss(decoder))) for group in groups.values()]
+        for decoder in sorted(settings[sweep], key=lambda decoder: abs(miss(decoder))):
+            groups[decoder.value if sweep.varies_temperature else None].append(decoder)
+        return list(groups.values())
 
     for _ in range(_PASSES):
-        unmatched = [curve for curve in curves() if abs(miss(curve[0])) > _TOLERANCE]
-        guesses = [guess for curve in unmatched for guess in _guesses(curve, miss, target, native)]
-        if not (fresh := [guess for guess in dict.fromkeys(guesses) if guess not in rows]):
+        guesses = {
+            sweep: [
+                guess
+                for curve in curves(sweep)
+                if abs(miss(curve[0])) > _TOLERANCE
+                for guess in _guesses(sweep, curve, miss, target, native)
+            ]
+            for sweep in settings
+        }
+        for sweep, own in guesses.items():
+            settings[sweep] = list(dict.fromkeys([*settings[sweep], *own]))
+        if not (fresh := [guess for guess in dict.fromkeys(chain(*guesses.values())) if guess not in rows]):
             break
         measure(fresh)
-    nearest = [curve[0] for curve in curves()]
-    matched = [decoder for decoder in nearest if abs(miss(decoder)) <= _TOLERANCE]
-    for decoder in sorted(nearest, key=lambda decoder: abs(miss(decoder))):
-        if all(other.family != decoder.family for other in matched):
-            logger.warning("%s comes no nearer than support %.1f.", decoder.family.name, rows[decoder]["support_mean"])
-            matched.append(decoder)
-    return matched
+    found, unmatched = {}, []
+    for sweep in settings:
+        nearest = [curve[0] for curve in curves(sweep)]
+        found[sweep] = [d for d in settings[sweep] if d in nearest and abs(miss(d)) <= _TOLERANCE] or nearest[:1]
+        if abs(miss(nearest[0])) > _TOLERANCE:
+            logger.warning("%s comes no nearer than support %.1f.", sweep.name, rows[nearest[0]]["support_mean"])
+        if abs(miss(nearest[0])) > _COMPARABLE:
+            unmatched.append(sweep)
+    return found, unmatched
 
 
 def _guesses(
-    curve: list[Decoder], miss: Callable[[Decoder], float], target: float, native: Distribution | None
+    sweep: Sweep, curve: list[Decoder], miss: Callable[[Decoder], float], target: float, native: Distribution | None
 ) -> list[Decoder]:
     """Secant steps, on a scale where the log of the support is nearly straight."""
-    nearest, family = curve[0], curve[0].family
-    values = None if family.temperatures else family.values
+    nearest, family, temperature = curve[0], sweep.family, sweep.temperature or 1.0
+    values = None if sweep.varies_temperature else family.values
+    if sweep.temperature and not values:
+        return []
     scale = values.scale if values else "positive"
     if scale == "support":
-        return [Decoder(family, round(target))]
+        return [Decoder(family, round(target), temperature)]
     to_place, from_place, bounds = _SCALES[scale]
 
     def position(decoder: Decoder) -> float:
@@ -72,7 +91,7 @@ def _guesses(
         setting = float(from_place(min(max(place, bounds[0]), bounds[1])))
         if not values:
             return at_temperature(family, nearest.value, setting, native)
-        if family.is_own:
+        if family.is_own or family.temperatures:  # an alpha has bounds that its scale does not keep
             setting = min(max(setting, min(family.sweep)), max(family.sweep))
         if values.whole:
             setting = round(setting)
@@ -80,11 +99,11 @@ def _guesses(
             setting = round(1 - float(f"{1 - setting:.4g}"), 12)
         else:
             setting = float(f"{setting:.4g}")
-        return at_temperature(family, setting, 1.0, native)
+        return at_temperature(family, setting, temperature, native)
 
     others = [decoder for decoder in curve if miss(decoder) != miss(nearest)]
     if not others:  # every setting so far keeps the same number, so go past the furthest
-        widens = family.temperatures or family.sweep[-1] > family.sweep[0]
+        widens = sweep.varies_temperature or family.sweep[-1] > family.sweep[0]
         direction = math.copysign(1, -miss(nearest) if widens else miss(nearest))
         return [decoder_at(direction * (max(direction * position(decoder) for decoder in curve) + 1.5))]
     other = next((decoder for decoder in others if miss(decoder) * miss(nearest) < 0), others[0])

@@ -4,20 +4,30 @@ import math
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.integrate import trapezoid
 from transformers import AutoConfig
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.common.extras import require_extra
+from sparsetext.evaluation.rows import Job, Row
 from sparsetext.metrics.jackknife import Estimate
+from sparsetext.metrics.text import tidy
+from sparsetext.models.store import digest, my_share
+
+_PARTS = 8
+Features = dict[int, np.ndarray]  # by prompt, of the texts that are not empty
 
 
-def check_mauve(continuations: int | None, featuriser: str, called: str = "--mauve-model") -> None:
+def check_mauve(
+    continuations: int | None, featuriser: str, called: str = "--mauve-model", count_flag: str = "--continuations"
+) -> None:
     require_extra("mauve", "MAUVE", "mauve")
     if not continuations or continuations < 2:
-        raise InputError("MAUVE compares generated text with true text. Add --continuations, ideally 1000 or more.")
+        raise InputError(f"MAUVE compares generated text with true text. Raise {count_flag}, ideally to 1000 or more.")
     try:
         AutoConfig.from_pretrained(featuriser, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -28,33 +38,69 @@ def check_mauve(continuations: int | None, featuriser: str, called: str = "--mau
         )
 
 
-def mauve_score(true_texts: list[str], texts: list[str], featuriser: str, device: torch.device) -> float | None:
-    estimate = mauve_estimate(true_texts, texts, featuriser, device, parts=0)
-    return estimate and estimate.value
+@dataclass
+class Featuriser:
+    """The model whose features MAUVE compares."""
+
+    name: str
+    device: torch.device
+    revision: str = ""
+
+    def score(self, job: Job, rows: Sequence[Row]) -> None:
+        """Of each row's first seed, so that counts are equal."""
+
+        def texts(row: Row) -> list[str]:
+            return [
+                case.following(tidy(own[0].text), own[0].is_raw) for case, own in zip(job.cases, row.texts, strict=True)
+            ]
+
+        assert job.true
+        true = texts(job.true)
+        # Scores that left empty texts out may still be stored, so those with any have another key.
+        keys = {
+            row: digest("mauve" if all(own := texts(row)) else "mauve, empty", self.revision, true, own) for row in rows
+        }
+        if mine := my_share(job.store.missing(keys)):
+            with redirect_stdout(sys.stderr):
+                true_features = self._features(true)
+                for row in mine:
+                    job.store.put(keys[row], _scores(true_features, self._features(texts(row)), len(true)))
+        job.store.share()
+        for row, key in keys.items():
+            value, *without = job.store.get(key)
+            row.mauve = Estimate(value, np.array(without)) if math.isfinite(value) else None
+
+    def _features(self, texts: list[str]) -> Features:
+        from mauve.compute_mauve import get_features_from_input
+
+        filled = {at: text for at, text in enumerate(texts) if text}
+        where = (self.device.index or 0) if self.device.type == "cuda" else -1
+        found = (
+            get_features_from_input(None, None, [*filled.values()], self.name, 1024, where, "p", 1) if filled else ()
+        )
+        return dict(zip(filled, found, strict=True))
 
 
-def mauve_estimate(
-    true_texts: Sequence[str], texts: Sequence[str], featuriser: str, device: torch.device, parts: int = 8
-) -> Estimate | None:
-    """Each score needs a clustering of its own, so prompts are left out in a few `parts`."""
-    from mauve.compute_mauve import compute_mauve, get_features_from_input
+def _scores(true: Features, own: Features, prompts: int) -> list[float]:
+    """Of all prompts, and then without each of a few parts, as each score needs a clustering of its own."""
+    kept = ([at for at in range(prompts) if at % _PARTS != part] for part in (None, *range(_PARTS)))
+    return [
+        _mauve([true[at] for at in ats if at in true], [own[at] for at in ats if at in own], len(ats)) for ats in kept
+    ]
 
-    places = [np.flatnonzero([bool(text.strip()) for text in group]) for group in (true_texts, texts)]
-    if not all(map(len, places)):
-        return None
-    where = (device.index or 0) if device.type == "cuda" else -1
 
-    def score(kept: Sequence[np.ndarray]) -> float:
-        if not all(map(len, kept)):
-            return math.nan
-        return float(compute_mauve(p_features=kept[0], q_features=kept[1]).mauve)
+def _mauve(true: list[np.ndarray], own: list[np.ndarray], count: int) -> float:
+    """Of `count` texts. The empty ones fill a cluster of their own, in which there is no true text."""
+    from mauve.compute_mauve import compute_mauve, get_divergence_curve_for_multinomials
 
-    with redirect_stdout(sys.stderr):
-        features = [
-            get_features_from_input(None, None, [group[at] for at in own.tolist()], featuriser, 1024, where, "p", 1)
-            for group, own in zip((true_texts, texts), places, strict=True)
-        ]
-        without = [
-            score([f[own % parts != part] for f, own in zip(features, places, strict=True)]) for part in range(parts)
-        ]
-        return Estimate(score(features), np.array(without))
+    if not true:
+        return math.nan
+    theirs, ours = np.ones(1), np.zeros(1)
+    if own:
+        found = compute_mauve(np.array(true), np.array(own), num_buckets=max(2, round(len(true) / 10)))
+        if len(own) == count:
+            return float(found.mauve)
+        theirs, ours = found.p_hist, found.q_hist * len(own) / count
+    histograms = np.append(theirs, 0), np.append(ours, 1 - len(own) / count)
+    x, y = get_divergence_curve_for_multinomials(*histograms, np.linspace(1e-6, 1 - 1e-6, 25), 5).T
+    return float(abs(trapezoid(y, x)))

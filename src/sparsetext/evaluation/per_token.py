@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from filelock import FileLock, Timeout
 from pyarrow import parquet
 
 from sparsetext.common import ranks
@@ -69,21 +70,36 @@ def per_token_file(path: Path, specs: Sequence[str], tokenizer: Any) -> Iterator
         if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:
             write_waiting()
 
-    try:
-        with parquet.ParquetWriter(mine, _SCHEMA) as writer:
-            yield on_block
-            write_waiting()
+    with ranks.on_the_first(_sole_writer(path)):
+        try:
+            with parquet.ParquetWriter(mine, _SCHEMA) as writer:
+                yield on_block
+                write_waiting()
+                if ranks.rank() == 0:
+                    ranks.gather(None)
+                    for part in parts[1:]:
+                        for batch in parquet.ParquetFile(part).iter_batches(_ROWS_IN_A_GROUP):
+                            writer.write_batch(batch)
             if ranks.rank() == 0:
-                ranks.gather(None)
-                for part in parts[1:]:
-                    for batch in parquet.ParquetFile(part).iter_batches(_ROWS_IN_A_GROUP):
-                        writer.write_batch(batch)
-        if ranks.rank() == 0:
-            mine.replace(path)
-        else:
-            ranks.gather(None)  # this part is whole
-        ranks.gather(None)  # and has been read
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {first_line(error)}. Choose another place.") from error
+                mine.replace(path)
+            else:
+                ranks.gather(None)  # this part is whole
+            ranks.gather(None)  # and has been read
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {first_line(error)}. Choose another place.") from error
+        finally:
+            mine.unlink(missing_ok=True)
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    lock = FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another job is writing to {path}. Wait for it, or choose another name.") from None
+    try:
+        yield
     finally:
-        mine.unlink(missing_ok=True)
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()

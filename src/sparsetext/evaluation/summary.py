@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.stats import t as student
 
 from sparsetext.common.results import DecoderRow, Difference, HumanRow
 from sparsetext.evaluation.scoring import Scores
 from sparsetext.metrics.bootstrap import interval, resampled_by_name, resampled_means
 from sparsetext.metrics.catalogue import REAL_TEXT
+from sparsetext.metrics.jackknife import RISK, Estimate, ratio
 from sparsetext.metrics.perplexity import best_epsilon, surprisals
+from sparsetext.metrics.reported import Estimates, excludes_zero
 from sparsetext.metrics.tokens import REP, WINDOWS, WREP
 
 
@@ -32,12 +35,24 @@ def summarise(
         resampled["epsilon_perplexity"] = np.exp(resampled["epsilon_perplexity"])
         for means in resampled.values() if len(tokens) < 2 else ():
             means[:] = math.nan
+        risk = RISK / max((len(rows) - 1) * len(resampled), 1)
         for index, row in enumerate(rows):
             row["intervals"] = {key: interval(means[:, index]) for key, means in resampled.items()}
             if index != baseline:
                 gaps = {key: means[:, index] - means[:, baseline] for key, means in resampled.items()}
-                row["differences"] = {key: _difference(row, rows[baseline], key, gaps[key]) for key in gaps}
+                row["differences"] = {k: _difference(row, rows[baseline], k, gaps[k], risk, len(tokens)) for k in gaps}
     return rows
+
+
+def block_estimates(row: DecoderRow) -> Estimates:
+    """Of a row that kept its sums."""
+    sums = row["block_sums"]
+    return {key: ratio(np.array(sums[key], float), np.array(sums["tokens"])) for key in REAL_TEXT}
+
+
+def token_estimate(scores: Scores, index: int, key: str) -> Estimate | None:
+    tokens = _block_tokens(scores)
+    return ratio(_summarise_one(scores, index, tokens, None)[1][key], tokens)
 
 
 def human_row(scores: Scores) -> HumanRow:
@@ -94,11 +109,17 @@ def _perplexity(mean_surprisal: float) -> float | None:
     return math.exp(mean_surprisal) if math.isfinite(mean_surprisal) else None
 
 
-def _difference(row: Mapping[str, Any], base: Mapping[str, Any], key: str, resampled: np.ndarray) -> Difference:
-    bounds = interval(resampled)
+def _difference(
+    row: Mapping[str, Any], base: Mapping[str, Any], key: str, resampled: np.ndarray, risk: float, blocks: int
+) -> Difference:
+    """The corrected `risk` lies too far out for percentiles of the resamples, so it is tested by their spread."""
+    bounds, gap = interval(resampled), None if row[key] is None or base[key] is None else row[key] - base[key]
+    significant = excludes_zero(bounds)
+    margin = significant and student.isf(risk / 2, blocks - 1) * resampled.std() * math.sqrt(blocks / (blocks - 1))
     return {
-        "difference": None if row[key] is None or base[key] is None else row[key] - base[key],
+        "difference": gap,
         "interval": bounds,
-        # A gap of one rounding error is consistent across blocks, but is not a finding.
-        "significant": bool(bounds and (bounds[0] > 1e-7 or bounds[1] < -1e-7)),
+        "significant": significant,
+        "confidence": 1 - RISK,
+        "significant_corrected": bool(significant and abs(gap or 0) > margin),
     }

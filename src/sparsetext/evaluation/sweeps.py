@@ -1,28 +1,58 @@
 """The settings of each decoder family that a sweep tries."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.decoders import Decoder, check_scorable, decoder_of, listed, sparse_value
 from sparsetext.decoding.families import FAMILIES, Family, Spec, family_name
+from sparsetext.decoding.from_file import held_temperature
 from sparsetext.decoding.own import with_distinct_names
+from sparsetext.decoding.specs import format_number
 from sparsetext.ops.distribution import Distribution
 
-FamilyLike = str | Family | Callable[..., Any]
+FamilyLike = str | Family | Spec | Callable[..., Any]
 SWEPT = {name: family for name, family in FAMILIES.items() if family.sweep or family.temperatures}
 
 
-def check_families(given: Sequence[FamilyLike] | None) -> list[Family]:
-    families = []
+class Sweep(NamedTuple):
+    family: Family
+    temperature: float | None = None  # held at this, so that only the family's value varies
+
+    @property
+    def name(self) -> str:
+        return self.family.name + (f"@{format_number(self.temperature)}" if self.temperature else "")
+
+    @property
+    def varies_temperature(self) -> bool:
+        return bool(self.family.temperatures) and not self.temperature
+
+    def decoders(self, native: Distribution | None, alphas: Sequence[float] = ()) -> list[Decoder]:
+        family = self.family
+        if not self.temperature:
+            return sweep(family, native, alphas)
+        values: Sequence[float | None] = (
+            (alphas if family.home and family.temperatures else ()) or family.sweep or [None]
+        )
+        return [decoder_of(Spec(family, value, self.temperature), native) for value in values]
+
+
+def check_families(given: Sequence[FamilyLike] | None) -> list[Sweep]:
+    """A name may end in a temperature, as in min-p@2."""
+    sweeps = []
     for item in with_distinct_names(listed(given) or list(SWEPT)):
-        family = FAMILIES.get(family_name(item)) if isinstance(item, str) else item
+        family, value, temperature = item if isinstance(item, Spec) else (item, None, None)
+        if isinstance(item, str) and (family := FAMILIES.get(family_name(item.partition("@")[0]))):
+            temperature = held_temperature(family, item).temperature
         if isinstance(family, Family):
             check_scorable(family)
-        if not isinstance(family, Family) or not (family.sweep or family.temperatures):
-            raise InputError(f"Cannot sweep {item!r}. Give a family of your own, or one of: {', '.join(SWEPT)}.")
-        families.append(family)
-    return list(dict.fromkeys(families))
+        if not isinstance(family, Family) or not (family.sweep or family.temperatures) or value is not None:
+            raise InputError(
+                f"Cannot sweep {item!r}. Give a family of your own, or one of these, with no value and perhaps with "
+                f"a temperature as in min-p@2: {', '.join(SWEPT)}."
+            )
+        sweeps.append(Sweep(family, temperature))
+    return list(dict.fromkeys(sweeps))
 
 
 def at_temperature(family: Family, value: float, temperature: float, native: Distribution | None) -> Decoder:

@@ -1,41 +1,50 @@
 """The best setting of each decoder family, freely or at one mean support."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.checks import check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import DecoderRow, Tuning
+from sparsetext.common.results import DecoderRow, TextTuning, Tuning
+from sparsetext.common.terminal import logger
 from sparsetext.data.cases import Picking, pick_cases
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import Decoder, sparse_value
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.evaluation import matching
-from sparsetext.evaluation.by_text import measure_by_text
+from sparsetext.evaluation.bench import Summary, run_bench
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.evaluation.judge import Judge
+from sparsetext.evaluation.mauve_score import Featuriser, check_mauve
+from sparsetext.evaluation.rows import Job, Row
 from sparsetext.evaluation.scoring import Scores, score
-from sparsetext.evaluation.summary import human_row, summarise
-from sparsetext.evaluation.sweeps import FamilyLike, check_families, sweep
-from sparsetext.evaluation.writing import CaseWriter
-from sparsetext.metrics.catalogue import TUNED_BY_TEXT, merit, ranking_metric
+from sparsetext.evaluation.summary import human_row, summarise, token_estimate
+from sparsetext.evaluation.sweeps import FamilyLike, Sweep, check_families
+from sparsetext.evaluation.writing import ModelWriter
+from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric, own_figure, ranking_metric
+from sparsetext.metrics.verdict import decide
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.saved_decoder import check_can_save, save_decoder
 
+MetricLike = str | Callable[[str, Mapping[str, Any]], float]
+
 _PROMPTS, _NEW_TOKENS, _SCORED_TOKENS = 32, 60, 4096
 _TEXT_FAMILIES = "min-p", "top-p"
+_SAMPLES, _EXAMPLES = 3, 20
 
 
 def tune(
     model: ModelLike,
     data: DataLike,
     *,
-    metric: str = "epsilon_perplexity",
+    metric: MetricLike = "epsilon_perplexity",
     families: Sequence[FamilyLike] | None = None,
     alphas: Sequence[float] | None = None,
     match_support: float | None = None,
     judge: ModelLike | None = None,
+    mauve: str | None = None,
     prompts: int | None = None,
     max_new_tokens: int | None = None,
     seed: int | None = None,
@@ -54,18 +63,28 @@ def tune(
     With `match_support`, a few more passes bring each family to within 1% of that mean support, and `metric` only
     chooses among entmax's alphas. Tune on validation text, and report on other text.
 
-    The metrics "judge_gap", "chrf" and "f1" choose by generated text, after `prompts` prompts of the data. `save` makes
-    the winner the default decoder of the model's folder.
+    A figure of generated text, such as "judge_distance" or "chrf", chooses by what each setting writes after `prompts`
+    prompts of the data. So does a function from a text and its prompt's record to a number, of which more is better.
+    `save` makes the winner the default decoder of the model's folder.
     """
-    key, chosen = ranking_metric(metric, TUNED_BY_TEXT), check_families(families)
+    (key, figure), sweeps = _figure_of(metric), check_families(families)
     check_positive(match_support=match_support, batch_size=batch_size, prompts=prompts, max_new_tokens=max_new_tokens)
     check_seed(seed)
-    by_text = key in TUNED_BY_TEXT
-    if not by_text and any(value is not None for value in (judge, prompts, max_new_tokens, seed)):
-        raise InputError("--judge, --prompts, --max-new-tokens and --seed need --metric judge_gap, chrf or f1.")
-    if key == "judge_gap" and judge is None:
-        raise InputError("judge_gap needs --judge, a larger model, such as openai-community/gpt2-medium for English.")
-    if save and any(family.is_own for family in chosen):
+    by_text = key not in REAL_TEXT
+    if not by_text and any(value is not None for value in (judge, mauve, prompts, max_new_tokens, seed)):
+        raise InputError(
+            "--judge, --mauve-model, --prompts, --max-new-tokens and --seed need --metric with a figure of generated "
+            "text: judge_distance if there is a judge, or else one such as chrf."
+        )
+    if "judge" in figure.needs and judge is None:
+        raise InputError(f"{key} needs --judge, a larger model, such as openai-community/gpt2-medium for English.")
+    if "mauve" in figure.needs and mauve is None:
+        raise InputError("mauve needs --mauve-model, such as openai-community/gpt2-large.")
+    if mauve:
+        check_mauve(prompts or _PROMPTS, mauve, count_flag="--prompts")
+    if judge is not None and key != "judge_distance":
+        logger.warning("With a judge, try --metric judge_distance: loops and nonsense cannot cancel in it.")
+    if save and any(sweep.family.is_own for sweep in sweeps):
         raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
     alphas = [check_model_alpha(alpha) for alpha in alphas or ()]
     ranks.join()
@@ -74,18 +93,19 @@ def tune(
     if save:
         check_can_save(source.folder, source.name)
     if by_text:
-        writer = CaseWriter(source, max_new_tokens or _NEW_TOKENS)
-        cases = pick_cases(corpus, Picking(prompts or _PROMPTS, writer.max_new_tokens))
-        for case in cases:
-            writer.reader.prompt(case)
+        writer, picking = ModelWriter(source), Picking(prompts or _PROMPTS, max_new_tokens or _NEW_TOKENS)
+        seeds = range(seed or 0, (seed or 0) + (2 if "seeds" in figure.needs else 1))
+        job = Job(pick_cases(corpus, picking), seeds, picking.max_new_tokens)
+        for case in job.cases:
+            writer.prompt(case)
         the_judge = Judge(LanguageModel(judge, device)) if judge else None
         # Each setting costs a round of generation.
-        own = source.native.name if source.native else "floormax"
-        chosen = chosen if families else check_families([own, *_TEXT_FAMILIES])
+        native = source.native.name if source.native else "floormax"
+        sweeps = sweeps if families else check_families([native, *_TEXT_FAMILIES])
         alphas, max_tokens = alphas or [sparse_value(FAMILIES["entmax"], source.native)], max_tokens or _SCORED_TOKENS
     if match_support is not None:
-        chosen = [family for family in chosen if not family.has_fixed_support]
-        if not chosen or not 1 <= match_support <= source.vocabulary:
+        sweeps = [sweep for sweep in sweeps if not sweep.family.has_fixed_support]
+        if not sweeps or not 1 <= match_support <= source.vocabulary:
             raise InputError(f"Matching needs a family that truncates, and a support from 1 to {source.vocabulary}.")
     examples = source.prepare(corpus, block_size, max_tokens)
     passes: list[Scores] = []
@@ -95,31 +115,84 @@ def tune(
         passes.append(score(source.model, examples, decoders, batch_size))
         rows.update(zip(decoders, summarise(passes[-1]), strict=True))
 
-    def badness(decoder: Decoder) -> float:
-        return -merit(rows[decoder]["text"] if by_text else rows[decoder], key)
-
-    measure([decoder for family in chosen for decoder in sweep(family, source.native, alphas)])
-    candidates = matching.match_support(rows, match_support, source.native, measure) if match_support else list(rows)
+    settings = {sweep: sweep.decoders(source.native, alphas) for sweep in sweeps}
+    measure(_all_of(settings))
+    candidates, unmatched = settings, list[Sweep]()
+    if match_support:
+        candidates, unmatched = matching.match_support(settings, rows, match_support, source.native, measure)
+    tried = _all_of(candidates)
+    for sweep, own in settings.items():
+        for decoder in own:
+            rows[decoder]["family"] = sweep.name
     if by_text:
-        figures, about_text = measure_by_text(writer, the_judge, candidates, cases, seed or 0)
-        for decoder in candidates:
-            rows[decoder]["text"] = figures[decoder]
-    best = sorted((min((d for d in candidates if d.family == family), key=badness) for family in chosen), key=badness)
-    scores = Scores.select(passes, best)
+        written = {decoder: Row(decoder.spec, writer, decoder) for decoder in tried}
+        featuriser = Featuriser(mauve, source.device) if mauve else None
+        summary = run_bench(job, [*written.values()], WRITTEN_TEXT | {key: figure}, the_judge, featuriser)
+        order = [row.decoder for row in summary.ranking(key)]
+        for decoder in tried:
+            rows[decoder]["text"] = summary.entries(written[decoder])
+    else:
+        order = [*sorted(tried, key=lambda decoder: _badness(rows[decoder], key))]
+    winners = {min(own, key=order.index): sweep for sweep, own in candidates.items()}
+    best = sorted(winners, key=lambda decoder: (winners[decoder] in unmatched, order.index(decoder)))
+    rivals, scores = [decoder for decoder in best if winners[decoder] not in unmatched], Scores.select(passes, best)
+    if by_text:
+        verdict = summary.verdict(key, [written[decoder] for decoder in rivals])
+    else:
+        estimates = {decoder.spec: token_estimate(scores, best.index(decoder), key) for decoder in rivals}
+        verdict = decide(key, figure, estimates, len(examples), tried=len(tried), unit="blocks")
     result: Tuning = {
         **describe_run("tune", examples),
         "model": source.name,
         "metric": key,
         "match_support": match_support,
+        "unmatched": [decoder.spec for decoder in best[len(rivals) :]],
         "baseline": best[0].spec,
-        "decoders": summarise(scores, baseline=0),
+        **verdict,
+        "decoders": [row | rows[decoder] for decoder, row in zip(best, summarise(scores, baseline=0), strict=True)],
         "human": human_row(scores),
         "sweep": list(rows.values()),
     }
     if by_text:
-        result["text"] = about_text
-        for decoder, row in zip(best, result["decoders"], strict=True):
-            row["text"] = figures[decoder]
+        result["text"] = _about_text(summary, [written[decoder] for decoder in best], the_judge)
     if save and source.folder and ranks.rank() == 0:
         save_decoder(source.folder, best[0].spec)
     return result
+
+
+def _figure_of(metric: MetricLike) -> tuple[str, Metric]:
+    if not callable(metric):
+        key = ranking_metric(metric, WRITTEN_TEXT)
+        return key, STUDIED[key]
+    name = getattr(metric, "__name__", type(metric).__name__).strip("<>")
+    key = f"own_{name}" if name in (*STUDIED, "intervals") else name
+    return key, own_figure(metric, key)
+
+
+def _all_of(settings: Mapping[Sweep, list[Decoder]]) -> list[Decoder]:
+    return list(dict.fromkeys(decoder for own in settings.values() for decoder in own))
+
+
+def _badness(row: Mapping[str, Any], key: str) -> float:
+    return float("inf" if row[key] is None else -REAL_TEXT[key].better * row[key])
+
+
+def _about_text(summary: Summary, best: Sequence[Row], judge: Judge | None) -> TextTuning:
+    job = summary.job
+    return {
+        "prompts": len(job.cases),
+        "max_new_tokens": job.max_new_tokens,
+        "seed": job.seeds.start,
+        "judge": judge.source.name if judge else None,
+        "true": summary.entries(job.true) if job.true else {},
+        "samples": {row.name: [own[0].text for own in row.texts[:_SAMPLES]] for row in summary.rows},
+        "examples": [
+            {
+                "id": case.id,
+                "prompt": case.shown_prompt,
+                "reference": case.reference,
+                "texts": {row.name: row.texts[at][0].text for row in best},
+            }
+            for at, case in enumerate(job.cases[:_EXAMPLES])
+        ],
+    }

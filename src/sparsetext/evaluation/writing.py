@@ -1,67 +1,107 @@
-"""A model writing after many prompts, for every job that measures generated text."""
+"""A local model as the writer of some rows."""
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
+from sparsetext.common import ranks
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.cases import Case
-from sparsetext.decoding.decoders import Decoder
 from sparsetext.evaluation.case_reader import CaseReader
-from sparsetext.generation.sampler import Draft, Sampler
-from sparsetext.generation.searching import Search
-from sparsetext.generation.streaming import TextStream
-from sparsetext.metrics.text_figures import Text
+from sparsetext.evaluation.rows import Job, Row, content_hash
+from sparsetext.evaluation.scoring import score
+from sparsetext.evaluation.summary import summarise
+from sparsetext.generation.text_sampler import TextDraft, TextSampler, write_together
+from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
+from sparsetext.models.store import digest, my_share
 
 
-def write(
-    source: LanguageModel, sampler: Sampler, drafts: list[Draft], stops: Sequence[str], on_finish: Callable[[], object]
-) -> list[Text]:
-    streams = {draft: TextStream(source.tokenizer, draft.prompt, stops) for draft in drafts}
+class ModelWriter:
+    alternatives = 0
 
-    def is_stopped(draft: Draft) -> bool:
-        streams[draft].new_text(draft.content)
-        return streams[draft].stopped
+    def __init__(self, source: LanguageModel, revision: str = "") -> None:
+        self.source, self.revision, self.reader = source, revision, CaseReader(source)
 
-    if stops:
-        sampler.on_token = is_stopped
-    sampler.run(source.model, drafts, lambda _: on_finish())
-    for draft, stream in streams.items():
-        stream.new_text(draft.content, final=True)
-    return [Text(stream.text, draft.ended or stream.stopped) for draft, stream in streams.items()]
+    def write(self, job: Job, rows: Sequence[Row]) -> None:
+        settings, parts = (
+            (job.seeds.stop, job.max_new_tokens, job.stops),
+            [[job.cases[at] for at in p] for p in job.parts],
+        )
+        keys = {
+            (number, row): digest("texts", self._identity(row), settings, data)
+            for number, data in enumerate(map(content_hash, parts))
+            for row in rows
+        }
+        mine = my_share(job.store.missing(keys))
+        total = len(job.seeds) * sum(len(parts[number]) for number, _ in mine)
+        with progress(f"Writing with {self.source.name}", total) as advance:
+            for number, pieces in groupby(mine, key=lambda piece: piece[0]):
+                wanted = [row for _, row in pieces]
+                for row, piece in zip(wanted, self.write_part(job, wanted, parts[number], advance), strict=True):
+                    job.store.put(keys[number, row], piece)
+        job.store.share()
+        for (_, row), key in keys.items():
+            row.texts += [[Text(text, ended, True, *rest) for text, ended, *rest in own] for own in job.store.get(key)]
 
-
-class CaseWriter:
-    def __init__(
-        self, source: LanguageModel, max_new_tokens: int, batch_size: int = 16, stops: Sequence[str] = ()
-    ) -> None:
-        self.source, self.reader = source, CaseReader(source)
-        self.max_new_tokens, self.batch_size, self.stops = max_new_tokens, batch_size, stops
-
-    def write(
-        self,
-        decoder: Decoder,
-        cases: Sequence[Case],
-        seeds: Sequence[int],
-        on_finish: Callable[[], object],
-        search: Search | None = None,
-    ) -> list[list[tuple[Text, Draft]]]:
-        """[prompts][seeds]. A sample's random numbers follow from its id and seed alone, the same for all systems."""
-        drafts = [
-            [Draft(prompt, _random(case, seed)) for seed in seeds]
-            for case, prompt in zip(cases, map(self.reader.prompt, cases), strict=True)
+    def write_part(
+        self, job: Job, rows: Sequence[Row], cases: Sequence[Case], advance: Callable[[], object]
+    ) -> list[list[list[Any]]]:
+        """[rows][prompts][seeds], as they are stored."""
+        prompts, runs = list(map(self.prompt, cases)), []
+        for row in rows:
+            assert row.decoder
+            settings = job.max_new_tokens, job.stops, row.search, job.batch_size, self.alternatives
+            sampler = TextSampler(self.source, row.decoder, *settings)
+            pairs = zip(cases, prompts, strict=True)
+            runs.append((sampler, [[self.draft(sampler, *pair, seed) for seed in job.seeds] for pair in pairs]))
+        write_together([(sampler, [d for own in drafts for d in own]) for sampler, drafts in runs], lambda _: advance())
+        return [
+            [[self.kept(case, draft) for draft in own] for case, own in zip(cases, drafts, strict=True)]
+            for _, drafts in runs
         ]
-        texts = {}
-        for is_chat in dict.fromkeys(case.is_chat for case in cases):
-            alike = [draft for case, own in zip(cases, drafts, strict=True) if case.is_chat == is_chat for draft in own]
-            ends = self.reader.encoder.end_tokens(is_chat)
-            sampler = Sampler(decoder, self.max_new_tokens, ends, self.source.context, self.batch_size)
-            sampler = search.over(sampler, self.source, self.stops) if search else sampler
-            for draft, text in zip(alike, write(self.source, sampler, alike, self.stops, on_finish), strict=True):
-                texts[draft] = text._replace(text=text.text.strip()) if is_chat else text
-        return [[(texts[draft], draft) for draft in own] for own in drafts]
 
+    def prompt(self, case: Case) -> list[int]:
+        return self.reader.prompt(case)
 
-def _random(case: Case, seed: int) -> np.random.Generator:
-    return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(str(case.id).encode()).digest()[:8])])
+    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextDraft:
+        """A sample's random numbers follow from its id and seed alone, the same for all rows."""
+        random = np.random.default_rng([seed, int.from_bytes(hashlib.sha256(str(case.id).encode()).digest()[:8])])
+        return sampler.draft(prompt, random, case.is_chat)
+
+    def kept(self, case: Case, draft: TextDraft) -> list[Any]:
+        """The text, whether it ended, its log-probabilities and, if there are any, its notes."""
+        text = draft.stream.text
+        return [text.strip() if case.is_chat else text, draft.ended or draft.stream.stopped, draft.log_probs]
+
+    def score_references(self, job: Job, rows: Sequence[Row]) -> None:
+        """Next-token figures, for all decoders in one pass. A search has none, nor has a decoder with a state."""
+        cases = [replace(c, reference=c.following(c.reference, c.is_raw), other_references=()) for c in job.cases]
+        data, source = content_hash(cases), self.source
+        able = (row for row in rows if row.decoder and not row.decoder.family.feedback and not row.search.beams)
+        keys = {row: digest("scores", self._identity(row), data) for row in able}
+        if missing := job.store.missing(keys):
+            examples = list(map(self.reader.reference, cases))
+            if empty := [c.id for c, example in zip(cases, examples, strict=True) if not example.scored_count()]:
+                logger.warning(
+                    "%s has no token to score in %r, so it gets no next-token figures.", source.name, empty[0]
+                )
+                return
+            spelled = source.tokenizer.convert_ids_to_tokens
+            tokenisation = digest(source.vocabulary, [spelled(e.tokens[e.spans[0][0] :]) for e in examples])
+            scores = score(source.model, examples, [row.decoder for row in missing if row.decoder])
+            for row, found in zip(missing, summarise(scores, per_block=True), strict=True):
+                if ranks.rank() == 0:
+                    job.store.put(keys[row], [found, tokenisation])
+            job.store.share()
+        for row, key in keys.items():
+            row.scores, row.tokenisation = job.store.get(key)
+
+    def _identity(self, row: Row) -> list[Any]:
+        assert row.decoder
+        beams, guide = row.search.beams, row.search.guide
+        return [self.revision, row.decoder.spec, row.code, *([beams, guide and guide.revision] if beams else [])]

@@ -1,7 +1,7 @@
 """A beam search over a decoder's distribution, plain or guided by other scores."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sparsetext.decoding.logits import Logits
-from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.sampler import Draft, OnFinish, Sampler
 from sparsetext.generation.stepper import Stepper
 from sparsetext.ops.backends import backend_for
 
@@ -43,15 +43,16 @@ class BeamSearch(Sampler):
     temperature: float = 0.0
     finishes: Callable[[Draft, list[int]], bool] = field(default=lambda draft, tokens: False)
 
-    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[list[Draft], int]]:
-        size = max(self.batch_size // self.beams, 1)
-        for batch, room in super()._batches(drafts, stepper):
-            yield from ((batch[start : start + size], room) for start in range(0, len(batch), size))
+    def _rows_at_once(self) -> int:
+        return max(self.batch_size // self.beams, 1)
 
-    def _run_batch(self, stepper: Stepper, live: list[Draft], room: int, on_finish: Callable[[Draft], object]) -> None:
-        prompts, guide = [draft.prompt for draft in live], self.guide
+    def _run_batch(
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Draft], room: int, on_finish: OnFinish
+    ) -> None:
         beams, best = [_Beam(draft) for draft in live], {draft: _Beam(draft, score=-math.inf) for draft in live}
-        logits, state = stepper.prefill(prompts, room), guide and guide.start(prompts)
+        guide = self.guide
+        stepper.reorder(rows)
+        logits, state = logits[rows], guide and guide.start([draft.prompt for draft in live])
         while beams:
             candidates = self._candidates(logits, beams)
             if guide:
@@ -97,7 +98,7 @@ class BeamSearch(Sampler):
             keys = keys / self.temperature + draft.random.gumbel(size=len(keys))
         return places[np.argsort(-keys, kind="stable")[: self.beams]].tolist()
 
-    def _settle(self, best: _Beam, on_finish: Callable[[Draft], object]) -> None:
+    def _settle(self, best: _Beam, on_finish: OnFinish) -> None:
         draft = best.draft
         draft.tokens, draft.log_probs, draft.support = list(best.tokens), list(best.log_probs), list(best.support)
         draft.ended = draft.tokens[-1] in self.end_tokens

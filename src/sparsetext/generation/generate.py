@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparsetext.common.checks import LIMITS, check_positive, check_seed, check_unicode
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
@@ -13,9 +15,10 @@ from sparsetext.data.prompts import Prompt, as_prompts
 from sparsetext.data.reading import Findings
 from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.prompting import PromptEncoder
-from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.searching import Search
-from sparsetext.generation.streaming import TextStream, check_stops
+from sparsetext.generation.streaming import check_stops
+from sparsetext.generation.text_sampler import TextDraft, TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 # A text, a list of turns, or a record such as {"id": 7, "prompt": ...}.
@@ -57,8 +60,9 @@ def generate(
     if on_text and len(asked) * samples != 1:
         raise InputError("on_text streams one sample of one prompt. Leave it out for several.")
     source = LanguageModel(model, device)
-    sampler = Sampler(source.decoder(decoder), max_new_tokens, context=source.context, batch_size=batch_size)
-    search = Search.opened(source, beams, discriminators)
+    rule, search = source.decoder(decoder), Search.opened(source, beams, discriminators)
+    writer = TextSampler(source, rule, max_new_tokens, stops, search, batch_size)
+    sampler = writer.sampler
     if beams and not discriminators and samples > 1:
         raise InputError("A plain beam search finds the same text each time. Drop --samples.")
     encoder, findings = PromptEncoder(source, chat, system), Findings()
@@ -67,45 +71,36 @@ def generate(
         logger.warning("%d of the samples may be cut short by the context of %d tokens.", cramped, source.context)
     note_unused("the prompts", findings.unused)
 
-    drafts = new_drafts([tokens for tokens in encoded for _ in range(samples)], seed)
-    streams = {draft: TextStream(source.tokenizer, draft.prompt, stops) for draft in drafts}
-    ends = {is_chat: encoder.end_tokens(is_chat) for is_chat in set(map(encoder.is_chat, asked))}
-    ends_of = dict(zip(drafts, (ends[encoder.is_chat(p)] for p in asked for _ in range(samples)), strict=True))
-    finished, results = set[Draft](), list[Sample]()
+    randoms = iter(np.random.default_rng(seed).spawn(len(asked) * samples))
+    drafts = [
+        writer.draft(tokens, next(randoms), encoder.is_chat(prompt), on_text)
+        for prompt, tokens in zip(asked, encoded, strict=True)
+        for _ in range(samples)
+    ]
+    finished, results = set[TextDraft](), list[Sample]()
 
-    def on_token(draft: Draft, final: bool = False) -> bool:
-        draft.ended = draft.tokens[-1] in ends_of[draft]
-        if stops or on_text or final:
-            piece = streams[draft].new_text(draft.content, final)
-            if on_text:
-                on_text(piece)
-        return streams[draft].stopped
-
-    def on_finish(draft: Draft) -> None:
-        on_token(draft, final=True)
+    def on_finish(draft: TextDraft) -> None:
         finished.add(draft)
         advance()
         while len(results) < len(drafts) and (ready := drafts[len(results)]) in finished:
-            results.append(_sample(asked[len(results) // samples], ready, streams[ready], sampler))
+            results.append(_sample(asked[len(results) // samples], ready, sampler))
             if on_sample:
                 on_sample(results[-1])
 
-    sampler.on_token = on_token
-    sampler = search.over(sampler, source, stops, lambda draft, token: token in ends_of[draft])
     with progress("Generating", len(drafts), shown=not on_text) as advance:
-        sampler.run(source.model, drafts, on_finish)
+        writer.run(drafts, on_finish)
     return results
 
 
-def _sample(prompt: Prompt, draft: Draft, stream: TextStream, sampler: Sampler) -> Sample:
+def _sample(prompt: Prompt, draft: TextDraft, sampler: Sampler) -> Sample:
     cut_by = "length" if len(draft.tokens) == sampler.max_new_tokens else "context"
     sample: Sample = {
         "prompt": prompt.content if isinstance(prompt.content, str) else [t.message for t in prompt.content.turns],
-        "text": stream.text,
+        "text": draft.stream.text,
         "token_ids": draft.tokens,
         "support": draft.support,
         "log_probs": draft.log_probs,
         "decoder": sampler.decoder.spec,
-        "finish": "stop" if stream.stopped else "end" if draft.ended else cut_by,
+        "finish": "stop" if draft.stream.stopped else "end" if draft.ended else cut_by,
     }
     return sample if prompt.id is None else {"id": prompt.id, **sample}

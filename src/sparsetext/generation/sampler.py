@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
@@ -42,6 +43,16 @@ class Draft:
         return Example(self.prompt + self.tokens, [[len(self.prompt), len(self.prompt) + len(self.tokens)]])
 
 
+OnFinish = Callable[[Draft], object]
+
+
+class Reading(NamedTuple):
+    """What a batch starts from."""
+
+    prompts: tuple[tuple[int, ...], ...]
+    room: int
+
+
 def new_drafts(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Draft]:
     generators = np.random.default_rng(seed).spawn(len(prompts))
     return [Draft(prompt, random) for prompt, random in zip(prompts, generators, strict=True)]
@@ -68,25 +79,37 @@ class Sampler:
             )
         return min(self.max_new_tokens, self.context - len(prompt))
 
-    def run(self, model: Any, drafts: list[Draft], on_finish: Callable[[Draft], object] = lambda draft: None) -> None:
+    def run(self, model: Any, drafts: list[Draft], on_finish: OnFinish = lambda draft: None) -> None:
         """Fill in the drafts."""
-        stepper = Stepper(model)
-        with stepper.running():
-            for batch, room in self._batches(drafts, stepper):
-                self._run_batch(stepper, batch, room, on_finish)
+        run_together(model, [(self, drafts)], on_finish)
 
-    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[list[Draft], int]]:
-        size = min(self.batch_size, len(drafts)) if stepper.reads_batches else 1
-        for near in batched(drafts, size * _BATCHES_SORTED_TOGETHER):
-            alike = defaultdict(list)
-            for draft in sorted(near, key=lambda draft: len(draft.prompt)):
-                alike[self.check_room(draft.prompt), stepper.reads_padding or len(draft.prompt)].append(draft)
-            yield from ((batch, room) for (room, _), group in alike.items() for batch in batched(group, size))
+    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[Reading, list[Draft]]]:
+        """The samples of one prompt lie in one batch or, if they are too many, in batches of their own."""
+        size = self._rows_at_once() if stepper.reads_batches else 1
+        by_prompt = defaultdict(list)
+        for draft in drafts:
+            by_prompt[tuple(draft.prompt)].append(draft)
+        window = max(size * _BATCHES_SORTED_TOGETHER * len(by_prompt) // max(len(drafts), 1), 1)
+        for near in batched(by_prompt, window):
+            alike = defaultdict[tuple[int, int], list[list[Draft]]](lambda: [[]])
+            for prompt in sorted(near, key=len):
+                batches = alike[self.check_room(list(prompt)), stepper.reads_padding or len(prompt)]
+                if batches[-1] and len(batches[-1]) + len(by_prompt[prompt]) > size:
+                    batches.append([])
+                batches[-1] += by_prompt[prompt]
+            for (room, _), batches in alike.items():
+                for batch in batches:
+                    reading = Reading(tuple(dict.fromkeys(tuple(draft.prompt) for draft in batch)), room)
+                    yield from ((reading, part) for part in batched(batch, size))
 
-    def _run_batch(self, stepper: Stepper, live: list[Draft], room: int, on_finish: Callable[[Draft], object]) -> None:
-        prompts = list(dict.fromkeys(tuple(draft.prompt) for draft in live))
-        rows = [prompts.index(tuple(draft.prompt)) for draft in live]  # samples of one prompt share its prefill
-        logits = stepper.prefill(prompts, room)[rows]
+    def _rows_at_once(self) -> int:
+        return self.batch_size
+
+    def _run_batch(
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Draft], room: int, on_finish: OnFinish
+    ) -> None:
+        """The stepper has read the prompts, and `rows` says which is each draft's."""
+        logits = logits[rows]
         for length in range(1, room + 1):
             tokens = self.draw(logits, live)
             going = []
@@ -120,4 +143,23 @@ class Sampler:
             best = rows.dense.topk(min(self.alternatives, logits.shape[1]))
             for draft, shares, others in zip(live, best.values.tolist(), best.indices.tolist(), strict=True):
                 draft.alternatives.append([pair for pair in zip(others, shares, strict=True) if pair[1] > 0])
-        return draws.tokens
+        return torch.tensor([draft.tokens[-1] for draft in live], device="cpu")
+
+
+def run_together(model: Any, runs: Sequence[tuple[Sampler, list[Draft]]], on_finish: OnFinish) -> None:
+    """Each sampler has the batches that it would have alone, and those that start alike share one reading.
+
+    Beside the batch that is running, only that reading is held.
+    """
+    stepper, sharing = Stepper(model), defaultdict(list)
+    for sampler, drafts in runs:
+        for reading, batch in sampler._batches(drafts, stepper):
+            sharing[reading].append((sampler, batch))
+    with stepper.running():
+        for (prompts, room), batches in sharing.items():
+            for number, (sampler, batch) in enumerate(batches, 1):
+                if number == 1 or not stepper.can_fork:
+                    logits = stepper.prefill(prompts, room)
+                own = stepper.fork() if number < len(batches) and stepper.can_fork else stepper
+                rows = [prompts.index(tuple(draft.prompt)) for draft in batch]
+                sampler._run_batch(own, logits, rows, batch, room, on_finish)

@@ -1,15 +1,17 @@
 """A model reading a batch one token at a time, through its own input preparation and its own cache."""
 
+import copy
 import inspect
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 from transformers.generation import GenerationMode
 
 from sparsetext.models.head import for_reading, logits_at
@@ -62,18 +64,24 @@ class Stepper:
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read one more token in each row."""
-        self._tokens = torch.cat([self._tokens, tokens[:, None].to(self.device)], 1)
+        self._tokens = torch.cat([self._tokens, tokens[:, None].to(self.device, non_blocking=True)], 1)
         return self._read(next_sequence_length=1)
 
-    @property
-    def reads_on(self) -> bool:
-        """Whether `read_on` works. A recurrent layer may take several tokens only from an empty state."""
+    @cached_property
+    def can_fork(self) -> bool:
+        """Whether `fork` and `read_many` work. A recurrent layer changes its state in place."""
         if not self.reads_padding or "position_ids" not in self._takes:
             return False
         layers = DynamicCache(config=self.model.config).layers
         return {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
 
-    def read_on(self, tokens: Tensor) -> Tensor:
+    def fork(self) -> "Stepper":
+        """One that goes on from here and leaves this one as it is. No tensor is copied: these caches only add."""
+        other = copy.copy(self)
+        other._inputs = {name: _forked(value) for name, value in self._inputs.items()}
+        return other
+
+    def read_many(self, tokens: Tensor) -> Tensor:
         """After a prefill with no padding, read [rows, length] tokens at once. Returns the logits after each."""
         self._tokens = torch.cat([self._tokens, tokens.to(self.device)], 1)
         inputs = {name: value for name, value in self._inputs.items() if name != "logits_to_keep"}
@@ -100,3 +108,13 @@ class Stepper:
         output = self.model(**prepared, return_dict=True)
         self._inputs = self.model._update_model_kwargs_for_generation(output, self._inputs)
         return logits_at(output.logits, slice(None), -1)
+
+
+def _forked(value: Any) -> Any:
+    if not isinstance(value, Cache):
+        return value
+    if type(value) is not DynamicCache:  # a model's own may change anything in place
+        return copy.deepcopy(value)
+    cache = copy.copy(value)
+    cache.layers = list(map(copy.copy, value.layers))
+    return cache

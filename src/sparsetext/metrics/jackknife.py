@@ -17,6 +17,7 @@ RISK = 0.05
 class Estimate(NamedTuple):
     value: float
     without: np.ndarray  # the value with each prompt left out
+    bias: float = 0.0  # by which the value may be too high at this many prompts
 
     def minus(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.without - other.without)
@@ -29,7 +30,7 @@ class Estimate(NamedTuple):
         if count < 2 or not np.isfinite(self.without).all():
             return None
         margin = float(student.isf(risk / 2, count - 1)) * math.sqrt((count - 1) * self.without.var())
-        return [self.value - margin, self.value + margin]
+        return [self.value - self.bias - margin, self.value + margin]
 
 
 def ratio(sums: np.ndarray, counts: np.ndarray | None = None) -> Estimate | None:

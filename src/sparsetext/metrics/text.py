@@ -11,6 +11,31 @@ from sparsetext.common.results import Diversity
 _UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc\uff70]&&\w]"
 _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\w--{_UNSPACED}]+(?:'[\w--{_UNSPACED}]+)*", regex.VERSION1)
 _CLOSED_WORD = regex.compile(rf"(?:{_WORD.pattern})(?:[^\w\s]+[\w--{_UNSPACED}]*)*", regex.VERSION1)
+_BLANK = regex.compile(r"[\s\p{Cc}\p{Cf}]*")
+# Editors and spreadsheets swap these for each other, or slip them in unseen.
+_RETYPED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f", "''\"\"  ", "\u00ad\u200b\u2060\ufeff")
+_CLOSES_A_WORD = regex.compile(
+    rf"(?:[\w--{_UNSPACED}][.,;:!?%)\]'\"\u2019\u201d\u00bb\u2026]*|(?<=\s)[.,;:!?=])\Z", regex.VERSION1 | regex.REVERSE
+)
+_OPENS_A_WORD = regex.compile(rf"[(\[\"\u201c\u00ab\u00bf\u00a1\p{{Sc}}]*[\w--{_UNSPACED}]", regex.VERSION1)
+
+
+def is_empty(text: str) -> bool:
+    """Nothing of it can be seen."""
+    return bool(_BLANK.fullmatch(text))
+
+
+def tidy(text: str) -> str:
+    """One spelling for texts that differ only in how a program saved them."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").translate(_RETYPED).replace("\u2026", "..."))
+
+
+def joined(prompt: str, text: str) -> str:
+    """The text as it follows the prompt. Tables and other tools lose the space between them, and add line breaks."""
+    text, seen = text.rstrip(), tidy(text)
+    if prompt.endswith(" "):
+        return text.lstrip(" ")
+    return f" {text}" if _OPENS_A_WORD.match(seen) and _CLOSES_A_WORD.match(prompt) else text
 
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
@@ -40,7 +65,7 @@ def seq_rep(continuations: Sequence[Sequence[Hashable]], n: int = 4) -> float:
 
 def words(text: str) -> list[str]:
     """For every word metric. Case and punctuation do not count, and a script without spaces counts its characters."""
-    return list(_WORD.findall(unicodedata.normalize("NFC", text).lower().replace("\u2019", "'")))
+    return list(_WORD.findall(tidy(text).lower()))
 
 
 def word_ends(text: str) -> list[int]:

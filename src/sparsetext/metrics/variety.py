@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
+from sacrebleu.metrics.helpers import extract_all_char_ngrams
 from scipy.special import gammaln
 
 from sparsetext.metrics.jackknife import Estimate
@@ -12,6 +14,7 @@ from sparsetext.metrics.text import ngrams
 
 GROUP = 32  # self-BLEU rises with the number of other texts
 _ORDERS = 4
+_NEIGHBOURS = 16  # with more seeds, each text meets only so many others
 
 Worded = Sequence[Sequence[str]]  # one text for each prompt
 
@@ -39,12 +42,41 @@ def distinct(texts: Worded, n: int, size: int) -> Estimate:
     return Estimate(expected(kinds, total), np.array(list(map(without, texts, own))))
 
 
-def self_bleu(texts: Worded) -> Estimate | None:
-    """The mean BLEU of a text against the others of its group, from 0 to 100."""
+def distinct_per_word(texts: Worded, n: int) -> Estimate:
+    own = [Counter(ngrams(text, n)) for text in texts]
+    holders, lengths = Counter(gram for grams in own for gram in grams), np.array([len(text) for text in texts])
+    alone = np.array([sum(holders[gram] == 1 for gram in grams) for grams in own])
+    total = int(lengths.sum())
+    return Estimate(len(holders) / max(total, 1), (len(holders) - alone) / (total - lengths).clip(min=1))
+
+
+def overlap(texts: Sequence[str]) -> float:
+    """The mean chrF of one text against another, as a share. A pair with an empty text has the worst, 1."""
+    grams, count = [_character_grams(text) for text in texts], len(texts)
+    pairs = [(i, (i + step) % count) for i in range(count) for step in range(1, min(count, _NEIGHBOURS))]
+    return float(np.mean([_chrf(grams[i], grams[j]) if texts[i] and texts[j] else 1 for i, j in pairs]))
+
+
+def _character_grams(text: str) -> list[set[tuple[str, int]]]:
+    """Repeats are numbered, so that sets intersect as counts do. sacrebleu would count each text again in each pair."""
+    counted = extract_all_char_ngrams(text, CHRF.CHAR_ORDER)
+    return [{(gram, number) for gram, times in grams.items() for number in range(times)} for grams in counted if grams]
+
+
+def _chrf(text: list[set[tuple[str, int]]], other: list[set[tuple[str, int]]]) -> float:
+    orders = [(len(ours & theirs), len(ours), len(theirs)) for ours, theirs in zip(text, other, strict=False)]
+    precision, recall = (sum(order[0] / order[side] for order in orders) / len(orders) for side in (1, 2))
+    return (1 + CHRF.BETA**2) * precision * recall / (CHRF.BETA**2 * precision + recall) if recall else 0.0
+
+
+def self_bleu(texts: Worded, empty: Sequence[bool] = ()) -> Estimate | None:
+    """The mean BLEU of a text against the others of its group, from 0 to 100. An `empty` one has 100."""
     if len(texts) < 3:
         return None
     groups = np.array_split(np.arange(len(texts)), -(-len(texts) // GROUP))
     tables = [_bleu_table([texts[index] for index in group]) for group in groups]
+    for group, table in zip(groups, tables, strict=True) if any(empty) else ():
+        table[[empty[index] for index in group]] = 100
     total = sum(np.trace(table) for table in tables)
     without = [total - np.trace(table) + table.sum(0) - np.diag(table) for table in tables]
     return Estimate(float(total / len(texts)), np.concatenate(without) / (len(texts) - 1))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
@@ -14,7 +14,7 @@ from sparsetext.data.files import json_lines, open_text
 from sparsetext.models.folders import check_unused, replace_file, sole_writer
 from sparsetext.models.store import STORE
 
-STUDY_FORMAT = 1  # of the result, the samples and the prompts
+STUDY_FORMAT = 2  # of the result, the samples and the prompts
 RESULT, SAMPLES, PROMPTS = "result.json", "samples.jsonl", "prompts.jsonl"
 
 
@@ -50,9 +50,19 @@ def read_result(folder: Path) -> Study:
         raise InputError(
             f"{folder} holds no finished study. Give the --out folder of `sparsetext study`, or a new one."
         )
-    if result.get("format") != STUDY_FORMAT:
+    if result.get("format") not in (1, STUDY_FORMAT):
         raise InputError(f"The study in {folder} is from a newer sparsetext. Upgrade sparsetext.")
-    return cast(Study, result)
+    return upgraded(result)
+
+
+def upgraded(result: Any) -> Study:
+    """Format 1 has no verdict, and its `distinct_n` are today's `equal_distinct_n`. It keeps all its own keys."""
+    if result["format"] == 1:
+        for row in result["true"], *result["rows"]:
+            for entries in row, row["intervals"], row.get("differences", {}):
+                entries |= {f"equal_{key}": value for key, value in entries.items() if key.startswith("distinct_")}
+    study: Study = result
+    return study
 
 
 def read_samples(folder: Path) -> list[StudySample]:

@@ -11,9 +11,8 @@ from sparsetext.common.errors import InputError
 from sparsetext.data.cases import PREFIX_WORDS
 from sparsetext.data.corpus import Location
 from sparsetext.data.settings_file import check_known, converted, normal_settings, read_settings
+from sparsetext.evaluation.rows import TRUE_TEXT as TRUE_TEXT
 from sparsetext.generation.streaming import check_stops
-
-TRUE_TEXT = "true text"
 
 
 @dataclass
@@ -23,6 +22,7 @@ class System:
     beams: int | None = None
     discriminators: str | None = None
     texts: str | None = None
+    encoding: str | None = None  # of the texts
 
     def __post_init__(self) -> None:
         _convert(self)
@@ -30,6 +30,8 @@ class System:
             raise InputError("Give it either a `model` or a file of `texts`.")
         if self.texts and any(given is not None for given in (self.decoder, self.beams, self.discriminators)):
             raise InputError("Texts from another tool take no `decoder`, `beams` or `discriminators`.")
+        if self.encoding and not self.texts:
+            raise InputError("Its `encoding` is that of a file of `texts`. The data's stands beside `data`.")
 
 
 @dataclass

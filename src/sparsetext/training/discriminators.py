@@ -27,7 +27,7 @@ from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS, check_unused, sole_writer
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.scorers import Scorers
-from sparsetext.models.store import STORE, Store, digest
+from sparsetext.models.store import STORE, FolderStore, Store, digest
 from sparsetext.training.publish import short_name
 from sparsetext.training.scorer_fitting import Pair, fit_scorers, negatives
 
@@ -57,7 +57,7 @@ def train_discriminators(
         if (out / DISCRIMINATORS).exists() or not (out / STORE).is_dir():
             check_unused(out)
         job = _Job(source, decoder, pick_cases(corpus, Picking(most_pairs, _NEW_TOKENS, _PREFIX_WORDS)), seed)
-        store = Store(out)
+        store = FolderStore(out)
         pairs = job.pairs(store)
         held, mixing = max(len(pairs) // 6, 2), min(max(len(pairs) // 10, 1), _SEARCHES_IN_A_STEP * _MOST_STEPS)
         with torch.random.fork_rng([]):
@@ -125,7 +125,7 @@ class _Job:
         true = [block.true[0] for block in score(model, examples, [self.decoder]).blocks]
         epsilon = best_epsilon(np.concatenate(true), vocabulary)
         sampler = Sampler(self.decoder, _NEW_TOKENS, self.ends, self.source.context, _SEARCHES_IN_A_STEP * GUIDED_BEAMS)
-        search = Search(guide=made).over(sampler, self.source)
+        search = Search(guide=made).over(sampler)
         with progress("Learning the weights", len(pairs)) as advance:
             for step, places in enumerate(batched(range(len(pairs)), _SEARCHES_IN_A_STEP)):
                 prompts = [pairs[at].prompt for at in places]

@@ -4,7 +4,6 @@ import hashlib
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from sparsetext.common import ranks
@@ -16,41 +15,25 @@ from sparsetext.decoding import from_file
 from sparsetext.decoding.decoders import Decoder, listed
 from sparsetext.decoding.families import Spec
 from sparsetext.decoding.own import with_distinct_names
-from sparsetext.evaluation.case_reader import CaseReader
+from sparsetext.evaluation.rows import Job, Row
+from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.generation.searching import Search
-from sparsetext.metrics.jackknife import Estimate
-from sparsetext.metrics.text_figures import Text
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.plan import Plan, System
 
 
-@dataclass(eq=False)
-class Model:
-    name: str  # as the study's file has it
-    source: LanguageModel
-    revision: str
+class Model(ModelWriter):
+    """One is in memory at a time, so it scores the references before it leaves."""
 
+    def __init__(self, name: str, source: LanguageModel) -> None:
+        super().__init__(source, source.revision())
+        self.name = name  # as the study's file has it
 
-@dataclass(eq=False)
-class Entrant:
-    """A system with one of its decoders, or the true text. The rest is filled in as the study runs."""
-
-    system: str
-    model: Model | None = None
-    decoder: Decoder | None = None
-    code: str = ""  # tells versions of a user's own sampler apart
-    name: str = ""
-    search: Search = field(default_factory=Search)
-    texts: list[list[Text]] = field(default_factory=list)  # [prompts][seeds], as are the next two
-    log_probs: list[list[list[float]]] = field(default_factory=list)
-    nats: list[list[float]] = field(default_factory=list)
-    scores: Any = None  # a DecoderRow on the references, with the sums of each
-    tokenisation: str = ""
-    mauve: Estimate | None = None
-
-    @property
-    def can_score(self) -> bool:
-        return self.decoder is not None and not self.decoder.family.feedback and not self.search.beams
+    def write(self, job: Job, rows: Sequence[Row]) -> None:
+        super().write(job, rows)
+        if job.true:
+            self.score_references(job, rows)
+        self.source.unload()
 
 
 class Models(dict[str, Model]):
@@ -63,40 +46,43 @@ class Models(dict[str, Model]):
         source = LanguageModel(self._plan.located(name), self._plan.device)
         place = str(source.folder or source.name)
         if place not in self:
-            self[place] = Model(name, source, source.revision())
+            self[place] = Model(name, source)
         return self[place]
 
 
-def find_entrants(plan: Plan, models: Models, cases: Sequence[Case]) -> list[Entrant]:
-    entrants = []
+def find_rows(plan: Plan, models: Models, cases: Sequence[Case]) -> list[Row]:
+    rows = []
     for name, system in plan.systems.items():
         try:
-            entrants += _entrants_of(name, system, plan, models, cases)
+            rows += _rows_of(name, system, plan, models, cases)
         except InputError as error:
             raise InputError(f"System {name!r}: {error}") from error
-    for model in dict.fromkeys(entrant.model for entrant in entrants if entrant.model):
-        reader, context = CaseReader(model.source), model.source.context
-        longest = [len(reader.prompt(case)) + plan.max_new_tokens for case in cases]
+    for model in models.values():
+        longest, context = [len(model.prompt(case)) + plan.max_new_tokens for case in cases], model.source.context
         if cramped := context and sum(length > context for length in longest):
             logger.warning("The context of %s may cut the samples of %d prompts short.", model.name, cramped)
-    for name, count in Counter(entrant.name for entrant in entrants).items():
+    for name, count in Counter(row.name for row in rows).items():
         if count > 1:
             raise InputError(f"Two rows would be called {name!r}. Drop one, or rename its system.")
-    return entrants
+    return rows
 
 
-def find_baseline(plan: Plan, entrants: Sequence[Entrant]) -> Entrant:
+def find_baseline(plan: Plan, rows: Sequence[Row]) -> Row:
     wanted = plan.baseline or "baseline"
-    found = [e for e in entrants if e.name == wanted] or [e for e in entrants if e.system == wanted]
+    found = [row for row in rows if row.name == wanted] or [row for row in rows if row.about["system"] == wanted]
     if plan.baseline and len(found) != 1:
-        raise InputError(f"`baseline` must name one row: {', '.join(repr(e.name) for e in found or entrants)}.")
-    return (found or entrants)[0]
+        raise InputError(f"`baseline` must name one row: {', '.join(repr(row.name) for row in found or rows)}.")
+    return (found or rows)[0]
 
 
-def _entrants_of(name: str, system: System, plan: Plan, models: Models, cases: Sequence[Case]) -> list[Entrant]:
+def about(system: str, decoder: Decoder | None = None) -> dict[str, Any]:
+    return {"system": system, "decoder": decoder and decoder.spec, "family": decoder and decoder.family.name}
+
+
+def _rows_of(name: str, system: System, plan: Plan, models: Models, cases: Sequence[Case]) -> list[Row]:
     if system.model is None:
-        texts = read_given_texts(plan.path(str(system.texts)), cases, plan.encoding, len(cases) == plan.prompts)
-        return [Entrant(name, name=name, texts=texts)]
+        path, encoding = plan.path(str(system.texts)), system.encoding or "utf-8"
+        return [Row(name, about=about(name), texts=read_given_texts(path, cases, encoding, len(cases) == plan.prompts))]
     given = listed(system.decoder) if isinstance(system.decoder, list | tuple) else [system.decoder]
     if not given or not all(each is None or isinstance(each, str | Spec) or callable(each) for each in given):
         raise InputError(
@@ -111,7 +97,7 @@ def _entrants_of(name: str, system: System, plan: Plan, models: Models, cases: S
     points = [each.spec if each.family.name == name else f"{name}, {each.spec}" for each in decoders]
     names = points if len(given) > 1 else [name]
     return [
-        Entrant(name, model, decoder, _code(typed, decoder, plan), row, search)
+        Row(row, model, decoder, search, _code(typed, decoder, plan), about(name, decoder) | {"model": model.name})
         for typed, decoder, row in zip(given, decoders, names, strict=True)
     ]
 

@@ -1,0 +1,117 @@
+"""The one bench for text, behind `study`, `tune` and `evaluate`: write, score, summarise."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sparsetext.common.results import Doubt, Verdict
+from sparsetext.evaluation.judge import Judge
+from sparsetext.evaluation.mauve_score import Featuriser
+from sparsetext.evaluation.rows import Job, Row, Writer
+from sparsetext.evaluation.summary import block_estimates
+from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, Metric, described
+from sparsetext.metrics.defects import Inspector
+from sparsetext.metrics.jackknife import RISK
+from sparsetext.metrics.reported import Estimates, difference, with_intervals
+from sparsetext.metrics.text_figures import equal_word_count
+from sparsetext.metrics.texts import Written
+from sparsetext.metrics.verdict import decide, ranked
+
+_LEADS = "correct", "judge_distance", "chrf"  # by default, the first that the rows have
+# How much larger than the least a row's share of empty texts may be, if it is to lead: by a figure that gives those its
+# worst value, and by one that does not.
+_MORE_EMPTY = {True: 0.5, False: 0.05}
+
+
+def run_bench(
+    job: Job,
+    rows: Sequence[Row],
+    figures: Mapping[str, Metric] = WRITTEN_TEXT,
+    judge: Judge | None = None,
+    featuriser: Featuriser | None = None,
+) -> "Summary":
+    by_writer = defaultdict[Writer, list[Row]](list)
+    for row in rows:
+        if row.writer:
+            by_writer[row.writer].append(row)
+    for writer, own in by_writer.items():
+        writer.write(job, own)
+    if judge:
+        judge.score(job, [job.true, *rows] if job.true else rows)
+    if featuriser:
+        featuriser.score(job, rows)
+    has = {"reference": job.true, "judge": judge, "mauve": featuriser}
+    return Summary(job, rows, {key: f for key, f in figures.items() if all(has.get(need, True) for need in f.needs)})
+
+
+class Summary:
+    """Every row's figures and defects. Only one row's words are held at a time, beside the true text's."""
+
+    def __init__(self, job: Job, rows: Sequence[Row], figures: Mapping[str, Metric]) -> None:
+        self.job, self.rows, self.figures = job, rows, {**figures, **REAL_TEXT}
+        self.equal_words = equal_word_count([row.texts for row in (job.true, *rows) if row])
+        questions, counts = [c.question for c in job.cases], (self.equal_words, min(len(r.texts[0]) for r in rows))
+        self.estimates: dict[Row, Estimates] = {}
+        self._doubts, self._empty = dict[Row, list[Doubt]](), dict[Row, float]()
+        true = Written(job.true.texts, questions, None, *counts) if job.true else None
+        if job.true and true:
+            self.estimates[job.true] = _computed({k: f for k, f in figures.items() if f.of_true_text}, true)
+        inspector = Inspector(questions, true)
+        for row in rows:
+            written = Written(row.texts, questions, true, *counts, row.mauve)
+            self.estimates[row] = _computed(figures, written) | (block_estimates(row.scores) if row.scores else {})
+            self._doubts[row], self._empty[row] = inspector.doubts(row.name, written), float(written.empty.mean())
+
+    def entries(self, row: Row) -> Any:
+        """Its figures and their intervals, as a result has them."""
+        return {**row.about, **with_intervals(self.figures, self.estimates[row])}
+
+    def differences(self, baseline: Row) -> dict[Row, Any]:
+        """Of the other rows' figures from its own. They share the risk."""
+        pairs = [
+            (row, key, one, other)
+            for row in self.rows
+            for key, one in self.estimates[row].items()
+            if row is not baseline and one and (other := self.estimates[baseline].get(key))
+            if key not in REAL_TEXT or row.tokenisation == baseline.tokenisation
+        ]
+        found = defaultdict[Row, Any](dict)
+        for row, key, one, other in pairs:
+            found[row][key] = difference(self.figures[key], one, other, RISK / len(pairs))
+        return dict(found)
+
+    def ranking(self, lead: str) -> list[Row]:
+        by_name = {row.name: row for row in self.rows}
+        return [by_name[name] for name in ranked(*self._aims(lead, self.rows), self._barred(lead))]
+
+    def verdict(self, lead: str | None = None, among: Sequence[Row] | None = None) -> Verdict:
+        """Rows that were chosen from `among` more are tested as if all took part."""
+        rows = self.rows if among is None else among
+        doubts = [doubt for row in rows for doubt in self._doubts[row]]
+        verdict: Verdict = {"leader": None, "level_with_leader": [], "warnings": []}
+        if lead := lead or next((key for key in _LEADS if key in self.figures), None):
+            verdict = decide(lead, *self._aims(lead, rows), len(self.job.cases), self._barred(lead), len(self.rows))
+        if lead in ("chrf", "f1") and "judge_nll" not in self.figures:
+            message = "Overlap with the references rewards safe text. A judge would catch more of what is wrong."
+            doubts.append({"kind": "no_judge", "row": None, "message": message})
+        return {**verdict, "warnings": verdict["warnings"] + doubts, "figures": described(self.figures)}
+
+    def _aims(self, lead: str, rows: Sequence[Row]) -> tuple[Metric, Estimates]:
+        """Where neither more nor less is better, the aim is the true text's value."""
+        figure, own = self.figures[lead], {row.name: self.estimates[row].get(lead) for row in rows}
+        if figure.better:
+            return figure, own
+        true = self.estimates[self.job.true].get(lead) if self.job.true else None
+        gaps = {name: found and true and found.minus(true) for name, found in own.items()}
+        return figure._replace(better=-1, scale="size"), gaps
+
+    def _barred(self, lead: str) -> set[str]:
+        most = min(min(self._empty.values()) + _MORE_EMPTY[self.figures[lead].charges_empty], 1)
+        return {row.name for row, share in self._empty.items() if share >= most}
+
+
+def _computed(figures: Mapping[str, Metric], written: Written) -> Estimates:
+    seeds = len(written.texts[0])
+    return {
+        key: f.compute(written) for key, f in figures.items() if f.compute and (seeds > 1 or "seeds" not in f.needs)
+    }

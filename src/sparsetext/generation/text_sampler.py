@@ -1,0 +1,92 @@
+"""Writing text: the one place that puts a decoder, a search and the rule for stopping together."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sparsetext.data.chat import ChatFormat
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.generation.sampler import Draft, Sampler, run_together
+from sparsetext.generation.searching import Search
+from sparsetext.generation.streaming import TextStream
+from sparsetext.models.loading import LanguageModel
+
+
+@dataclass(eq=False, kw_only=True)
+class TextDraft(Draft):
+    """It stops at one of its end tokens, or before a stop string."""
+
+    end_tokens: Collection[int]
+    stream: TextStream
+    on_text: Callable[[str], object] | None = None
+
+    def read(self, final: bool = False) -> bool:
+        """After each token. Returns whether a stop string came."""
+        self.ended = self.tokens[-1] in self.end_tokens
+        if final or self.stream.stops or self.on_text:
+            piece = self.stream.new_text(self.content, final)
+            if self.on_text:
+                self.on_text(piece)
+        return self.stream.stopped
+
+    def would_stop(self, tokens: list[int]) -> bool:
+        """For a search, which tries tokens before it keeps them."""
+        trial = TextStream(self.stream.tokenizer, self.prompt, self.stream.stops)
+        if trial.stops:
+            trial.new_text(tokens)
+        return trial.stopped or tokens[-1] in self.end_tokens
+
+
+class TextSampler:
+    def __init__(
+        self,
+        source: LanguageModel,
+        decoder: Decoder,
+        max_new_tokens: int,
+        stops: Sequence[str] = (),
+        search: Search | None = None,
+        batch_size: int = 16,
+        alternatives: int = 0,
+    ) -> None:
+        self.source, self.stops = source, stops
+        read: Any = TextDraft.read
+        plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, alternatives, on_token=read)
+        self.sampler = search.over(plain, TextDraft.would_stop) if search else plain
+
+    def draft(
+        self,
+        prompt: list[int],
+        random: np.random.Generator,
+        is_chat: bool = False,
+        on_text: Callable[[str], object] | None = None,
+    ) -> TextDraft:
+        """A reply also ends at the token that closes a turn."""
+        stream = TextStream(self.source.tokenizer, prompt, self.stops)
+        ends = self._reply_ends if is_chat else self._text_ends
+        return TextDraft(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
+
+    def run(self, drafts: list[TextDraft], on_finish: Callable[[TextDraft], object] = lambda draft: None) -> None:
+        write_together([(self, drafts)], on_finish)
+
+    @cached_property
+    def _text_ends(self) -> set[int]:
+        return self.source.stop_tokens
+
+    @cached_property
+    def _reply_ends(self) -> set[int]:
+        return self._text_ends | ChatFormat(self.source.tokenizer).end_tokens()
+
+
+def write_together(
+    runs: Sequence[tuple[TextSampler, list[TextDraft]]], on_finish: Callable[[TextDraft], object]
+) -> None:
+    """Samplers of one model, which reads a prompt once for all."""
+
+    def finish(draft: Any) -> None:
+        draft.read(final=True)
+        on_finish(draft)
+
+    run_together(runs[0][0].source.model, [(each.sampler, list(drafts)) for each, drafts in runs], finish)
