@@ -63,7 +63,33 @@ class Verdict(TypedDict, total=False):
     figures: dict[str, dict[str, Any]]  # the records of figures that are not in the catalogue
 
 
+class BudgetPoint(TypedDict):
+    settings: int  # how many of the family's settings may be tried
+    value: float
+    interval: Interval
+
+
+class BudgetFamily(TypedDict):
+    name: str
+    family: str | None  # of its decoders; None for given texts
+    rows: list[str]
+    curve: list[BudgetPoint]
+
+
+class EqualBudget(Verdict):
+    """The verdict between families, so its names are theirs."""
+
+    settings: int  # at which they are compared. A family with fewer has nothing to tune.
+    families: list[BudgetFamily]
+
+
 class TextFigures(TypedDict, total=False):
+    correct: float
+    pass_at: dict[str, float]  # by k. Above 1, each is also the figure pass_at_k.
+    majority: float | None
+    no_answer: float
+    cut_off: float | None
+    referee_win_rate: float | None
     empty: float
     seed_overlap: float | None
     judge_distance: float | None
@@ -164,6 +190,8 @@ class Tuning(Scored, Verdict):
     metric: str
     match_support: float | None
     unmatched: NotRequired[list[str]]  # the last of `decoders`, which could not be brought to that support
+    settings_tried: NotRequired[dict[str, int]]  # by family
+    equal_budget: NotRequired[EqualBudget]
     text: NotRequired["TextTuning"]
 
 
