@@ -14,7 +14,11 @@ from experiments.outside_check import PUBLISHED
 from experiments.verdicts import PPL, Seeds
 from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.report import plots, study_plots
+from sparsetext.report.equal_support import against_support, curves_of
+from sparsetext.report.labels import Palette
+from sparsetext.report.plots import draw
+from sparsetext.report.study_report import study_report
+from sparsetext.studies.folder import upgraded
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -70,13 +74,19 @@ def page() -> str:
 def figures() -> dict[str, bytes]:
     tuned, studies = load("language-modelling"), load("generated-text")
     truncated = [row for name in ("tune", "tune-unmatched") for row in tuned[f"cross-entropy-0.{name}"]["sweep"]]
-    curves = {name: rows for name, rows in plots.curves_of(truncated).items() if name not in ("floormax", "softmax")}
+    curves = {name: rows for name, rows in curves_of(truncated).items() if name not in ("floormax", "softmax")}
     for arm in "floormax", "entmax-calibrated", "entmax-paper":
         curves[arm] = tuned[f"{arm}-0.tune"]["sweep"]
-    return {
-        "epsilon-perplexity": plots.against_support(curves, PPL, least_support=50).svg,
-        **{task: study_plots.curves(studies[task])["quality-self-bleu"].svg for task in TASKS},
+    wide = {
+        name: sorted((row for row in rows if row["support_mean"] >= 50), key=lambda row: row["support_mean"])
+        for name, rows in curves.items()
     }
+    charts = {
+        "epsilon-perplexity": against_support({name: rows for name, rows in wide.items() if rows}, PPL, Palette())
+    }
+    for task in TASKS:
+        (charts[task],) = (c for c in study_report(upgraded(studies[task])).charts() if c.name == "quality-self-bleu")
+    return {name: draw(chart).svg for name, chart in charts.items()}
 
 
 if __name__ == "__main__":

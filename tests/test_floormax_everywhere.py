@@ -93,7 +93,7 @@ def test_the_commands_use_the_checkpoints_floor(cli, floormax_trained, corpus, t
     result = json.loads(cli("evaluate", floormax_trained, *flags).out)
     assert result["baseline"] == "floormax:0.002"
     assert sum(row["family"] == "floormax" for row in result["sweep"]) > 5
-    assert "<th>floormax:0.002</th>" in page.read_text(encoding="utf-8")
+    assert ">floormax:0.002<" in page.read_text(encoding="utf-8")
 
     monkeypatch.setattr("builtins.input", lambda _, lines=iter(["/decoder", "Hello", "/quit"]): next(lines))  # noqa: B008
     talk = cli("chat", floormax_trained, "--max-new-tokens", 3, "--seed", 0)

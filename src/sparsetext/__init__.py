@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from sparsetext.metrics.huse import huse
     from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
     from sparsetext.ops.floormax import floormax, floormax_loss, floormax_sample, linear_floormax_loss
-    from sparsetext.report.study import study
     from sparsetext.training.calibrate import calibrate
     from sparsetext.training.train import train
+    from sparsetext.workflows.study import study
 
 # Imported on first use, so that `import sparsetext` does not load PyTorch.
 _HOMES = {
@@ -43,7 +43,7 @@ _HOMES = {
     "load": "integrations.enable",
     "self_play": "dialogue.self_play",
     "sparsemax": "ops.entmax",
-    "study": "report.study",
+    "study": "workflows.study",
     "train": "training.train",
     "tune": "evaluation.tune",
 }

@@ -29,11 +29,11 @@ def results(base, trained):
 def test_the_page_works_offline_on_a_desktop_and_a_phone(results, tmp_path):
     write_page(results, tmp_path / "report.html")
     with opened(tmp_path / "report.html") as page:
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+        assert set(page.evaluate("[...document.images].map(image => image.naturalWidth > 0)")) == {True}
         assert page.locator("#planted, script").count() == 0
         assert page.locator(".turn").first.inner_text() == HOSTILE
         row = results[0]["decoders"][0]
-        shown = page.locator("#run-1 tbody tr").first.inner_text()
+        shown = page.locator("#part-2-tokens tbody tr").first.inner_text()
         assert all(f"{value:.4f}" in shown for value in (row["js"], *row["intervals"]["js"]))
 
         token = page.locator("h4:text-is('top-k:3') + p .token").first

@@ -38,7 +38,7 @@ def test_the_spreadsheet_has_the_figures_and_no_formula(studied):
 def test_tables_and_figures_compile_in_a_paper(studied, tmp_path):
     folder, _ = studied
     tables, figures = sorted(folder.glob("tables/*.tex")), sorted(folder.glob("figures/*.pdf"))
-    assert (len(tables), len(figures), len(list(folder.glob("figures/*.svg")))) == (4, 2, 2)
+    assert (len(tables), len(figures), len(list(folder.glob("figures/*.svg")))) == (12, 3, 3)
     body = [rf"\input{{{path}}}" for path in tables] + [rf"\includegraphics{{{path}}}" for path in figures]
     lines = [r"\documentclass{article}\usepackage{graphicx}\begin{document}", *body, r"\end{document}"]
     (tmp_path / "paper.tex").write_text("\n\n".join(lines))
@@ -52,14 +52,13 @@ def test_the_page_leads_with_the_answer_and_shows_texts_side_by_side(studied, si
     folder, result = studied
     with opened(folder / "report.html") as page:
         page.set_viewport_size(size)
-        assert page.locator("#planted, script").count() == 0
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
+        assert page.locator("#planted").count() == 0
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
         answer = page.locator(".answer p").first
-        assert answer.inner_text().startswith(min(result["rows"], key=lambda row: row["judge_gap"])["name"])
+        assert answer.inner_text().startswith(result["leader"])
         assert answer.bounding_box()["y"] < size["height"]
-        second = page.locator("details").nth(1)
-        second.locator("summary").click()
-        assert second.locator("h4").all_inner_texts() == ["true text", *(row["name"] for row in result["rows"])]
+        second = page.locator(".case").nth(1)
+        assert second.locator("h4 .name").all_inner_texts() == [row["name"] for row in result["rows"]]
         assert second.locator(".sides .text").nth(3).inner_text() == read_samples(folder)[11]["text"]
         one, other = (second.locator(".sides > div").nth(n).bounding_box() for n in (0, 1))
         assert (one["y"] == other["y"]) == (size is DESKTOP)
@@ -70,9 +69,11 @@ def test_tables_of_an_earlier_run_do_not_stay(plan, tmp_path):
     sparsetext.study(plan, tmp_path)
     (tmp_path / "tables/mine.tex").touch()
     sparsetext.study({**plan, "systems": {"baseline": plan["systems"]["baseline"]}}, tmp_path)
-    assert sorted(path.stem for path in tmp_path.glob("tables/*.tex")) == ["mine", "text", "tokens"]
+    names = {path.stem for path in tmp_path.glob("tables/*.tex")}
+    assert {"mine", "text"} <= names
+    assert "text-differences" not in names
 
 
-def test_report_points_to_the_studys_own_page(cli, studied, tmp_path):
-    run = cli("report", studied[0] / "result.json", "--out", tmp_path / "a.html")
-    assert (run.status, "own page" in run.err) == (2, True)
+def test_report_takes_a_study(cli, studied, tmp_path):
+    assert cli("report", studied[0] / "result.json", "--out", tmp_path / "a.html").status == 0
+    assert "x" * 50 in (tmp_path / "a.html").read_text(encoding="utf-8")

@@ -26,7 +26,7 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
     run = cli("study", saved(plan, tmp_path), "--out", tmp_path / "out")
     assert run.status == 0
     result, samples = read_result(tmp_path / "out"), read_samples(tmp_path / "out")
-    assert "nearest to the true text" in run.out
+    assert f"{result['leader']} is first by judge distance" in run.out
     assert len(samples) == 4 * 6 * 2
     own = [[s for s in samples if (s["system"], s["decoder"]) == (r["system"], r["decoder"])] for r in result["rows"]]
     asked = [[(s["id"], s["seed"], s["prompt"], s["reference"]) for s in row] for row in own]

@@ -37,7 +37,7 @@ for command in (
     measuring.compare,
     studies.study,
     serving.rate,
-    measuring.report,
+    studies.report,
     environment.env,
 ):
     app.command()(command)

@@ -10,11 +10,10 @@ import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
 from sparsetext.common.checks import check_epsilon
-from sparsetext.common.errors import InputError
 from sparsetext.common.results import Result
 from sparsetext.decoding import from_file
 from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, ranking_metric
-from sparsetext.report.files import check_page_path, read_results
+from sparsetext.report.files import check_page_path
 
 _GENERATED = "Generated text"
 _METRICS = (
@@ -166,22 +165,6 @@ def compare(
         device=device,
     )
     deliver([result], json, report, lambda: output.show_comparison(result))
-
-
-def report(
-    results: Annotated[list[Path], Argument(help="Files saved with --json.", show_default=False)],
-    out: Annotated[Path, Option(help="The page to write.", metavar="FILE.html")] = Path("report.html"),
-    encoding: o.Encoding = "utf-8",
-) -> None:
-    """Make one page from saved results, side by side."""
-    check_page_path(out)
-    loaded = [result for path in results for result in read_results(path, encoding)]
-    try:
-        deliver(loaded, False, out, lambda: None)
-    except InputError:
-        raise
-    except Exception as error:  # whatever an edited file makes the template or the plots raise
-        raise InputError(f"These results are incomplete or edited ({error!r}). Save them again with --json.") from error
 
 
 def deliver(results: Sequence[Result], json: bool, page: Path | None, show: Callable[[], None]) -> None:

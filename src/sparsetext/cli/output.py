@@ -2,12 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, cast
+from collections.abc import Container, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from sparsetext.common.results import Comparison, Scored, SelfPlay, Tuning
+from sparsetext.common.results import Comparison, Scored, SelfPlay
 from sparsetext.common.terminal import is_first_rank, printable
-from sparsetext.report import tables
+from sparsetext.report.content import Report
+from sparsetext.report.tables import Cell, Table
+from sparsetext.report.wording import one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -37,48 +39,72 @@ def print_json(results: Iterable[Mapping[str, object]]) -> None:
         say(json.dumps(result, allow_nan=False, default=str))  # a record's id may be a date
 
 
-def show_table(table: tables.Table) -> None:
-    """Columns that do not fit the terminal go into a further table, rather than being cut."""
+def show_table(table: Table) -> None:
+    """A long name takes several lines, and columns that do not fit go into a further table. Nothing is cut."""
     from rich import box
-    from rich.table import Table
+    from rich.cells import cell_len
+    from rich.table import Table as Grid
 
     console = _console()
-    names = [table.heading, *(printable(row.name) for row in table.rows)]
+    names = [table.heading, *(one_line(row.label.name) for row in table.rows)]
+    name_width = min(max(map(cell_len, names)), console.width // 2)
     groups, room = list[list[list[str]]](), 0
-    for index, metric in enumerate(table.metrics):
-        column = [metric.label, *(row.cells[index].brief for row in table.rows)]
-        width = max(map(len, column)) + _GAP
+    for index, metric in enumerate(table.columns):
+        cells = [row.cells[min(index, len(row.cells) - 1)] for row in table.rows]  # one that spans is repeated
+        column = [one_line(metric.label), *(_brief(cell, any(other.mark for other in cells)) for cell in cells)]
+        width = max(map(cell_len, column)) + _GAP
         if width > room:
             groups.append([])
-            room = console.width - max(map(len, names))
+            room = console.width - name_width
         groups[-1].append(column)
         room -= width
     for group in groups:
-        drawn = Table(names[0], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        drawn = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        drawn.add_column(names[0], width=name_width, overflow="fold")
         for column in group:
-            drawn.add_column(column[0], justify="right", no_wrap=True)
-        for cells in list(zip(names, *group, strict=True))[1:]:
-            drawn.add_row(*cells)
+            drawn.add_column(column[0], justify="right", overflow="fold")
+        for line in list(zip(names, *group, strict=True))[1:]:
+            drawn.add_row(*line)
         console.print(drawn, "")
 
 
+def _brief(cell: Cell, has_marks: bool) -> str:
+    return cell.value + f" ±{cell.margin}" * bool(cell.margin) + ("*" if cell.mark else " " * has_marks)
+
+
+def show_report(report: Report, sections: Container[str] | None = None, differences: bool = False) -> None:
+    """The answer comes last, where the eye is when the command ends."""
+    heading(f"{report.title}: {report.context}")
+    for section in report.sections:
+        if sections is None or section.id in sections:
+            tables = [*section.tables, *(section.differences if differences else ())]
+            for table in tables:
+                heading(table.title)
+                show_table(table)
+            if not tables:
+                heading(section.title)
+            for line in *section.warnings, *section.notes:
+                say(line)
+    if report.table:
+        heading(report.table.title)
+        show_table(report.table)
+    say("± is half of an interval's width, and * marks a difference that is told from zero.")
+    heading(report.answer[0])
+    for line in *report.answer[1:], *(f"- {doubt}" for doubt in report.doubts):
+        say(line)
+
+
 def show_scores(result: Scored) -> None:
-    heading(tables.title(result))
-    show_table(tables.scores(result))
-    say(tables.about_intervals(result))
-    if len(result["decoders"]) > 1:
-        heading(f"Paired differences from {result['baseline']}; * where the interval excludes zero")
-        show_table(tables.differences(result))
-    if "text" in result:
-        tuned = cast(Tuning, result)
-        heading(f"What they write after {tuned['text']['prompts']:,} prompts")
-        show_table(tables.tuned_text(tuned))
-        say(f"The first texts of the winner, {tuned['baseline']}:")
-        for text in tuned["text"]["samples"][tuned["baseline"]]:
-            say(f"  {' '.join(text.split())}")
-    if generated := result.get("generated"):
-        heading(f"Generated text: {generated['count']:,} {generated['kind']}")
-        show_table(tables.generated(generated))
+    from sparsetext.report.scored_report import scored_report
+
+    run: Mapping[str, Any] = result
+    if text := run.get("text"):
+        heading(f"The first texts of the winner, {run['baseline']}:")
+        for sample in text["samples"][run["baseline"]]:
+            say(f"  {' '.join(sample.split())}")
+    report = scored_report(run)
+    by_text = [section.id for section in report.sections if section.id not in ("tokens", "coverage")]
+    show_report(report, by_text if text else None, differences=run["kind"] == "evaluate")
 
 
 def show_comparison(result: Comparison) -> None:
@@ -96,9 +122,12 @@ def show_comparison(result: Comparison) -> None:
 
 
 def show_self_play(results: list[SelfPlay]) -> None:
+    from sparsetext.report.other_reports import self_play_report
+
     for result in results:
         heading(f"{result['decoder']}, the first conversation")
         for turn, utterance in enumerate(result["conversations"][0]):
             say(f"  {'AB'[turn % 2]}: {' '.join(utterance.split())}")
     heading(f"{len(results[0]['conversations']):,} conversations for each decoder; --json prints them all")
-    show_table(tables.self_play(results))
+    for table in self_play_report(results).tables()[:1]:
+        show_table(table)

@@ -61,5 +61,6 @@ def rate(
     """Have people rate a study's texts, blind. It prints a link for them and one for you."""
     require_extra("rate", "Rating", "fastapi", "uvicorn", "python_multipart", "krippendorff")
     from sparsetext.rating.rate import rate
+    from sparsetext.report.study_files import refresh
 
-    rate(folder.expanduser(), host, port, say)
+    rate(folder.expanduser(), host, port, say, refresh)

@@ -1,4 +1,4 @@
-"""Comparing systems by the text they write."""
+"""Comparing systems by the text they write, and making pages of results."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sparsetext.cli import options as o
-from sparsetext.cli.output import heading, print_json, say, show_table
-from sparsetext.report import study_tables
+from sparsetext.cli.output import print_json, show_report
+from sparsetext.report.files import check_page_path
+
+_SECTIONS = "ranking", "temperature", "budget", "referee", "own", "text", "length", "ratings"  # the page has all
 
 
 def study(
@@ -16,18 +18,23 @@ def study(
     json: o.Json = False,
 ) -> None:
     """Compare systems by the text they write: every sample, tables, figures and a page."""
-    from sparsetext.report.study import study
+    from sparsetext.report.study_report import study_report
+    from sparsetext.workflows.study import study
 
     result = study(file, out)
     if json:
         print_json([result])
-        return
-    heading(study_tables.title(result))
-    tables = study_tables.tables_of(result)
-    show_table(tables["text"])
-    say("\n".join([study_tables.about_intervals(result), "", *study_tables.answer(result)]))
-    if "ratings" in result:
-        heading("What raters say")
-        if "ratings" in tables:
-            show_table(tables["ratings"])
-        say("\n".join(study_tables.about_ratings(result)))
+    else:
+        show_report(study_report(result), _SECTIONS)
+
+
+def report(
+    results: Annotated[list[Path], Argument(help="Files saved with --json, or studies.", show_default=False)],
+    out: Annotated[Path, Option(help="The page to write.", metavar="FILE.html")] = Path("report.html"),
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Make one page from saved results, side by side."""
+    check_page_path(out)
+    from sparsetext.report.saved import report_saved
+
+    report_saved(results, out, encoding)

@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sparsetext.common.templates import templates
 from sparsetext.rating.items import SCALE
-from sparsetext.report.page import templates
 
 LARGEST_FILE = 32 * 2**20
 _LARGEST_FORM = 4096

@@ -18,12 +18,11 @@ from sparsetext.rating.items import Items
 from sparsetext.rating.owner_pages import owner_pages
 from sparsetext.rating.pages import guarded, refusal, script
 from sparsetext.rating.rater_pages import rater_pages
-from sparsetext.report.study_files import PAGE, write_files
 from sparsetext.serving.listening import listening, reachable_url, run
 from sparsetext.studies.folder import read_result, read_samples
 
 
-def rate(folder: Path, host: str, port: int, announce: Callable[[str], None]) -> None:
+def rate(folder: Path, host: str, port: int, announce: Callable[[str], None], write: Callable[..., Path]) -> None:
     """Until Ctrl-C or SIGTERM. Then the study's result, tables and page get the ratings."""
     read_result(folder)  # before anything is put into the folder
     with sole_writer(folder, "Stop it, or wait for it."), open_database(folder) as database:
@@ -31,9 +30,7 @@ def rate(folder: Path, host: str, port: int, announce: Callable[[str], None]) ->
         dealer = Dealer(database, Items(result, samples))
 
         def write_report(raters: dict[str, Rater], deals: list[Deal]) -> Path:
-            if (rated := with_ratings(result, dealer.items, raters, deals)) != read_result(folder):
-                write_files(folder, rated, samples)
-            return folder / PAGE
+            return write(folder, with_ratings(result, dealer.items, raters, deals), samples)
 
         invitation, secret = database.secret("invitation"), database.secret("owner")
         app = _bare_app()

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.spreadsheets import as_csv, unguarded
 from sparsetext.data import values
 from sparsetext.data.formats import read_file
 from sparsetext.data.reading import Findings, ReadOptions
 from sparsetext.rating.database import Database, Deal, Rater
 from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, TYPICALITY, Item, Items, Prompt
-from sparsetext.report.exports import as_csv, unguarded
 
 _ITEM = "item", "input.item"
 _RATER = "rater", "workerid", "worker_id", "worker id", "_worker_id", "participant id", "prolific_pid"

@@ -1,61 +1,86 @@
-"""Results as one HTML file that needs no network and runs no script."""
+"""Reports as one HTML file that needs no network, with their tables and figures for a paper."""
 
 import base64
-from collections.abc import Sequence
+import hashlib
+import mimetypes
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
-from sparsetext.common.results import Result, Scored, SelfPlay
+from sparsetext.common.study_results import StudySample
 from sparsetext.common.templates import templates
 from sparsetext.common.terminal import is_first_rank, logger
-from sparsetext.decoding.families import FAMILIES
 from sparsetext.models.folders import replace_file
-from sparsetext.report import plots, tables
+from sparsetext.report.content import Report
 from sparsetext.report.files import PAGE_MARK
+from sparsetext.report.labels import Palette
+from sparsetext.report.latex import as_latex
+from sparsetext.report.other_reports import comparison_report, self_play_report
+from sparsetext.report.plots import Plot, draw
+from sparsetext.report.scored_report import overview_report, scored_report
 from sparsetext.report.shading import SHADES, shade_of
+from sparsetext.report.study_report import study_report
 
-TEMPLATES = templates("sparsetext.report")
-TEMPLATES.filters.update(base64=lambda data: base64.b64encode(data).decode(), shade=shade_of)
-_CURVES = "epsilon_perplexity", "sparsemax_score"
-
-
-def write_page(results: Sequence[Result], path: Path) -> None:
-    if not is_first_rank():
-        return
-    replace_file(path, _render(results))
-    logger.info("Wrote %s.", path)
+_TEMPLATES = templates("sparsetext.report")
+_TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
 
 
-def _render(results: Sequence[Result]) -> str:
-    runs = [cast(Scored, result) for result in results if result["kind"] in ("evaluate", "tune")]
-    plays: dict[tuple[str, str, str], list[SelfPlay]] = {}
-    for play in (cast(SelfPlay, result) for result in results if result["kind"] == "self-play"):
-        plays.setdefault((play["model"], play["data"], str(play["human"])), []).append(play)
-    return TEMPLATES.get_template("page.html").render(
+class Drawn(NamedTuple):
+    report: Report
+    plots: dict[str, Plot]
+    files: dict[str, bytes]  # by their path in a study's folder
+
+
+def write_page(
+    results: Sequence[Mapping[str, Any]], path: Path, samples: Mapping[int, Sequence[StudySample]] | None = None
+) -> None:
+    """The page holds its files. `samples` are those of the studies, by their place among the results."""
+    if is_first_rank():
+        replace_file(path, render([drawn(report) for report in _reports(results, samples or {})], links=False))
+        logger.info("Wrote %s.", path)
+
+
+def drawn(report: Report) -> Drawn:
+    plots = {chart.name: draw(chart) for chart in report.charts()}
+    files = {f"tables/{table.name}.tex": as_latex(table, report.context).encode() for table in report.tables()}
+    files |= {f"tables/{name}.csv": content for name, content in report.spreadsheets.items()}
+    for name, plot in plots.items():
+        files |= {f"figures/{name}.pdf": plot.pdf, f"figures/{name}.svg": plot.svg}
+    return Drawn(report, plots, files)
+
+
+def render(parts: Sequence[Drawn], links: bool) -> str:
+    """With `links`, the files lie beside the page."""
+    script = _TEMPLATES.get_template("explorer.js").render() if any(part.report.samples for part in parts) else ""
+    return _TEMPLATES.get_template("page.html").render(
         mark=PAGE_MARK,
-        tables=tables,
+        parts=parts,
+        links=links,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        data_url=_data_url,
         shades=SHADES,
-        runs=[(run, _plots(run)) for run in runs],
-        overview=_overview(runs) if len(runs) > 1 else None,
-        plays=list(plays.values()),
-        comparisons=[result for result in results if result["kind"] == "compare"],
+        shade_of=shade_of,
     )
 
 
-def _plots(run: Scored) -> list[plots.Plot]:
-    # Softmax has one support at every temperature, so its sweep makes no curve.
-    fixed = {name for name, family in FAMILIES.items() if family.has_fixed_support}
-    swept = [row for row in run.get("sweep", ()) if row["family"] not in fixed]
-    curves = plots.curves_of([*swept, *run["decoders"]])
-    drawn = [*(plots.against_support(curves, key) for key in _CURVES), plots.support_sizes(run["decoders"])]
-    return [*drawn, plots.distinct(run["generated"])] if run.get("generated") else drawn
+def _data_url(path: str, content: bytes) -> str:
+    kind = mimetypes.guess_type(path)[0] if path.startswith("figures/") else "text/plain"
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-class _Overview(NamedTuple):
-    table: tables.Table
-    same_text: bool
-
-
-def _overview(runs: list[Scored]) -> _Overview:
-    texts = {(run["data"], run["tokens"], run["block_size"]) for run in runs}
-    return _Overview(tables.side_by_side(runs), len(texts) == 1)
+def _reports(results: Sequence[Any], samples: Mapping[int, Sequence[StudySample]]) -> list[Report]:
+    palette, plays = Palette(), dict[tuple[str, str, str], list[Any]]()
+    runs = [result for result in results if result["kind"] in ("evaluate", "tune")]
+    for play in (result for result in results if result["kind"] == "self-play"):
+        plays.setdefault((play["model"], play["data"], str(play["human"])), []).append(play)
+    scored = [scored_report(run, palette) for run in runs]
+    for number, report in enumerate(scored if runs[1:] else (), 1):
+        report.title = f"Run {number}. {report.title}"
+    return [
+        *([overview_report(runs, palette)] if runs[1:] else []),
+        *scored,
+        *(study_report(r, samples.get(at, ()), palette) for at, r in enumerate(results) if r["kind"] == "study"),
+        *(self_play_report(own, palette) for own in plays.values()),
+        *(comparison_report(result, palette) for result in results if result["kind"] == "compare"),
+    ]

@@ -1,87 +1,140 @@
-"""Results as tables of text, which the page and the terminal both draw."""
+"""Tables of text, which the page, LaTeX and the terminal each draw in their way."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sparsetext.common.results import Difference, Generated, Scored, SelfPlay, Tuning
+from sparsetext.common.results import Difference, Interval
 from sparsetext.common.training_results import DiscriminatorSummary
-from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, SELF_PLAY, STUDIED, WRITTEN_TEXT, Metric
+from sparsetext.metrics.catalogue import REAL_TEXT, Metric
+from sparsetext.report.labels import Label
 
 if TYPE_CHECKING:
     from sparsetext.studies.race import Standing
 
-_HUMAN = "human text"
-_ENOUGH_BLOCKS = 10
+INTERVALS = "Brackets hold 95% intervals."
 _SECONDS = Metric("seconds", ".0f", "The time of the training steps.", -1)
+
+
+class Entry(NamedTuple):
+    """A row of a result."""
+
+    label: Label
+    figures: Mapping[str, Any]
+
+    def interval(self, key: str) -> Interval:
+        return self.figures.get("intervals", {}).get(key)
 
 
 class Cell(NamedTuple):
     value: str = ""
-    bounds: str = ""
-    brief: str = ""  # the value and its uncertainty in few characters
-    verdict: str = ""  # of a difference whose interval excludes zero: better, worse or differs
+    bounds: tuple[str, ...] = ()  # of its interval
+    margin: str = ""  # half of that interval's width
+    mark: str = ""  # of a difference that is told from zero: better, worse or differs
+    is_bold: bool = False
+    span: int = 1  # columns
 
 
 class Row(NamedTuple):
-    name: str
+    label: Label
     cells: list[Cell]
+    is_folded: bool = False  # the page shows it on request
 
 
 class Table(NamedTuple):
-    metrics: list[Metric]
+    columns: list[Metric]
     rows: list[Row]
     heading: str = "decoder"
+    name: str = ""  # of its file
+    title: str = ""
+    note: str = ""
 
 
-def title(result: Scored) -> str:
-    where = f"{result['model']} on {result['data']}: {result['tokens']:,} tokens in blocks of {result['block_size']}"
-    if result["kind"] != "tune":
-        return where
-    tuned = cast(Tuning, result)
-    matched = f" at mean support {tuned['match_support']:,g}" if tuned["match_support"] else ""
-    return f"Best of each family by {STUDIED[tuned['metric']].label}{matched}. {where}"
+def value_cell(metric: Metric, value: float | None, interval: Interval = None, sign: str = "") -> Cell:
+    signed = metric._replace(format=sign + metric.format)
+
+    def show(number: float | None) -> str:
+        text = signed.show(number)
+        return text.lstrip("+-") if _is_zero(text) else text
+
+    if not interval:
+        return Cell(show(value))
+    low, high = interval
+    margin = metric.show((high - low) / 2)
+    return Cell(show(value), (show(low), show(high)), margin[1:] if margin.startswith("0.") else margin)
 
 
-def about_intervals(result: Scored) -> str:
-    if result["blocks"] == 1:
-        return "There are no intervals, as the text is a single block."
-    caution = " So few make them too narrow: score more text." if result["blocks"] < _ENOUGH_BLOCKS else ""
-    return f"Intervals are 95%, from a bootstrap over {result['blocks']:,} blocks.{caution}"
+def figure_cell(metric: Metric, entry: Entry, key: str) -> Cell:
+    return value_cell(metric, entry.figures[key], entry.interval(key)) if key in entry.figures else Cell()
 
 
-def scores(result: Scored) -> Table:
-    return figures_table(REAL_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
+def is_told(gap: Difference) -> bool:
+    return gap.get("significant_corrected", gap["significant"])
 
 
-def side_by_side(results: list[Scored]) -> Table:
+def difference_cell(metric: Metric, gap: Difference, base: float | None, is_comparable: bool = True) -> Cell:
+    """It is marked only if the reader can see it: in its own digits, and in those of the two figures."""
+    size = gap["difference"]
+    cell = value_cell(metric, size, gap["interval"], "+")
+    if not (is_comparable and is_told(gap) and size and base is not None):
+        return cell
+    if _is_zero(cell.value) or metric.show(base) == metric.show(base + size):
+        return cell
+    return cell._replace(mark="differs" if not metric.better else "better" if metric.better * size > 0 else "worse")
+
+
+def _is_zero(text: str) -> bool:
+    return text.strip("+-.%").replace(".", "").replace("0", "") == "" and "0" in text
+
+
+def held_by(entries: Sequence[Entry], figures: Mapping[str, Metric], keys: Iterable[str]) -> dict[str, Metric]:
+    return {key: figures[key] for key in keys if key in figures and any(key in entry.figures for entry in entries)}
+
+
+def figures_table(figures: Mapping[str, Metric], entries: Sequence[Entry], **about: str) -> Table:
+    """Of those figures and entries that meet."""
+    shown = held_by(entries, figures, figures)
     rows = [
-        {**row, "decoder": f"run {number}: {row['decoder']}"}
-        for number, result in enumerate(results, 1)
-        for row in result["decoders"]
+        Row(entry.label, [figure_cell(metric, entry, key) for key, metric in shown.items()])
+        for entry in entries
+        if shown.keys() & entry.figures.keys()
     ]
-    return figures_table(REAL_TEXT, rows)
+    return Table(list(shown.values()), rows, **about)
 
 
-def generated(result: Generated) -> Table:
-    return figures_table(GENERATED_TEXT, [*result["decoders"], {**result["human"], "decoder": _HUMAN}])
+def differences_table(
+    figures: Mapping[str, Metric],
+    entries: Sequence[Entry],
+    base: Entry,
+    is_comparable: Callable[[Entry, Entry], bool] | None,
+    **about: str,
+) -> Table:
+    paired = [entry for entry in entries if figures.keys() & entry.figures.get("differences", {}).keys()]
+    shown = {key: figures[key] for key in figures if any(key in entry.figures["differences"] for entry in paired)}
+
+    def cell(entry: Entry, key: str) -> Cell:
+        gap = entry.figures["differences"].get(key)
+        return (
+            difference_cell(shown[key], gap, base.figures[key], not is_comparable or is_comparable(entry, base))
+            if gap
+            else Cell()
+        )
+
+    return Table(list(shown.values()), [Row(e.label, [cell(e, key) for key in shown]) for e in paired], **about)
 
 
-def tuned_text(result: Tuning) -> Table:
-    rows = [{**row["text"], "decoder": row["decoder"]} for row in result["decoders"]]
-    return figures_table(WRITTEN_TEXT, [*rows, {**result["text"]["true"], "decoder": _HUMAN}])
-
-
-def self_play(results: list[SelfPlay]) -> Table:
-    return figures_table(SELF_PLAY, [*results, {**results[0]["human"], "decoder": _HUMAN}])
+def key_table(entries: Sequence[Entry], heading: str) -> Table:
+    title, note = "The rows in full", "Where a table or a figure has no room for a name, its letter stands for it."
+    return Table([], [Row(entry.label, []) for entry in entries], heading, "systems", title, note)
 
 
 def scorers(summary: DiscriminatorSummary) -> Table:
-    columns = {"accuracy": Metric("accuracy", ".2f", ""), "weight": Metric("weight λ", ".2f", "")}
+    accuracy, weight = Metric("accuracy", ".2f", ""), Metric("weight λ", ".2f", "")
     rows = [
-        {**own, "name": name, "intervals": {"accuracy": own["interval"]}} for name, own in summary["scorers"].items()
+        Entry(Label(name), {**own, "intervals": {"accuracy": own["interval"]}})
+        for name, own in summary["scorers"].items()
     ]
-    return figures_table(columns, rows, "scorer", "name")
+    return figures_table({"accuracy": accuracy, "weight": weight}, rows, heading="scorer")
 
 
 def race(standings: "Sequence[Standing]") -> Table:
@@ -89,46 +142,8 @@ def race(standings: "Sequence[Standing]") -> Table:
     perplexity, best = shown["epsilon_perplexity"], standings[0].row["epsilon_perplexity"] or math.nan
     rows = []
     for training, seconds, row, gap in standings:
-        figures = figures_table(shown, [row]).rows[0].cells
-        behind = _cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
-        rows.append(Row(f"{training}, {row['decoder']}", [_cell(_SECONDS, seconds, None), *figures, behind]))
+        entry = Entry(Label(f"{training}, {row['decoder']}"), row)
+        figures = [figure_cell(metric, entry, key) for key, metric in shown.items()]
+        behind = value_cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
+        rows.append(Row(entry.label, [value_cell(_SECONDS, seconds), *figures, behind]))
     return Table([_SECONDS, *shown.values(), perplexity._replace(label="difference")], rows, "training, decoder")
-
-
-def differences(result: Scored) -> Table:
-    rows = [
-        Row(row["decoder"], [difference_cell(metric, row["differences"][key]) for key, metric in REAL_TEXT.items()])
-        for row in result["decoders"]
-        if "differences" in row
-    ]
-    return Table(list(REAL_TEXT.values()), rows)
-
-
-def figures_table(
-    catalogue: dict[str, Metric], rows: Sequence[Mapping[str, Any]], heading: str = "decoder", name: str = "decoder"
-) -> Table:
-    shown = {key: metric for key, metric in catalogue.items() if any(key in row for row in rows)}
-
-    def cell(row: Mapping[str, Any], key: str) -> Cell:
-        return _cell(shown[key], row[key], row.get("intervals", {}).get(key)) if key in row else Cell()
-
-    return Table(list(shown.values()), [Row(row[name], [cell(row, key) for key in shown]) for row in rows], heading)
-
-
-def _cell(metric: Metric, value: float | None, interval: list[float] | None, sign: str = "") -> Cell:
-    signed = metric._replace(format=sign + metric.format)
-    text = signed.show(value)
-    if not interval:
-        return Cell(text, brief=text)
-    low, high = interval
-    margin = metric.show((high - low) / 2)
-    margin = margin[1:] if margin.startswith("0.") else margin
-    return Cell(text, f"{signed.show(low)} to {signed.show(high)}", f"{text} ±{margin}")
-
-
-def difference_cell(metric: Metric, gap: Difference) -> Cell:
-    cell = _cell(metric, gap["difference"], gap["interval"], sign="+")
-    if not gap["significant"]:
-        return cell._replace(brief=cell.brief + " ")
-    verdict = "differs" if not metric.better else "better" if metric.better * (gap["difference"] or 0) > 0 else "worse"
-    return cell._replace(brief=cell.brief + "*", verdict=verdict)

@@ -5,12 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.common import ranks
-from sparsetext.common.extras import require_extra
 from sparsetext.common.study_results import Study
 from sparsetext.common.terminal import logger
-from sparsetext.rating.database import DATABASE, open_database
-from sparsetext.rating.figures import with_ratings
-from sparsetext.rating.items import Items
+from sparsetext.rating.stored import check_stored_ratings, with_stored_ratings
 from sparsetext.report.study_files import PAGE, write_files
 from sparsetext.studies.folder import read_samples, study_folder
 from sparsetext.studies.plan import read_plan
@@ -26,14 +23,11 @@ def study(config: str | Path | Mapping[str, Any], out: str | Path) -> Study:
     plan = read_plan(config)
     ranks.join()
     with study_folder(out) as folder:
-        if is_rated := (folder / DATABASE).exists():
-            require_extra("rate", "A study with ratings", "krippendorff")
+        check_stored_ratings(folder)
         result = run_study(plan, folder)
         if ranks.rank() == 0:
             samples = read_samples(folder)
-            if is_rated:
-                with open_database(folder) as database:
-                    result = with_ratings(result, Items(result, samples), database.raters(), database.deals())
+            result = with_stored_ratings(folder, result, samples)
             write_files(folder, result, samples)
         result = ranks.gather(result)[0]
     logger.info("Wrote %s.", folder / PAGE)

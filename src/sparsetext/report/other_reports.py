@@ -1,0 +1,106 @@
+"""What the reports of `compare` and `self-play` say."""
+
+import math
+from collections.abc import Sequence
+
+from sparsetext.common.results import Comparison, SelfPlay
+from sparsetext.metrics.catalogue import SELF_PLAY, Metric
+from sparsetext.report import topics
+from sparsetext.report.content import Bar, Bars, Report, Scale
+from sparsetext.report.labels import HUMAN, Label, Look, Palette, key_of
+from sparsetext.report.method import comparison_method, read_text, self_play_method
+from sparsetext.report.tables import Entry, figures_table, key_table
+from sparsetext.report.wording import listed, one_line
+
+_SHOWN_PASSAGES, _OPENING = 10, 60
+_DIVERGENCES = {
+    "js": Metric(
+        "generalised JS",
+        ".3f",
+        "The mean over the passage: 0 where the models agree, and the log of their number where they share no token.",
+    ),
+    "worst": Metric("at its worst token", ".3f", "The same, at the token where it is highest."),
+}
+
+
+def comparison_report(result: Comparison, palette: Palette | None = None) -> Report:
+    palette, js, most = palette or Palette(), result["js"], math.log(len(result["models"]))
+    models = [
+        Entry(
+            Label(
+                f"{m['model']} with {m['decoder']}", key_of(at), look=palette.look(_family(m["decoder"]), m["model"])
+            ),
+            m,
+        )
+        for at, m in enumerate(result["models"])
+    ]
+    answer = [
+        f"The {len(models)} models differ by a generalised JS of {js:.4f}, "
+        f"which is {js / most:.0%} of the most there can be.",
+        f"They are {listed([entry.label.name for entry in models])}.",
+    ]
+    doubts = ["This says how far they disagree, and not which is better. It has no interval."]
+    if len({m["decoder"] for m in result["models"]}) > 1 and len({m["model"] for m in result["models"]}) > 1:
+        doubts.append("Their decoders differ too, and part of the disagreement comes from that.")
+    passages = [
+        Entry(
+            Label(f"passage {number}", about=_opening(p["text"]), look=Look(marker="o")),
+            {**p, "worst": p["worst"]["js"]},
+        )
+        for number, p in enumerate(result["passages"][:_SHOWN_PASSAGES], 1)
+    ]
+    table = figures_table(
+        _DIVERGENCES, passages, heading="passage", name="passages", title="The most disputed passages"
+    )
+    bars = [Bar(entry.label, entry.figures["js"]) for entry in passages]
+    chart = Bars(
+        "passages",
+        "The most disputed passages. The line is the mean of the whole text.",
+        Scale("generalised JS", rule=js),
+        bars,
+    )
+    texts = "passages.html", {"passages": result["passages"], "labels": [entry.label for entry in models]}
+    key, method = key_table(models, "model"), comparison_method(result)
+    return Report(
+        "Where models disagree", read_text(result), answer, doubts, table, chart, key=key, method=method, texts=texts
+    )
+
+
+def self_play_report(results: Sequence[SelfPlay], palette: Palette | None = None) -> Report:
+    """Of one model on one set of conversations."""
+    palette, first = palette or Palette(), results[0]
+    entries = [
+        Entry(Label(r["decoder"], key_of(at), r["model"], palette.look(_family(r["decoder"]), r["decoder"])), r)
+        for at, r in enumerate(results)
+    ]
+    ranked, true = sorted(entries, key=lambda entry: -entry.figures["mean_length"]), first["human"]["mean_length"]
+    longest = [e.label.name for e in ranked if e.figures["mean_length"] == ranked[0].figures["mean_length"]]
+    length = f"{ranked[0].figures['mean_length']:.1f} utterances, against {true:.1f} in the human ones"
+    answer = f"Conversations last {'longest ' * bool(entries[1:])}with {listed(longest)}: {length}."
+    count = len(first["conversations"])
+    doubt = f"Each decoder had {count:,}, and there are no intervals. Nonsense never stalls, so read them."
+    everyone = [*entries, Entry(HUMAN, first["human"])]
+    table = figures_table(SELF_PLAY, everyone, name="self-play", title="Self-play")
+    bars = [Bar(entry.label, entry.figures["mean_length"]) for entry in ranked]
+    chart = Bars(
+        "self-play",
+        "The mean length of a conversation. The line is that of the human ones.",
+        Scale("utterances", rule=true),
+        bars,
+    )
+    report = Report(
+        f"Self-play of {first['model']}", f"{first['model']} on {first['data']}", [answer], [doubt], table, chart
+    )
+    report.key, report.method = key_table(entries, "decoder"), self_play_method(first)
+    report.spreadsheets["figures"] = topics.with_bounds(SELF_PLAY, entries, "decoder")
+    report.texts = "conversations.html", results
+    return report
+
+
+def _family(spec: str) -> str:
+    return spec.partition("@")[0].partition(":")[0]
+
+
+def _opening(text: str) -> str:
+    line = one_line(text)
+    return line if len(line) <= _OPENING else line[:_OPENING] + "…"

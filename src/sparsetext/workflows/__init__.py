@@ -1,0 +1,1 @@
+"""Jobs that join several others."""

@@ -1,0 +1,124 @@
+"""Results of any size and with awkward names, from random numbers and no model."""
+
+import itertools
+import json
+
+import numpy as np
+
+from experiments.lab import RESULTS
+from sparsetext.metrics.catalogue import STUDIED, Metric, described
+from sparsetext.metrics.jackknife import RISK, ratio
+from sparsetext.metrics.reported import difference
+from sparsetext.metrics.verdict import decide
+from sparsetext.studies.folder import STUDY_FORMAT
+from tests.browser import HOSTILE
+
+AWKWARD = "β τ=0.7", "模型甲", "模型乙", HOSTILE, "[50% _a_ & #b] \\input{x} ~^ é `q` -- Жук", "W" * 40 + "1" + "W" * 39
+_MODELS = "meta-llama/Llama-3.1-8B-Instruct", "meta-llama/Llama-3.2-3B-Instruct", "mistralai/Mistral-7B-Instruct-v0.3"
+_SETTINGS = "top-p:0.9", "top-p:0.95", "min-p:0.05", "min-p:0.1", "floormax:0.01", "eta:3e-4"
+_WORDS = np.array("the a cat dog ran sat on under mat tree and then it was very late so they went home".split())  # noqa: SIM905
+_TEXT = {
+    **{"judge_distance": 0.2, "judge_gap": 0.15, "judge_nll": 0.8, "chrf": 25, "f1": 0.2, "self_bleu": 20},
+    **{"seed_overlap": 0.3, "equal_distinct_1": 0.6, "equal_distinct_2": 0.8, "distinct_2": 0.7, "repetition": 0.02},
+    **{"empty": 0.01, "ended": 0.7, "mean_words": 40, "sparsemax_score": 0.65, "js": 0.4, "epsilon_perplexity": 1500},
+    **{"support_mean": 12_000, "coverage": 0.7, "accuracy": 0.4, "rep": 0.3, "wrep": 0.15},
+}
+_TASK = {
+    "correct": 0.3,
+    "majority": 0.35,
+    "pass_at_2": 0.45,
+    "no_answer": 0.05,
+    "cut_off": 0.1,
+    "referee_win_rate": 0.5,
+}
+
+
+def committed(name):
+    return json.loads((RESULTS / "small" / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def long_rows(count):
+    """Names of about 80 characters that differ in the middle, after a few in other scripts."""
+    crossed = itertools.product(_MODELS, _SETTINGS, (0.7, 1, 1.5))
+    rows = [(name, name, None, None) for name in AWKWARD]
+    for model, setting, temperature in crossed:
+        name = f"{model}, {setting.replace(':', ' p=')}, temperature {temperature}, the second run"
+        rows.append((name, name, model, f"{setting}@{temperature}"))
+    return rows[:count]
+
+
+def grid_rows(settings=_SETTINGS):
+    specs = ["greedy", *(f"{setting}@{temperature}" for setting in settings for temperature in (0.7, 1, 1.5))]
+    return [(spec, spec.partition(":")[0], _MODELS[0], spec) for spec in specs]
+
+
+def study(rows, prompts=40, seeds=2, task=False, values=None):
+    """The result and the samples. `values` sets the deciding figure of the first rows."""
+    random = np.random.default_rng(0)
+    sizes, lead = (_TASK | _TEXT, "correct") if task else (_TEXT, "judge_distance")
+    figures = {key: Metric(key.replace("_", " "), ".3f", "A share.", 1) for key in _TASK} | STUDIED
+    figures = {key: figures[key]._replace(scale="plain") for key in sizes}
+
+    def estimate(mean):
+        noise = random.normal(0, 0.15 * mean, prompts)
+        return ratio(mean + noise - noise.mean())
+
+    def filled(own):
+        return {**{key: e.value for key, e in own.items()}, "intervals": {key: e.interval() for key, e in own.items()}}
+
+    estimates = {
+        name: {key: estimate(size * random.uniform(0.7, 1.3)) for key, size in sizes.items()} for name, *_ in rows
+    }
+    for own, value in zip(estimates.values(), values or (), strict=False):
+        own[lead] = estimate(value)
+    baseline, made = rows[-1][0], []
+    for name, system, model, decoder in rows:
+        setting, _, temperature = (decoder or "").partition("@")
+        row = {"name": name, "system": system, "decoder": decoder, "family": setting.partition(":")[0] or None}
+        row |= {"rule": setting or None, "temperature": float(temperature) if temperature else None}
+        row |= {"seeds": seeds, **filled(estimates[name]), **({"model": model} if model else {})}
+        if name != baseline:
+            pairs = ((key, one, estimates[baseline][key]) for key, one in estimates[name].items())
+            row["differences"] = {key: difference(figures[key], one, other, RISK / 100) for key, one, other in pairs}
+        if task:
+            row["referee"] = {"pairs": 80, "unread": 1, "orders_agree": 0.7, "first_chosen": 0.6, "longer_chosen": None}
+        made.append(row)
+    true = filled({key: estimate(_TEXT[key]) for key in ("judge_nll", "self_bleu", "equal_distinct_2", "mean_words")})
+    settings = {"data": "corpora/" + "a_long_folder/" * 8 + "prompts.jsonl", "judge": "openai-community/gpt2-medium"}
+    result = {
+        **{"format": STUDY_FORMAT, "kind": "study", "prompts": prompts, "distinct_words": 500, "data_hash": "0" * 64},
+        **decide(lead, figures[lead], {name: own[lead] for name, own in estimates.items()}, prompts),
+        "settings": {**settings, "seeds": seeds, "max_new_tokens": 60, "stop": ["\n"], "chat": False, "mauve": None},
+        **{"versions": {"sparsetext": "0.1.0"}, "revisions": {_MODELS[0]: "f" * 40}, "figures": described(figures)},
+        **{"baseline": baseline, "comparisons": 100, "rows": made},
+        "true": {"name": "true text", "system": "true text", "decoder": None, "family": None, **true},
+    }
+    if task:
+        result |= {"equal_budget": _budget(made, figures[lead], estimate, prompts), "temperatures": [0.7, 1, 1.5]}
+    return result, [
+        _sample(random, row, at, seed, task) for row in made for at in range(prompts) for seed in range(seeds)
+    ]
+
+
+def _budget(rows, figure, estimate, prompts):
+    families, compared = [], {}
+    for at, (name, own) in enumerate(itertools.groupby(rows, lambda row: row["system"])):
+        names = [row["name"] for row in own]
+        steps = [estimate(0.3 + 0.02 * at - 0.05 / n) for n in range(1, len(names) + 1)]
+        curve = [{"settings": n, "value": step.value, "interval": step.interval()} for n, step in enumerate(steps, 1)]
+        families.append({"name": name, "family": name, "rows": names, "curve": curve})
+        compared[name] = steps[:3][-1]
+    return {"settings": 3, "families": families, **decide("correct", figure, compared, prompts)}
+
+
+def _sample(random, row, prompt, seed, task):
+    text = "" if prompt == 3 and seed == 0 else " ".join(random.choice(_WORDS, 40)) + f" marker{prompt}x{seed}"
+    sample = {"system": row["system"], "decoder": row["decoder"], "id": f"p{prompt}", "seed": seed, "text": text}
+    sample |= {
+        "prompt": f"Question {prompt}: </script>{HOSTILE}",
+        "reference": "what a person wrote",
+        "ended": prompt != 5,
+    }
+    if task:
+        sample |= {"right_answers": ["7"], "answer": "7" if prompt % 4 else "8", "correct": bool(prompt % 4)}
+    return sample
