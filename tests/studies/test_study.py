@@ -123,6 +123,24 @@ def test_a_killed_study_resumes(plan, tmp_path, work_done):
     assert resumed == sparsetext.study(tmp_path / "study.yaml", tmp_path / "b")
 
 
+def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from pathlib import Path\n"
+        "def noted(logits):\n"
+        "    with Path(__file__).with_name('steps').open('a') as steps:\n"
+        "        if steps.write('.') and steps.tell() == 3: raise KeyboardInterrupt\n"
+        "    return logits.softmax(-1)\n"
+    )
+    systems = {"a": {"model": str(base), "decoder": ["top-k:3", "mine.py:noted"]}}
+    file = saved(plan | {"systems": systems, "judge": None, "max-new-tokens": 1, "batch-size": 4}, tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        sparsetext.study(file, tmp_path / "a")
+    resumed, steps = sparsetext.study(file, tmp_path / "a"), (tmp_path / "steps").stat().st_size
+    assert resumed == sparsetext.study(file, tmp_path / "b")
+    assert steps == (tmp_path / "steps").stat().st_size - steps + 1
+    assert {path.name for path in tmp_path.glob("a/.work/*")} == {path.name for path in tmp_path.glob("b/.work/*")}
+
+
 def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):
     file = saved({**plan, "batch-size": 1}, tmp_path)
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--nproc-per-node=2"]

@@ -1,7 +1,7 @@
 """A local model as the writer of some rows."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -28,10 +28,8 @@ class ModelWriter:
         self.source, self.revision, self.reader = source, revision, CaseReader(source)
 
     def write(self, job: Job, rows: Sequence[Row]) -> None:
-        settings, parts = (
-            (job.seeds.stop, job.max_new_tokens, job.stops),
-            [[job.cases[at] for at in p] for p in job.parts],
-        )
+        settings = job.seeds.stop, job.max_new_tokens, job.stops
+        parts = [[job.cases[at] for at in part] for part in job.parts]
         keys = {
             (number, row): digest("texts", self._identity(row), settings, data)
             for number, data in enumerate(map(content_hash, parts))
@@ -41,29 +39,47 @@ class ModelWriter:
         total = len(job.seeds) * sum(len(parts[number]) for number, _ in mine)
         with progress(f"Writing with {self.source.name}", total) as advance:
             for number, pieces in groupby(mine, key=lambda piece: piece[0]):
-                wanted = [row for _, row in pieces]
-                for row, piece in zip(wanted, self.write_part(job, wanted, parts[number], advance), strict=True):
-                    job.store.put(keys[number, row], piece)
+                self.write_part(job, {row: keys[number, row] for _, row in pieces}, parts[number], advance)
         job.store.share()
         for (_, row), key in keys.items():
             row.texts += [[Text(text, ended, True, *rest) for text, ended, *rest in own] for own in job.store.get(key)]
 
     def write_part(
-        self, job: Job, rows: Sequence[Row], cases: Sequence[Case], advance: Callable[[], object]
-    ) -> list[list[list[Any]]]:
-        """[rows][prompts][seeds], as they are stored."""
+        self, job: Job, keys: Mapping[Row, str], cases: Sequence[Case], advance: Callable[[], object]
+    ) -> None:
+        """Store each row's [prompts][seeds] under its key. Until then, each finished batch is kept for a resume."""
         prompts, runs = list(map(self.prompt, cases)), []
-        for row in rows:
+        places, kept = dict[TextDraft, tuple[str, int, int]](), dict[tuple[str, int, int], list[Any]]()
+        for row, key in keys.items():
             assert row.decoder
             settings = job.max_new_tokens, job.stops, row.search, job.batch_size, self.alternatives
             sampler = TextSampler(self.source, row.decoder, *settings)
-            pairs = zip(cases, prompts, strict=True)
-            runs.append((sampler, [[self.draft(sampler, *pair, seed) for seed in job.seeds] for pair in pairs]))
-        write_together([(sampler, [d for own in drafts for d in own]) for sampler, drafts in runs], lambda _: advance())
-        return [
-            [[self.kept(case, draft) for draft in own] for case, own in zip(cases, drafts, strict=True)]
-            for _, drafts in runs
-        ]
+            own = {
+                self.draft(sampler, case, prompts[at], seed): (key, at, seed)
+                for at, case in enumerate(cases)
+                for seed in job.seeds
+            }
+            runs.append((sampler, list(own)))
+            places |= own
+        batch_keys = dict[TextDraft, str]()  # by the first of each batch
+
+        def is_done(batch: list[TextDraft]) -> bool:
+            batch_keys[batch[0]] = digest("batch", [places[draft] for draft in batch])
+            for draft, sample in zip(batch, job.store.get(batch_keys[batch[0]]) or (), strict=False):
+                kept[places[draft]] = sample
+                advance()
+            return places[batch[0]] in kept
+
+        def on_batch(batch: list[TextDraft]) -> None:
+            samples = {places[draft]: self.kept(cases[places[draft][1]], draft) for draft in batch}
+            job.store.put(batch_keys[batch[0]], list(samples.values()))
+            kept.update(samples)
+
+        write_together(runs, lambda _: advance(), is_done, on_batch)
+        for key in keys.values():
+            job.store.put(key, [[kept[key, at, seed] for seed in job.seeds] for at in range(len(cases))])
+        for key in batch_keys.values():
+            job.store.drop(key)
 
     def prompt(self, case: Case) -> list[int]:
         return self.reader.prompt(case)

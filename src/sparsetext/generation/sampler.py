@@ -141,20 +141,29 @@ class Sampler:
                 draft.state = feedback.update(draft.state, decoder.value, draft.log_probs[-1])
         if self.alternatives:
             best = rows.dense.topk(min(self.alternatives, logits.shape[1]))
-            for draft, shares, others in zip(live, best.values.tolist(), best.indices.tolist(), strict=True):
-                draft.alternatives.append([pair for pair in zip(others, shares, strict=True) if pair[1] > 0])
+            both = torch.stack([best.indices, best.values], 2).tolist()  # in one wait for the device
+            for draft, pairs in zip(live, both, strict=True):
+                draft.alternatives.append([(int(token), share) for token, share in pairs if share > 0])
         return torch.tensor([draft.tokens[-1] for draft in live], device="cpu")
 
 
-def run_together(model: Any, runs: Sequence[tuple[Sampler, list[Draft]]], on_finish: OnFinish) -> None:
+def run_together(
+    model: Any,
+    runs: Sequence[tuple[Sampler, list[Draft]]],
+    on_finish: OnFinish,
+    is_done: Callable[[list[Any]], bool] = lambda batch: False,
+    on_batch: Callable[[list[Any]], object] = lambda batch: None,
+) -> None:
     """Each sampler has the batches that it would have alone, and those that start alike share one reading.
 
-    Beside the batch that is running, only that reading is held.
+    Beside the batch that is running, only that reading is held. To resume, a caller keeps each batch that `on_batch`
+    gets, and knows it again in `is_done`.
     """
     stepper, sharing = Stepper(model), defaultdict(list)
     for sampler, drafts in runs:
         for reading, batch in sampler._batches(drafts, stepper):
-            sharing[reading].append((sampler, batch))
+            if not is_done(batch):
+                sharing[reading].append((sampler, batch))
     with stepper.running():
         for (prompts, room), batches in sharing.items():
             for number, (sampler, batch) in enumerate(batches, 1):
@@ -163,3 +172,4 @@ def run_together(model: Any, runs: Sequence[tuple[Sampler, list[Draft]]], on_fin
                 own = stepper.fork() if number < len(batches) and stepper.can_fork else stepper
                 rows = [prompts.index(tuple(draft.prompt)) for draft in batch]
                 sampler._run_batch(own, logits, rows, batch, room, on_finish)
+                on_batch(batch)

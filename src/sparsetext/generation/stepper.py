@@ -95,7 +95,7 @@ class Stepper:
         """Go on with these rows. One that is left out leaves the batch, and one that is repeated forks."""
         if list(rows) == list(range(len(self._tokens))):
             return
-        index = torch.tensor(rows, device=self.device)
+        index = torch.tensor(rows, device="cpu").to(self.device, non_blocking=True)
         self._tokens = self._tokens[index]
         for name, value in self._inputs.items():
             if isinstance(value, Tensor):

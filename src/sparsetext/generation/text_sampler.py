@@ -81,12 +81,16 @@ class TextSampler:
 
 
 def write_together(
-    runs: Sequence[tuple[TextSampler, list[TextDraft]]], on_finish: Callable[[TextDraft], object]
+    runs: Sequence[tuple[TextSampler, list[TextDraft]]],
+    on_finish: Callable[[TextDraft], object],
+    is_done: Callable[[list[TextDraft]], bool] = lambda batch: False,
+    on_batch: Callable[[list[TextDraft]], object] = lambda batch: None,
 ) -> None:
-    """Samplers of one model, which reads a prompt once for all."""
+    """Samplers of one model, which reads a prompt once for all. The callbacks are those of `run_together`."""
 
     def finish(draft: Any) -> None:
         draft.read(final=True)
         on_finish(draft)
 
-    run_together(runs[0][0].source.model, [(each.sampler, list(drafts)) for each, drafts in runs], finish)
+    model = runs[0][0].source.model
+    run_together(model, [(each.sampler, list(drafts)) for each, drafts in runs], finish, is_done, on_batch)

@@ -42,6 +42,9 @@ class Store:
     def put(self, key: str, value: Any) -> None:
         self._pieces[key] = value
 
+    def drop(self, key: str) -> None:
+        self._pieces.pop(key, None)
+
     def share(self) -> None:
         """Afterwards, each rank can get what any has put."""
         self._pieces = {key: value for pieces in ranks.gather(self._pieces) for key, value in pieces.items()}
@@ -63,6 +66,9 @@ class FolderStore(Store):
 
     def put(self, key: str, value: Any) -> None:
         replace_file(self._path(key), json.dumps(value))
+
+    def drop(self, key: str) -> None:
+        self._path(key).unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{_FORMAT}-{key}.json"
