@@ -2,6 +2,7 @@
 
 import csv
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
@@ -13,6 +14,8 @@ _LINES_ABOVE_HEADER = 50
 _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"  # a lone column has none, so its commas and semicolons are text
 _COLUMN_NAME = re.compile(r"[^\W\d][\w -]{0,30}")
+_LONGEST_CELL = 2**31 - 1
+_limit_raised = threading.RLock()
 
 
 class TableRow(dict[str, str]):
@@ -23,11 +26,10 @@ def read_table(file: IO[str], name: str, options: ReadOptions, findings: Finding
     top = list(islice(file, _LINES_ABOVE_HEADER))
     if not "".join(top).strip():
         return
-    csv.field_size_limit(2**31 - 1)
     above, dialect = _find_header(top, name, options)
     if titles := sum(bool(line.strip(f" \n{_SEPARATORS}")) for line in top[:above]):
         findings.dropped["lines above a table's header skipped"] += titles
-    header = [normal_key(cell) for cell in next(csv.reader([top[above]], **dialect))]
+    header = [normal_key(cell) for cell in next(_parsed([top[above]], **dialect))]
     wanted = options.layout_of(header)
     if repeated := [key for key in wanted if header.count(key) > 1]:
         raise InputError(f"{name}, line {above + 1}: two columns are called {repeated[0]!r}. Rename one.")
@@ -70,16 +72,31 @@ def _rows(
             yield text
 
     try:
-        for row in csv.reader(noted(), strict=True, **dialect):
+        for row in _parsed(noted(), strict=True, **dialect):
             yield row, typed, line
             line, typed = line + len(typed), []
     except csv.Error as error:
         raise InputError(f"{name}, line {line}: broken quoting ({error}). Double any quote inside a cell.") from error
 
 
+def _parsed(lines: Iterable[str], **dialect: Any) -> Iterator[list[str]]:
+    """The limit on a cell's length belongs to the whole process, so it is raised only while a row is read."""
+    reader = csv.reader(lines, **dialect)
+    while True:
+        with _limit_raised:
+            usual = csv.field_size_limit(_LONGEST_CELL)
+            try:
+                row = next(reader, None)
+            finally:
+                csv.field_size_limit(usual)
+        if row is None:
+            return
+        yield row
+
+
 def _quotes_are_syntax(lines: Iterable[str], dialect: dict[str, Any]) -> bool:
     try:
-        return all(True for _ in csv.reader(lines, strict=True, **dialect))
+        return all(True for _ in _parsed(lines, strict=True, **dialect))
     except csv.Error:
         return False
 
@@ -106,7 +123,7 @@ def _find_header(lines: list[str], name: str, options: ReadOptions) -> tuple[int
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return next(_parsed([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _are_names(cells: list[str]) -> bool:
