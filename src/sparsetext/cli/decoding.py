@@ -48,7 +48,7 @@ def generate(
     asked = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
     as_turns, streams, numbers = chat or bool(system), len(asked) == samples == 1 and not json, count(1)
     # Held back until the model has loaded and accepted it.
-    unshown = [asked[0].content] if isinstance(asked[0].content, str) and not as_turns else []
+    unshown = [asked[0].prompt] if isinstance(asked[0].prompt, str) and not as_turns else []
 
     def show_text(text: str) -> None:
         output.say((unshown.pop() if unshown else "") + text, end="")

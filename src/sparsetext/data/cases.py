@@ -17,7 +17,7 @@ from sparsetext.data.description import counted, note_unused
 from sparsetext.data.reading import MESSAGES, SHAREGPT, Findings
 from sparsetext.data.records import Completion, Document, Record, to_record
 from sparsetext.data.tables import TableRow
-from sparsetext.metrics.text import is_empty, joined, word_ends
+from sparsetext.metrics.text import is_empty, joined, tidy, word_ends
 from sparsetext.metrics.texts import Question
 
 PREFIX_WORDS = 40
@@ -30,9 +30,11 @@ Id = str | int
 
 @dataclass(frozen=True)
 class Case:
-    id: Id
+    """A prompt and, where the data has it, the true text that follows."""
+
+    id: Any  # an Id in a study. Elsewhere it is whatever the caller gave, or None
     prompt: str | Conversation  # a conversation ends where the reply is due
-    reference: str  # as typed
+    reference: str = ""  # as typed
     is_whole: bool = True  # the true text ends where the reference does
     other_references: tuple[str, ...] = ()
     is_raw: bool = False  # the prompt and the reference were cut from one text
@@ -40,7 +42,7 @@ class Case:
 
     @property
     def references(self) -> tuple[str, ...]:
-        return self.reference, *self.other_references
+        return (self.reference, *self.other_references) if self.reference else ()
 
     @property
     def question(self) -> Question:
@@ -52,6 +54,9 @@ class Case:
         """The text as it follows the prompt. A raw one has the spaces that it was written with."""
         if is_empty(text):
             return ""
+        if not is_raw and tidy(text).strip() == (true := tidy(self.reference)).strip():
+            # It is the true text, and may have lost spaces or line breaks that no rule could put back.
+            text, is_raw = true.removesuffix(true.lstrip()) + text.strip(), self.is_raw
         return text if is_raw else joined(self.prompt, text) if isinstance(self.prompt, str) else text.strip()
 
     @property
@@ -126,7 +131,8 @@ def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record, 
         reference, fields, others = None, {}, list[str]()
         if isinstance(raw, Mapping):
             in_table, fields, raw = isinstance(raw, TableRow), dict(raw), values.keyed(raw, where)
-            if listed := _several(values.cell_list(raw.get("reference")) if in_table else raw.get("reference"), where):
+            typed = values.cell_list(raw.get("reference")) if in_table else raw.get("reference")
+            if listed := values.texts(typed, where, "reference"):
                 raw["reference"], *others = listed
             label = number if (given := raw.pop("id", None)) in (None, "") else read_id(given, where)
             if options.layout_of(values.filled(raw)) in (MESSAGES, SHAREGPT):
@@ -139,13 +145,6 @@ def _labelled(corpus: Corpus, findings: Findings) -> Iterator[tuple[Id, Record, 
             record = record.with_turns([*history, Turn.spoken("assistant", reference)])
         if record is not None:
             yield label, record, fields, tuple(others)
-
-
-def _several(references: Any, where: str) -> list[str]:
-    """Empty unless they are a list of texts. A list of turns is one reference."""
-    if not isinstance(references, list) or not references or not all(isinstance(r, str | None) for r in references):
-        return []
-    return [text for each in references if not is_empty(text := values.text(each, where, "reference"))] or [""]
 
 
 def _cases_of(label: Id, record: Record, picking: Picking) -> Iterable[Case]:

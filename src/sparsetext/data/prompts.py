@@ -1,7 +1,7 @@
 """Prompts: texts, lists of turns, and records or files of either."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from sparsetext.common.checks import check_unicode
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
 from sparsetext.data import values
+from sparsetext.data.cases import Case
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.description import counted, note_unused
@@ -22,13 +23,7 @@ _OPTIONS = ReadOptions(layouts=(_PROMPT, MESSAGES, PERSONACHAT, TEXT, SHAREGPT, 
 _ANSWERS = "completion", "output", "reference"
 
 
-@dataclass(frozen=True)
-class Prompt:
-    content: str | Conversation  # a conversation ends where a reply is due
-    id: Any = None
-
-
-def as_prompts(given: Any) -> list[Prompt]:
+def as_prompts(given: Any) -> list[Case]:
     """One prompt or several, as Python callers pass them."""
     items = [given] if isinstance(given, str | Mapping) else list(given)
     if items and all(isinstance(item, Mapping) and "role" in item for item in items):
@@ -38,15 +33,15 @@ def as_prompts(given: Any) -> list[Prompt]:
         if isinstance(item, str):
             check_unicode(item)
         raw = {"messages": list(item)} if isinstance(item, list | tuple) else item
-        known = Prompt(raw) if isinstance(raw, str) else raw
-        prompts.append(known if isinstance(known, Prompt) else _prompt(raw, f"Prompt {number}", _OPTIONS, findings))
+        known = Case(None, raw) if isinstance(raw, str) else raw
+        prompts.append(known if isinstance(known, Case) else _prompt(raw, f"Prompt {number}", _OPTIONS, findings))
     if findings.dropped:
         raise InputError("A prompt ends with the assistant's turn, so no reply is due. Remove that turn.")
     note_unused("the prompts", findings.unused)
     return prompts
 
 
-def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[Prompt]:
+def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[Case]:
     """One on each line, or one in each record."""
     findings = Findings()
     if format_of(path) in RECORD_SUFFIXES:
@@ -57,7 +52,7 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
             logger.warning("Records with an empty prompt are skipped: %d, the first in %s.", len(blank), blank[0])
     else:
         with open_text(path, encoding) as file:
-            prompts = [Prompt(line.removesuffix("\n")) for line in file]
+            prompts = [Case(None, line.removesuffix("\n")) for line in file]
     if not (prompts := [p for p in prompts if not _is_blank(p)]):
         raise InputError(f"{path} is empty. Put one prompt on each line.")
     logger.info("Read %s prompts from %s.", f"{len(prompts):,}", path)
@@ -67,11 +62,11 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
     return prompts
 
 
-def _is_blank(prompt: Prompt) -> bool:
-    return isinstance(prompt.content, str) and not prompt.content.strip()
+def _is_blank(case: Case) -> bool:
+    return isinstance(case.prompt, str) and not case.prompt.strip()
 
 
-def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Prompt:
+def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Case:
     fields = {"text": raw} if isinstance(raw, str) else values.keyed(raw, where)
     label = fields.pop("id", None)
     findings.unused.update(key for key in _ANSWERS if key != options.text_column and fields.pop(key, None) is not None)
@@ -79,10 +74,10 @@ def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> P
     system = fields.pop("system", None) if isinstance(fields.get("prompt"), str) and not options.text_column else None
     record = to_record(fields, where, replace(options, text_column=None) if isinstance(raw, str) else options, findings)
     if isinstance(record, Document):
-        return Prompt("".join(record.pieces), label)
+        return Case(label, "".join(record.pieces))
     if isinstance(record, Completion):
         if not system:
-            return Prompt(record.prompt, label)
+            return Case(label, record.prompt)
         record = Conversation([Turn("user", record.prompt)], where)
     assert record is not None
     record = record.with_system(values.text(system, where, "system"))
@@ -91,4 +86,4 @@ def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> P
         record = record.with_turns(record.turns[:-1])
     if not record.turns:
         raise InputError(f"{where}: this conversation has no turn to reply to.")
-    return Prompt(record, label)
+    return Case(label, record)

@@ -53,6 +53,9 @@ def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) ->
     if layout == TEXT or options.text_column:
         record = _document(values.text(fields.pop(layout[0], None), where, layout[0]))
     else:
+        if layout == REFERENCE and (listed := values.texts(fields.get("reference"), where, "reference")):
+            fields["reference"], *others = listed
+            findings.dropped.update("references after the first left out" for _ in others)
         record = _with_replies(layout, fields, where)
         for key in sorted(fields.keys() & _CARRY_MEANING):
             if _repeats(record, fields[key]) or (key == "labels" and not isinstance(fields[key], list)):

@@ -69,6 +69,13 @@ def cell_list(cell: Any) -> Any:
     return cell
 
 
+def texts(value: Any, where: str, key: str) -> list[str]:
+    """Those of a list of texts that are not blank, or else one empty text. Any other value gives none."""
+    if not isinstance(value, list) or not value or not all(isinstance(each, str | None) for each in value):
+        return []
+    return [found for each in value if (found := text(each, where, key)).strip()] or [""]
+
+
 def plain(value: Any, where: str, key: str, depth: int = 0) -> Any:
     """Nested values that go to a chat template as they are."""
     if depth > _DEEPEST:

@@ -91,10 +91,8 @@ def is_over(utterances: list[str]) -> bool:
 
 def _play(writer: TextSampler, scenes: list[_Scene], seed: int) -> list[list[str]]:
     played, going = [scene.real[:1] for scene in scenes], list(range(len(scenes)))
-    chat, limit = (
-        ChatFormat(writer.source.tokenizer),
-        prompt_limit(writer.source.context, writer.sampler.max_new_tokens),
-    )
+    chat = ChatFormat(writer.source.tokenizer)
+    limit = prompt_limit(writer.source.context, writer.sampler.max_new_tokens)
     with progress(f"Talking with {writer.sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
         while going:
             randoms = np.random.default_rng([seed, len(played[going[0]])]).spawn(len(scenes))

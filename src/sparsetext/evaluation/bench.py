@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sparsetext.common.results import Doubt, Verdict
+from sparsetext.common.results import Difference, Doubt, Verdict
 from sparsetext.evaluation.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser
 from sparsetext.evaluation.rows import Job, Row, Writer
@@ -66,7 +66,7 @@ class Summary:
         """Its figures and their intervals, as a result has them."""
         return {**row.about, **with_intervals(self.figures, self.estimates[row])}
 
-    def differences(self, baseline: Row) -> dict[Row, Any]:
+    def differences(self, baseline: Row) -> dict[Row, dict[str, Difference]]:
         """Of the other rows' figures from its own. They share the risk."""
         pairs = [
             (row, key, one, other)
@@ -75,7 +75,7 @@ class Summary:
             if row is not baseline and one and (other := self.estimates[baseline].get(key))
             if key not in REAL_TEXT or row.tokenisation == baseline.tokenisation
         ]
-        found = defaultdict[Row, Any](dict)
+        found = defaultdict[Row, dict[str, Difference]](dict)
         for row, key, one, other in pairs:
             found[row][key] = difference(self.figures[key], one, other, RISK / len(pairs))
         return dict(found)

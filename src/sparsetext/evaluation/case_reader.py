@@ -4,7 +4,6 @@ from sparsetext.common.errors import InputError
 from sparsetext.data.cases import Case
 from sparsetext.data.conversation import Turn
 from sparsetext.data.examples import Example
-from sparsetext.data.prompts import Prompt
 from sparsetext.data.reading import Findings
 from sparsetext.data.tokens import clipped, encode_after
 from sparsetext.generation.prompting import PromptEncoder
@@ -16,7 +15,7 @@ class CaseReader:
         self.source, self.encoder = source, PromptEncoder(source)
 
     def prompt(self, case: Case) -> list[int]:
-        tokens, context = self.encoder.tokens(Prompt(case.prompt), Findings()), self.source.context
+        tokens, context = self.encoder.tokens(case.prompt, Findings()), self.source.context
         if context and len(tokens) >= context:
             raise InputError(
                 f"The prompt {case.id!r} leaves no room in the context of {self.source.name}, {context:,} tokens. "
@@ -30,7 +29,7 @@ class CaseReader:
         if isinstance(case.prompt, str):
             # The end of a long prompt is what the text follows.
             opening = clipped(tokenizer, case.prompt, context, keep_end=True)
-            prompt = self.encoder.tokens(Prompt(opening), Findings(), clip=False)
+            prompt = self.encoder.tokens(opening, Findings(), clip=False)
             end = [tokenizer.eos_token_id] if with_end and tokenizer.eos_token_id is not None else []
             tokens = prompt + encode_after(tokenizer, [(opening, text)])[0] + end
             first, last = len(prompt), len(tokens)

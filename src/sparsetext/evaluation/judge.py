@@ -109,10 +109,8 @@ def _as_read(case: Case) -> Case:
 
 
 def _after_prompt(case: Case, sample: Text) -> str:
-    text, prompt = (
-        case.following(tidy(sample.text), sample.is_raw),
-        tidy(case.prompt) if isinstance(case.prompt, str) else "",
-    )
+    text = case.following(tidy(sample.text), sample.is_raw)
+    prompt = tidy(case.prompt) if isinstance(case.prompt, str) else ""
     return text and prompt[len(prompt.rstrip(" ")) :] + text
 
 

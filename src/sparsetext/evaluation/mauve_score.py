@@ -56,10 +56,7 @@ class Featuriser:
 
         assert job.true
         true = texts(job.true)
-        # Scores that left empty texts out may still be stored, so those with any have another key.
-        keys = {
-            row: digest("mauve" if all(own := texts(row)) else "mauve, empty", self.revision, true, own) for row in rows
-        }
+        keys = {row: digest("mauve, with empty texts", self.revision, true, texts(row)) for row in rows}
         if mine := my_share(job.store.missing(keys)):
             with redirect_stdout(sys.stderr):
                 true_features = self._features(true)
@@ -98,9 +95,8 @@ def _mauve(true: list[np.ndarray], own: list[np.ndarray], count: int) -> float:
     theirs, ours = np.ones(1), np.zeros(1)
     if own:
         found = compute_mauve(np.array(true), np.array(own), num_buckets=max(2, round(len(true) / 10)))
-        if len(own) == count:
-            return float(found.mauve)
         theirs, ours = found.p_hist, found.q_hist * len(own) / count
     histograms = np.append(theirs, 0), np.append(ours, 1 - len(own) / count)
+    # The package sorts the points of this curve first, and so gives equal histograms 0.75.
     x, y = get_divergence_curve_for_multinomials(*histograms, np.linspace(1e-6, 1 - 1e-6, 25), 5).T
     return float(abs(trapezoid(y, x)))

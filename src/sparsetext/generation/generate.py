@@ -10,8 +10,9 @@ from sparsetext.common.checks import LIMITS, check_positive, check_seed, check_u
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger, progress
+from sparsetext.data.cases import Case
 from sparsetext.data.description import note_unused
-from sparsetext.data.prompts import Prompt, as_prompts
+from sparsetext.data.prompts import as_prompts
 from sparsetext.data.reading import Findings
 from sparsetext.decoding.decoders import DecoderLike
 from sparsetext.generation.prompting import PromptEncoder
@@ -22,7 +23,7 @@ from sparsetext.generation.text_sampler import TextDraft, TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 # A text, a list of turns, or a record such as {"id": 7, "prompt": ...}.
-PromptLike = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Prompt
+PromptLike = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Case
 
 
 def generate(
@@ -66,15 +67,15 @@ def generate(
     if beams and not discriminators and samples > 1:
         raise InputError("A plain beam search finds the same text each time. Drop --samples.")
     encoder, findings = PromptEncoder(source, chat, system), Findings()
-    encoded = [encoder.tokens(prompt, findings) for prompt in asked]
+    encoded = [encoder.tokens(case.prompt, findings) for case in asked]
     if cramped := samples * sum(sampler.check_room(tokens) < max_new_tokens for tokens in encoded):
         logger.warning("%d of the samples may be cut short by the context of %d tokens.", cramped, source.context)
     note_unused("the prompts", findings.unused)
 
     randoms = iter(np.random.default_rng(seed).spawn(len(asked) * samples))
     drafts = [
-        writer.draft(tokens, next(randoms), encoder.is_chat(prompt), on_text)
-        for prompt, tokens in zip(asked, encoded, strict=True)
+        writer.draft(tokens, next(randoms), encoder.is_chat(case.prompt), on_text)
+        for case, tokens in zip(asked, encoded, strict=True)
         for _ in range(samples)
     ]
     finished, results = set[TextDraft](), list[Sample]()
@@ -92,10 +93,10 @@ def generate(
     return results
 
 
-def _sample(prompt: Prompt, draft: TextDraft, sampler: Sampler) -> Sample:
+def _sample(case: Case, draft: TextDraft, sampler: Sampler) -> Sample:
     cut_by = "length" if len(draft.tokens) == sampler.max_new_tokens else "context"
     sample: Sample = {
-        "prompt": prompt.content if isinstance(prompt.content, str) else [t.message for t in prompt.content.turns],
+        "prompt": case.shown_prompt,
         "text": draft.stream.text,
         "token_ids": draft.tokens,
         "support": draft.support,
@@ -103,4 +104,4 @@ def _sample(prompt: Prompt, draft: TextDraft, sampler: Sampler) -> Sample:
         "decoder": sampler.decoder.spec,
         "finish": "stop" if draft.stream.stopped else "end" if draft.ended else cut_by,
     }
-    return sample if prompt.id is None else {"id": prompt.id, **sample}
+    return sample if case.id is None else {"id": case.id, **sample}

@@ -3,7 +3,6 @@
 from sparsetext.common.errors import InputError
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.data.prompts import Prompt
 from sparsetext.data.reading import Findings
 from sparsetext.data.template_keys import check_keys
 from sparsetext.data.tokens import clipped, encode, start_tokens, without_start
@@ -16,20 +15,20 @@ class PromptEncoder:
         self.chat_format = ChatFormat(source.tokenizer)
         self._start = start_tokens(source.tokenizer)
 
-    def is_chat(self, prompt: Prompt) -> bool:
-        return self.chat or isinstance(prompt.content, Conversation)
+    def is_chat(self, prompt: str | Conversation) -> bool:
+        return self.chat or isinstance(prompt, Conversation)
 
     def end_tokens(self, is_chat: bool) -> set[int]:
         return self.source.stop_tokens | (self.chat_format.end_tokens() if is_chat else set())
 
-    def tokens(self, prompt: Prompt, findings: Findings, clip: bool = True) -> list[int]:
+    def tokens(self, prompt: str | Conversation, findings: Findings, clip: bool = True) -> list[int]:
         """Of a prompt far beyond the context, only enough to refuse it."""
-        tokenizer, context, content = self.source.tokenizer, self.source.context if clip else None, prompt.content
-        if isinstance(content, str) and not self.chat:
-            text = clipped(tokenizer, without_start(tokenizer, content, self._start), context)
+        tokenizer, context = self.source.tokenizer, self.source.context if clip else None
+        if isinstance(prompt, str) and not self.chat:
+            text = clipped(tokenizer, without_start(tokenizer, prompt, self._start), context)
             tokens = self._start + encode(tokenizer, text)
         else:
-            conversation = Conversation([Turn("user", content)]) if isinstance(content, str) else content
+            conversation = Conversation([Turn("user", prompt)]) if isinstance(prompt, str) else prompt
             conversation = conversation.with_system(self.system)
             check_keys(self.chat_format.template, conversation, findings)
             tokens = self.chat_format.prompt(conversation, context, keep_all=True)

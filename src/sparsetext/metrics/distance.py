@@ -8,15 +8,19 @@ from sparsetext.metrics.jackknife import Estimate, mean_of
 
 _GROUPS = 128  # of prompts that are left out together, so that time grows in step with the prompts
 _HALVINGS = 64
+# Chance adds more to some samples than to the mean one. With this factor, intervals cover about 95% in simulation,
+# also at a true distance of 0.
+_MORE_THAN_USUAL = 1.3
 
 
 def wasserstein(scores: np.ndarray, true: np.ndarray, seeds: int) -> Estimate:
     """Of [prompts, its seeds] from [prompts]. More texts lie nearer by chance, so `seeds` are taken at a time."""
     own = scores.shape[1]
     parts = [scores.take(range(first, first + seeds), 1, mode="wrap") for first in range(0, own, seeds)]
-    found, floor = mean_of([_between(part, true) for part in parts]), by_chance(true, seeds)
+    found, chance = mean_of([_between(part, true) for part in parts]), by_chance(true, seeds)
     # Noise adds to a distance as one side of a right triangle adds to the other.
-    return found._replace(bias=found.value - math.sqrt(max(found.value**2 - floor.value**2, 0)) if floor else 0)
+    noise = _MORE_THAN_USUAL * chance.value if chance else 0
+    return found._replace(bias=found.value - math.sqrt(max(found.value**2 - noise**2, 0)))
 
 
 def by_chance(true: np.ndarray, seeds: int) -> Estimate | None:

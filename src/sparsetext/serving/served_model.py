@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.conversation import Conversation, read_turns
-from sparsetext.data.prompts import Prompt
 from sparsetext.data.reading import Findings
 from sparsetext.decoding.adjusted import adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, resolve
@@ -62,16 +61,14 @@ class ServedModel:
         findings = Findings()
         if isinstance(request, TextRequest):
             with _about("prompt"):
-                prompts = [
-                    self._encoder.tokens(Prompt(p), findings) if isinstance(p, str) else p for p in request.prompt
-                ]
+                prompts = [self._encoder.tokens(p, findings) if isinstance(p, str) else p for p in request.prompt]
             self._check_tokens([token for prompt in prompts for token in prompt], "prompt")
             return prompts, self._encoder.end_tokens(is_chat=False)
         if len(request.messages) >= self.context:
             raise self._too_long(f"{len(request.messages):,} messages do not fit", "messages")
         with _about("messages"):
             turns = read_turns([m.model_dump(exclude_none=True) for m in request.messages], "The request", "messages")
-            prompt = Prompt(Conversation(turns, "The request", {**request.chat_template_kwargs}))  # type: ignore[dict-item]
+            prompt = Conversation(turns, "The request", {**request.chat_template_kwargs})  # type: ignore[dict-item]
             tokens = self._encoder.tokens(prompt, findings)
         if findings.unused:
             raise Refusal(f"The model's chat template ignores {min(findings.unused)!r}. Leave it out.", "messages")
