@@ -13,6 +13,7 @@ import yaml
 from scipy import stats
 
 import sparsetext
+from sparsetext.evaluation.judge import Judge
 from sparsetext.studies.folder import read_result, read_samples
 from tests import tiny
 
@@ -139,6 +140,24 @@ def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, 
     assert resumed == sparsetext.study(file, tmp_path / "b")
     assert steps == (tmp_path / "steps").stat().st_size - steps + 1
     assert {path.name for path in tmp_path.glob("a/.work/*")} == {path.name for path in tmp_path.glob("b/.work/*")}
+
+
+def test_an_interrupted_judge_goes_on_from_the_prompt_that_it_was_reading(plan, tmp_path, monkeypatch):
+    read, nats = [], Judge.nats
+
+    def interrupted(self, case, texts):
+        read.append(case.id)
+        if len(read) == 4:
+            raise KeyboardInterrupt
+        return nats(self, case, texts)
+
+    monkeypatch.setattr(Judge, "nats", interrupted)
+    plan |= {"systems": {"one": plan["systems"]["baseline"]}}
+    with pytest.raises(KeyboardInterrupt):
+        sparsetext.study(plan, tmp_path / "a")
+    resumed = sparsetext.study(plan, tmp_path / "a")
+    assert (len(read), len(set(read)), read[3]) == (7, 6, read[4])
+    assert resumed == sparsetext.study(plan, tmp_path / "b")
 
 
 def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):

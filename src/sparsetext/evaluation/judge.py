@@ -43,13 +43,20 @@ class Judge:
         with progress("Judging", sum(len(job.parts[number]) for number in mine)) as advance:
             for number in mine:
                 nats: dict[Row, list[list[float]]] = {row: [] for row in missing[number]}
-                for at in job.parts[number]:
-                    found = iter(self.nats(cases[at], [text for row in nats for text in texts(row, at)]))
+                # Until the part is stored, each prompt's scores are kept for a resume.
+                steps = {at: digest([keys[number, row] for row in nats], at) for at in job.parts[number]}
+                for at, step in steps.items():
+                    if (found := job.store.get(step)) is None:
+                        found = self.nats(cases[at], [text for row in nats for text in texts(row, at)])
+                        job.store.put(step, found)
+                    in_turn = iter(found)
                     for row, own in nats.items():
-                        own.append([next(found) for _ in row.texts[at]])
+                        own.append([next(in_turn) for _ in row.texts[at]])
                     advance()
                 for row, own in nats.items():
                     job.store.put(keys[number, row], own)
+                for step in steps.values():
+                    job.store.drop(step)
         job.store.share()
         for (number, row), key in keys.items():
             for at, seeds in zip(job.parts[number], job.store.get(key), strict=True):
