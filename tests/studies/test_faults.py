@@ -301,7 +301,7 @@ def test_tune_aims_at_a_function(base, corpus):
     assert best["text"]["intervals"]["brevity"][0] < best["text"]["brevity"]
     assert (result["lead"], result["figures"]["brevity"]["better"]) == ("brevity", 1)
     with pytest.raises(InputError, match="failed on the prompt 1: TypeError"):
-        sparsetext.tune(base, corpus, metric=lambda text: 1, families=["p-less@1"], **SMALL)
+        sparsetext.tune(base, corpus, metric=lambda text, record: None, families=["p-less@1"], **SMALL)
 
 
 @pytest.mark.parametrize("key", ["judge_distance", "seed_overlap", "mean_words"])

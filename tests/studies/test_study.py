@@ -232,7 +232,7 @@ def test_mirostat_and_stops_and_mauve(plan, base, tmp_path):
         ({}, {"decoder": [{"min-p": 0.1}]}, "no space"),
         ({}, {"decoder": []}, "`decoder` must be"),
         ({}, {"decoder": ["greedy", "greedy"]}, "Two rows"),
-        ({}, {"temperature": 0.7}, "no setting 'temperature'"),
+        ({}, {"top-p": 0.7}, "no setting 'top_p'"),
     ],
 )
 def test_the_whole_file_is_checked_before_any_work(cli, plan, base, tmp_path, work_done, change, last, message):

@@ -30,14 +30,14 @@ def test_a_tied_vote_is_shared_and_no_answer_is_no_vote():
     assert {spelled: majority(answers(spelled)) for spelled in votes} == votes
 
 
-def curve(scores, merit=np.positive):
-    return best_of_curve([ratio(np.array(own, float)) for own in scores], merit)
+def curve(scores, better=1):
+    return best_of_curve([ratio(np.array(own, float)) for own in scores], better)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_curve_is_the_mean_over_all_draws_and_halves(sign):
     scores = np.random.default_rng(1).random((4, 8)) < np.array([[0.2], [0.4], [0.6], [0.7]])
-    for drawn, point in enumerate(curve(scores, lambda values: sign * values), 1):
+    for drawn, point in enumerate(curve(scores, sign), 1):
         found = []
         for half in map(list, combinations(range(8), 4)):
             seen, unseen = sign * scores[:, half].mean(1), np.delete(scores, half, 1).mean(1)

@@ -52,7 +52,7 @@ class StudySample(TypedDict):
     id: str | int
     seed: int
     prompt: str | list[dict[str, Any]]
-    reference: str  # the first, of several
+    reference: str | None  # the first, of several
     text: str
     ended: bool | None
     judge_nats: NotRequired[float]
@@ -77,7 +77,7 @@ class Study(Verdict):
     distinct_words: int
     baseline: str
     comparisons: int
-    true: StudyRow
+    true: StudyRow | None  # None for prompts with no reference
     rows: list[StudyRow]
     temperatures: NotRequired[list[float]]  # that decoders were crossed with
     equal_budget: NotRequired[EqualBudget]

@@ -12,6 +12,8 @@ from sparsetext.data.reading import normal_key
 
 _PATH = r"\w[\w -]*(?:\.[\w-]+|\[\w+\])*"
 _PART = re.compile(rf"\{{\{{|\}}\}}|\{{\s*({_PATH})([!:(|][^{{}}\s]+)?\s*\}}")
+# As typed in single quotes or in a shell, but not LaTeX's \neq or \nu.
+_TYPED_LINE_BREAK = re.compile(r"\\n(?!(?:u|e|eq|eg|i|ot|otin|abla|ewline|mid|leq|geq)\b)")
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,34 @@ class PromptTemplate:
     def read(cls, given: Any, chat: bool) -> Self:
         """From a text, or a list of messages."""
         if isinstance(given, str):
-            template = cls([Turn("user", values.text(given, "The study", "template"))], chat)
+            text = values.text(given, "The settings", "template")
+            template = cls([Turn("user", text if "\n" in text else _TYPED_LINE_BREAK.sub("\n", text))], chat)
         elif isinstance(given, list):
             template = cls([replace(turn, trained=False) for turn in read_turns(given, "The template", "it")], True)
         else:
             raise InputError('`template` must be a text in quotes, such as "Q: {question}", or a list of messages.')
-        if not template.fields:
+        if any(set(turn.content) & set("\b\f") for turn in template.turns):
+            raise InputError("In double quotes, YAML takes \\b and \\f for control codes. Write \\\\boxed or \\\\frac.")
+        if not template.paths:
             raise InputError("The template names no field, so all prompts would be equal. Write one as {question}.")
         if template.turns[-1].role == "assistant":
             raise InputError("The template ends with the assistant's turn, so no reply is due. Remove that turn.")
         return template
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        """The keys that a record must have."""
+    def paths(self) -> tuple[str, ...]:
+        """The fields that a record must have."""
         parts = [part for turn in self.turns for part in _PART.finditer(turn.content) if part[1]]
         if formatted := next((part[0] for part in parts if part[2]), None):
             raise InputError(f"A template only fills in fields, so {formatted} cannot work. For braces, double them.")
-        return tuple(dict.fromkeys(steps(part[1])[0] for part in parts))
+        return tuple(dict.fromkeys(part[1].strip() for part in parts))
 
     def with_example(self, record: Mapping[str, Any], reply: str, where: str) -> Self:
         return replace(self, examples=[*self.examples, (self._filled(record, where), reply)])
+
+    def is_example(self, record: Mapping[str, Any], where: str) -> bool:
+        own = self._filled(record, where)
+        return any(turns == own for turns, _ in self.examples)
 
     def prompt(self, record: Mapping[str, Any], where: str) -> str | Conversation:
         own = self._filled(record, where)

@@ -10,6 +10,7 @@ from sparsetext.data.cases import Case
 from sparsetext.data.examples import batched
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.generation.searching import Search
+from sparsetext.metrics.answers import Check
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.texts import Text, Texts
 from sparsetext.models.store import Store, digest
@@ -27,6 +28,14 @@ class Job:
     stops: Sequence[str] = ()
     batch_size: int = 16
     store: Store = field(default_factory=Store)
+    check: Check | None = None
+
+    def seeds_drawn(self, row: "Row") -> range:
+        """Greedy decoding writes the same text whatever the seed, so it writes once."""
+        return self.seeds[:1] if row.about.get("family") == "greedy" and not row.search.beams else self.seeds
+
+    def all_seeds(self, drawn: list[Any]) -> list[Any]:
+        return drawn * (len(self.seeds) // len(drawn))
 
     @cached_property
     def parts(self) -> list[list[int]]:

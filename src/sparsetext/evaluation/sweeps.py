@@ -12,6 +12,7 @@ from sparsetext.decoding.specs import format_number
 from sparsetext.ops.distribution import Distribution
 
 FamilyLike = str | Family | Spec | Callable[..., Any]
+_SETTINGS = 8  # as many as each built-in family has values
 SWEPT = {name: family for name, family in FAMILIES.items() if family.sweep or family.temperatures}
 
 
@@ -35,6 +36,29 @@ class Sweep(NamedTuple):
             (alphas if family.home and family.temperatures else ()) or family.sweep or [None]
         )
         return [decoder_of(Spec(family, value, self.temperature), native) for value in values]
+
+
+def equal_settings(
+    sweeps: Sequence[Sweep], native: Distribution | None, alphas: Sequence[float]
+) -> dict[Sweep, list[Decoder]]:
+    """More settings would win by luck. So beside rivals, no built-in family gets more than they do, unless asked."""
+    if len(sweeps) == 1:
+        return {sweeps[0]: sweeps[0].decoders(native, alphas)}
+    settings = {}
+    for each in sweeps:
+        is_entmax = each.varies_temperature and each.family.home
+        own = each.decoders(native, alphas or ([sparse_value(each.family, native)] if is_entmax else ()))
+        settings[each] = _thinned(own) if each.varies_temperature and not each.family.home else own
+    return settings
+
+
+def _thinned(by_temperature: list[Decoder]) -> list[Decoder]:
+    """The ends and temperature 1 stay. Of the others, those with the nearest neighbours go."""
+    kept = list(by_temperature)
+    while len(kept) > _SETTINGS:
+        inner = (at for at in range(1, len(kept) - 1) if kept[at].temperature != 1)
+        del kept[min(inner, key=lambda at: kept[at + 1].temperature / kept[at - 1].temperature)]
+    return kept
 
 
 def check_families(given: Sequence[FamilyLike] | None) -> list[Sweep]:

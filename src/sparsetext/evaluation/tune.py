@@ -1,34 +1,37 @@
 """The best setting of each decoder family, freely or at one mean support."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.checks import check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import DecoderRow, TextTuning, Tuning
+from sparsetext.common.results import DecoderRow, Doubt, TextTuning, Tuning
 from sparsetext.common.terminal import logger
-from sparsetext.data.cases import Picking, pick_cases
+from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.reading import ReadOptions
+from sparsetext.data.task import TaskSettings, read_task
 from sparsetext.decoding.decoders import Decoder, sparse_value
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.evaluation import matching
 from sparsetext.evaluation.bench import Summary, run_bench
+from sparsetext.evaluation.equal_budget import equal_budget
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.evaluation.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser, check_mauve
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.evaluation.scoring import Scores, score
 from sparsetext.evaluation.summary import human_row, summarise, token_estimate
-from sparsetext.evaluation.sweeps import FamilyLike, Sweep, check_families
+from sparsetext.evaluation.sweeps import FamilyLike, Sweep, check_families, equal_settings
 from sparsetext.evaluation.writing import ModelWriter
-from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric, own_figure, ranking_metric
+from sparsetext.generation.streaming import check_stops
+from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric, ranking_metric
+from sparsetext.metrics.own import OwnFunction, is_own, own_figures
 from sparsetext.metrics.verdict import decide
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.saved_decoder import check_can_save, save_decoder
-
-MetricLike = str | Callable[[str, Mapping[str, Any]], float]
 
 _PROMPTS, _NEW_TOKENS, _SCORED_TOKENS = 32, 60, 4096
 _TEXT_FAMILIES = "min-p", "top-p"
@@ -39,7 +42,7 @@ def tune(
     model: ModelLike,
     data: DataLike,
     *,
-    metric: MetricLike = "epsilon_perplexity",
+    metric: str | OwnFunction = "epsilon_perplexity",
     families: Sequence[FamilyLike] | None = None,
     alphas: Sequence[float] | None = None,
     match_support: float | None = None,
@@ -48,6 +51,13 @@ def tune(
     prompts: int | None = None,
     max_new_tokens: int | None = None,
     seed: int | None = None,
+    stop: str | Sequence[str] | None = None,
+    template: str | list[dict[str, Any]] | None = None,
+    examples: str | Path | list[dict[str, Any]] | None = None,
+    shots: int | None = None,
+    chat: bool = False,
+    answer: str | None = None,
+    check: str | OwnFunction | None = None,
     save: bool = False,
     block_size: int | None = None,
     max_tokens: int | None = None,
@@ -60,22 +70,29 @@ def tune(
 ) -> Tuning:
     """Sweep every family in one pass. `decoders` holds each family's best row, best first, and `sweep` all rows.
 
-    With `match_support`, a few more passes bring each family to within 1% of that mean support, and `metric` only
-    chooses among entmax's alphas. Tune on validation text, and report on other text.
+    Built-in families get eight settings each, unless `alphas` gives entmax more. With `match_support`, a few more
+    passes bring each family to within 1% of that mean support. Tune on validation text, and report on other text.
 
     A figure of generated text, such as "judge_distance" or "chrf", chooses by what each setting writes after `prompts`
     prompts of the data. So does a function from a text and its prompt's record to a number, of which more is better.
+    "correct" chooses by a task's accuracy, for which the arguments from `stop` to `check` are as a study's keys.
     `save` makes the winner the default decoder of the model's folder.
     """
     (key, figure), sweeps = _figure_of(metric), check_families(families)
     check_positive(match_support=match_support, batch_size=batch_size, prompts=prompts, max_new_tokens=max_new_tokens)
     check_seed(seed)
     by_text = key not in REAL_TEXT
-    if not by_text and any(value is not None for value in (judge, mauve, prompts, max_new_tokens, seed)):
+    asked, writing = TaskSettings(template, examples, shots, chat, answer, check), (prompts, max_new_tokens, seed, stop)
+    if not by_text and (asked != TaskSettings() or any(value is not None for value in (judge, mauve, *writing))):
         raise InputError(
-            "--judge, --mauve-model, --prompts, --max-new-tokens and --seed need --metric with a figure of generated "
-            "text: judge_distance if there is a judge, or else one such as chrf."
+            "--judge, --prompts, --check and the other flags of generated text need --metric with a figure of that: "
+            "correct for a task, judge_distance if there is a judge, or else one such as chrf."
         )
+    task, stops = read_task(asked, Path(), encoding), check_stops(stop)
+    if "check" in figure.needs and not task.check:
+        raise InputError(f"{key} needs --check, such as number, and the field of the right --answer.")
+    if "referee" in figure.needs:
+        raise InputError("Only a study has a referee. List the settings to try as its systems' decoders.")
     if "judge" in figure.needs and judge is None:
         raise InputError(f"{key} needs --judge, a larger model, such as openai-community/gpt2-medium for English.")
     if "mauve" in figure.needs and mauve is None:
@@ -88,14 +105,20 @@ def tune(
         raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
     alphas = [check_model_alpha(alpha) for alpha in alphas or ()]
     ranks.join()
-    corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator, held_out=True))
+    options = ReadOptions(encoding, text_column, split, separator, held_out=True)
+    corpus = scored = Corpus(data, task.reading(options) if by_text else options)
     source = LanguageModel(model, device)
     if save:
         check_can_save(source.folder, source.name)
     if by_text:
-        writer, picking = ModelWriter(source), Picking(prompts or _PROMPTS, max_new_tokens or _NEW_TOKENS)
+        writer = ModelWriter(source)
+        picking = Picking(prompts or _PROMPTS, max_new_tokens or _NEW_TOKENS, chat=chat, task=task)
         seeds = range(seed or 0, (seed or 0) + (2 if "seeds" in figure.needs else 1))
-        job = Job(pick_cases(corpus, picking), seeds, picking.max_new_tokens)
+        job = Job(pick_cases(corpus, picking), seeds, picking.max_new_tokens, stops, check=task.check)
+        if not job.true and ("reference" in figure.needs or not figure.better or mauve):
+            raise InputError(f"{'mauve' if mauve else key} compares with true texts, and {corpus.name} has none.")
+        if task.template or task.check or not job.true:
+            scored = Corpus(list(map(_as_text, job.cases)), ReadOptions(held_out=True))
         for case in job.cases:
             writer.prompt(case)
         the_judge = Judge(LanguageModel(judge, device)) if judge else None
@@ -107,15 +130,15 @@ def tune(
         sweeps = [sweep for sweep in sweeps if not sweep.family.has_fixed_support]
         if not sweeps or not 1 <= match_support <= source.vocabulary:
             raise InputError(f"Matching needs a family that truncates, and a support from 1 to {source.vocabulary}.")
-    examples = source.prepare(corpus, block_size, max_tokens)
+    blocks = source.prepare(scored, block_size, max_tokens)
     passes: list[Scores] = []
     rows: dict[Decoder, DecoderRow] = {}
 
     def measure(decoders: list[Decoder]) -> None:
-        passes.append(score(source.model, examples, decoders, batch_size))
+        passes.append(score(source.model, blocks, decoders, batch_size))
         rows.update(zip(decoders, summarise(passes[-1]), strict=True))
 
-    settings = {sweep: sweep.decoders(source.native, alphas) for sweep in sweeps}
+    settings = equal_settings(sweeps, source.native, alphas)
     measure(_all_of(settings))
     candidates, unmatched = settings, list[Sweep]()
     if match_support:
@@ -125,7 +148,7 @@ def tune(
         for decoder in own:
             rows[decoder]["family"] = sweep.name
     if by_text:
-        written = {decoder: Row(decoder.spec, writer, decoder) for decoder in tried}
+        written = {each: Row(each.spec, writer, each, about={"family": rows[each]["family"]}) for each in tried}
         featuriser = Featuriser(mauve, source.device) if mauve else None
         summary = run_bench(job, [*written.values()], WRITTEN_TEXT | {key: figure}, the_judge, featuriser)
         order = [row.decoder for row in summary.ranking(key)]
@@ -140,13 +163,17 @@ def tune(
         verdict = summary.verdict(key, [written[decoder] for decoder in rivals])
     else:
         estimates = {decoder.spec: token_estimate(scores, best.index(decoder), key) for decoder in rivals}
-        verdict = decide(key, figure, estimates, len(examples), tried=len(tried), unit="blocks")
+        verdict = decide(key, figure, estimates, len(blocks), tried=len(tried), unit="blocks")
+    counts = {sweep.name: len(own) for sweep, own in candidates.items()}
+    verdict["warnings"] += _unequal_budget(counts)
     result: Tuning = {
-        **describe_run("tune", examples),
+        **describe_run("tune", blocks),
+        "data": corpus.name,
         "model": source.name,
         "metric": key,
         "match_support": match_support,
         "unmatched": [decoder.spec for decoder in best[len(rivals) :]],
+        "settings_tried": counts,
         "baseline": best[0].spec,
         **verdict,
         "decoders": [row | rows[decoder] for decoder, row in zip(best, summarise(scores, baseline=0), strict=True)],
@@ -155,18 +182,38 @@ def tune(
     }
     if by_text:
         result["text"] = _about_text(summary, [written[decoder] for decoder in best], the_judge)
+        matched = {sweep.name: [written[d] for d in own] for sweep, own in candidates.items() if sweep not in unmatched}
+        if budget := equal_budget(summary, key, matched):
+            result["equal_budget"] = budget
     if save and source.folder and ranks.rank() == 0:
         save_decoder(source.folder, best[0].spec)
     return result
 
 
-def _figure_of(metric: MetricLike) -> tuple[str, Metric]:
-    if not callable(metric):
-        key = ranking_metric(metric, WRITTEN_TEXT)
-        return key, STUDIED[key]
-    name = getattr(metric, "__name__", type(metric).__name__).strip("<>")
-    key = f"own_{name}" if name in (*STUDIED, "intervals") else name
-    return key, own_figure(metric, key)
+def _figure_of(metric: str | OwnFunction) -> tuple[str, Metric]:
+    if is_own(metric):
+        return own_figures([metric], Path()).popitem()
+    key = ranking_metric(str(metric), WRITTEN_TEXT)
+    return key, STUDIED[key]
+
+
+def _as_text(case: Case) -> dict[str, Any]:
+    """The next-token figures are of the true text or, where there is none, of the prompt itself."""
+    prompt = case.question.prompt
+    if not case.reference:
+        return {"text": prompt}
+    if isinstance(case.prompt, str):
+        return {"prompt": prompt, "completion": case.following(case.reference, case.is_raw)}
+    return {"prompt": case.shown_prompt, "completion": case.reference}
+
+
+def _unequal_budget(counts: Mapping[str, int]) -> list[Doubt]:
+    if len(set(counts.values())) < 2:
+        return []
+    listed = ", ".join(f"{name} {count}" for name, count in counts.items())
+    message = f"The families did not get the same number of settings ({listed}), and one with more may lead by luck."
+    logger.warning(message)
+    return [{"kind": "unequal_budget", "row": None, "message": message}]
 
 
 def _all_of(settings: Mapping[Sweep, list[Decoder]]) -> list[Decoder]:

@@ -36,7 +36,7 @@ class ModelWriter:
             for row in rows
         }
         mine = my_share(job.store.missing(keys))
-        total = len(job.seeds) * sum(len(parts[number]) for number, _ in mine)
+        total = sum(len(parts[number]) * len(job.seeds_drawn(row)) for number, row in mine)
         with progress(f"Writing with {self.source.name}", total) as advance:
             for number, pieces in groupby(mine, key=lambda piece: piece[0]):
                 self.write_part(job, {row: keys[number, row] for _, row in pieces}, parts[number], advance)
@@ -57,7 +57,7 @@ class ModelWriter:
             own = {
                 self.draft(sampler, case, prompts[at], seed): (key, at, seed)
                 for at, case in enumerate(cases)
-                for seed in job.seeds
+                for seed in job.seeds_drawn(row)
             }
             runs.append((sampler, list(own)))
             places |= own
@@ -76,8 +76,9 @@ class ModelWriter:
             kept.update(samples)
 
         write_together(runs, lambda _: advance(), is_done, on_batch)
-        for key in keys.values():
-            job.store.put(key, [[kept[key, at, seed] for seed in job.seeds] for at in range(len(cases))])
+        for row, key in keys.items():
+            drawn = ([kept[key, at, seed] for seed in job.seeds_drawn(row)] for at in range(len(cases)))
+            job.store.put(key, list(map(job.all_seeds, drawn)))
         for key in batch_keys.values():
             job.store.drop(key)
 

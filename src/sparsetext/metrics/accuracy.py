@@ -1,14 +1,34 @@
-"""Task accuracy from checked answers. Each function gives one value for a prompt, from all its samples."""
+"""Task accuracy from checked answers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from sparsetext.metrics.answers import Checked
+from sparsetext.metrics.answers import UNNAMED, Checked
+from sparsetext.metrics.jackknife import Estimate, ratio
+from sparsetext.metrics.texts import Written
 
 _EVERY_K_UP_TO = 16
+
+
+def pass_rate(written: Written, k: int) -> Estimate | None:
+    return _over_prompts(written, lambda samples: pass_at(samples, k)) if k <= len(written.texts[0]) else None
+
+
+def majority_rate(written: Written) -> Estimate | None:
+    """None if the check does not name wrong answers, as those could never win a vote."""
+    can_vote = all(each.checked and each.checked.answer != UNNAMED for seeds in written.texts for each in seeds)
+    return _over_prompts(written, majority) if can_vote else None
+
+
+def no_answer_rate(written: Written) -> Estimate | None:
+    return _over_prompts(written, lambda samples: sum(each.answer is None for each in samples) / len(samples))
+
+
+def _over_prompts(written: Written, value: Callable[[Sequence[Checked]], float]) -> Estimate | None:
+    return ratio(np.array([value([each.checked for each in seeds if each.checked]) for seeds in written.texts]))
 
 
 def pass_at(samples: Sequence[Checked], k: int) -> float:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from sparsetext.metrics.text import words
 
+UNNAMED = ""  # the answer of a text that has one, which its check does not single out
+
 
 class Checked(NamedTuple):
     answer: str | None  # None if the text holds none, which is wrong
@@ -23,8 +25,7 @@ class Check:
     # From a text, the right answers as `read` gave them, and the record.
     verdict: Callable[[str, Sequence[str], Mapping[str, Any]], Checked]
     read: Callable[[str], str | None] = str  # a right answer; None if it cannot be one
-    expects: str = ""
-    extracts: bool = True  # equal answers are spelled alike, right or wrong, so that they can vote
+    expects: str = "a value"
 
 
 # Repeats are bounded, so that a model's loop of spaces or digits costs linear time.
@@ -98,7 +99,7 @@ def _spaced_words(text: str) -> str | None:
 def _contains(text: str, right: Sequence[str], _: object) -> Checked:
     said = _spaced_words(text)
     found = next((each for each in right if f" {each} " in f" {said or ''} "), None)
-    return Checked(found or said, found is not None)
+    return Checked(found or (said and UNNAMED), found is not None)
 
 
 def _math_seconds() -> Any:
@@ -137,7 +138,7 @@ CHECKS = {
     for check in (
         Check("number", _by_equality(find_number), _right_number, "a number, such as 1200.5"),
         Check("exact", _by_equality(_plain), _plain, "a text"),
-        Check("contains", _contains, _spaced_words, "a word or more", extracts=False),
+        Check("contains", _contains, _spaced_words, "a word or more"),
         Check("choice", _by_equality(find_choice), find_choice, "a letter from A to J"),
         Check("math", _math, lambda given: None if _right_expression(given) is None else given, "LaTeX or a number"),
     )

@@ -3,7 +3,7 @@
 The best of many settings looks good by luck. So it is chosen on one half of the prompts and scored on the other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import comb
 
 import numpy as np
@@ -16,8 +16,8 @@ _SPLITS = 100
 _GROUPS = 50  # of prompts, each left out in turn for the interval
 
 
-def best_of_curve(settings: Sequence[Estimate], merit: Callable[[np.ndarray], np.ndarray]) -> list[Estimate]:
-    """The figure of the best of 1, 2, ... settings, drawn from these. Higher `merit` of a figure is better.
+def best_of_curve(settings: Sequence[Estimate], better: int, by_size: bool = False) -> list[Estimate]:
+    """The figure of the best of 1, 2, ... settings, drawn from these. `by_size` drops its sign.
 
     Curves over the same prompts see the same halves, so they pair. The intervals include the luck of the choice.
     """
@@ -25,7 +25,8 @@ def best_of_curve(settings: Sequence[Estimate], merit: Callable[[np.ndarray], np
     # What each prompt adds to the figure. For a mean this is the prompt's own value; for others it is a linearisation.
     shares = np.array([each.value + (prompts - 1) * (each.without.mean() - each.without) for each in settings]).T
     halves = _halves_without_each_group(shares)
-    merits = merit(halves[:, :, ::-1]).round(10)  # of the other half; rounding must not break a tie
+    halves = np.abs(halves) if by_size else halves
+    merits = better * halves[:, :, ::-1].round(10)  # of the other half; rounding must not break a tie
     first, last = (rankdata(-merits, method, axis=-1) for method in ("min", "max"))
     curve = []
     for drawn in range(1, count + 1):

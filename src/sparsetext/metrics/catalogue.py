@@ -21,7 +21,7 @@ class Metric(NamedTuple):
     better: int = 0  # 1 for higher, -1 for lower, 0 when neither is simply better
     most: float | None = None  # where an interval ends at the latest
     least: float = 0.0
-    needs: tuple[str, ...] = ()  # of "reference", "judge", "seeds" and "mauve"
+    needs: tuple[str, ...] = ()  # of "reference", "judge", "seeds", "mauve", "check" and "referee"
     compute: "Compute | None" = None  # from one row's texts
     # The figure is its estimate's "size" without the sign, or has it as its "log", whose errors are not skewed.
     # A "share" gets Wilson's interval.
@@ -53,13 +53,59 @@ REAL_TEXT = {
 }
 
 
-def _computed(name: str, *arguments: Any) -> "Compute":
+def _computed(name: str, *arguments: Any, module: str = "text_figures") -> "Compute":
     """Imported at first use, so that help and bad flags answer at once."""
-    return lambda written: pkgutil.resolve_name(f"sparsetext.metrics.text_figures:{name}")(written, *arguments)
+    return lambda written: pkgutil.resolve_name(f"sparsetext.metrics.{module}:{name}")(written, *arguments)
+
+
+def _share(label: str, reading: str, better: int, need: str, compute: "Compute") -> Metric:
+    """Of a system's texts that pass some test, which an empty one fails."""
+    figure = Metric(label, ".3f", reading, better, most=1, needs=(need,), compute=compute, scale="share")
+    return figure._replace(charges_empty=True, of_true_text=False)
+
+
+def pass_figure(k: int) -> Metric:
+    reading = f"The chance that at least one of {k} samples is correct. It rewards variety."
+    return _share(f"pass@{k}", reading, 1, "check", _computed("pass_rate", k, module="accuracy"))
 
 
 _ORDERS = 1, 2, 3, 4
 WRITTEN_TEXT = {
+    "correct": _share(
+        "task accuracy",
+        "Share of samples with the right answer.",
+        1,
+        "check",
+        _computed("pass_rate", 1, module="accuracy"),
+    ),
+    "majority": _share(
+        "majority",
+        "How often the most frequent answer to a prompt is the right one.",
+        1,
+        "check",
+        _computed("majority_rate", module="accuracy"),
+    ),
+    "no_answer": _share(
+        "no answer",
+        "Share of samples in which the check found no answer. They count as wrong.",
+        -1,
+        "check",
+        _computed("no_answer_rate", module="accuracy"),
+    ),
+    "cut_off": _share(
+        "cut off",
+        "Share of samples that the cap on tokens stopped. They are checked as they stand.",
+        -1,
+        "check",
+        _computed("cut_off"),
+    )._replace(charges_empty=False),
+    "referee_win_rate": _share(
+        "referee's win rate",
+        "How often a model as referee chose its text over the baseline's, in both orders. A tie counts half.",
+        1,
+        "referee",
+        _computed("referee_win_rate"),
+    ),
     "judge_distance": Metric(
         "judge distance",
         ".3f",
@@ -214,6 +260,15 @@ def described(figures: Mapping[str, Metric]) -> dict[str, dict[str, Any]]:
 
 def figures_of(result: Mapping[str, Any]) -> dict[str, Metric]:
     return STUDIED | {key: Metric(**record) for key, record in result.get("figures", {}).items()}
+
+
+def figure_key(typed: str, figures: Mapping[str, Metric]) -> str:
+    """However it was typed. One of the user's may be given as its FILE.py:NAME."""
+    name = typed.strip().rpartition(":")[2]
+    if ":" in typed and f"own_{name}" in figures:
+        return f"own_{name}"
+    key = name if name in figures else name.lower().replace("-", "_").replace("@", "_at_")
+    return "correct" if key == "pass_at_1" else key
 
 
 def ranking_metric(name: str, also: Iterable[str] = ()) -> str:

@@ -46,6 +46,17 @@ def ended(written: Written) -> Estimate | None:
     return None if any(None in seeds for seeds in ends) else _mean(ends)
 
 
+def cut_off(written: Written) -> Estimate | None:
+    found = ended(written)
+    return found and Estimate(1 - found.value, 1 - found.without)
+
+
+def referee_win_rate(written: Written) -> Estimate | None:
+    """Over the pairs that were read. The baseline's texts have no outcome, and tie with themselves."""
+    outcomes = np.array([[each.notes.get("referee_outcome", 0.5) for each in own] for own in written.texts], float)
+    return ratio(np.nansum(outcomes, 1), np.isfinite(outcomes).sum(1))
+
+
 def self_bleu(written: Written) -> Estimate | None:
     return _over_seeds([variety.self_bleu(*seed) for seed in zip(_by_seed(written), written.empty.T, strict=True)])
 
