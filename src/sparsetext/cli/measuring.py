@@ -15,10 +15,11 @@ from sparsetext.decoding import from_file
 from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, ranking_metric
 from sparsetext.report.files import check_page_path
 
-_GENERATED = "Generated text"
+_GENERATED, _TASK = "Generated text", "A task, for --metric correct"
 _METRICS = (
     f"Of the true text: {', '.join(key for key, figure in REAL_TEXT.items() if figure.better)}. "
-    f"Of generated text, where judge_distance is the hardest to fool: {', '.join(WRITTEN_TEXT)}."
+    f"Of generated text, where judge_distance is the hardest to fool: {', '.join(WRITTEN_TEXT)}. "
+    "Or your own, as FILE.py:NAME."
 )
 
 
@@ -94,6 +95,15 @@ def tune(
     prompts: Annotated[int | None, Option(help="How many. Default: 32.", rich_help_panel=_GENERATED)] = None,
     max_new_tokens: Annotated[int | None, Option(help="For each. Default: 60.", rich_help_panel=_GENERATED)] = None,
     seed: Annotated[int | None, Option(help="Default: 0.", rich_help_panel=_GENERATED)] = None,
+    stop: Annotated[list[str] | None, Option(help="End a text before this.", rich_help_panel=_GENERATED)] = None,
+    chat: Annotated[bool, Option("--chat", help="Each prompt is a user's turn.", rich_help_panel=_GENERATED)] = False,
+    template: Annotated[str | None, Option(help="Such as 'Q: {question}\\nA:'.", rich_help_panel=_TASK)] = None,
+    examples: Annotated[str | None, Option(help="Worked examples.", metavar="FILE", rich_help_panel=_TASK)] = None,
+    shots: Annotated[int | None, Option(help="How many of those. Default: all.", rich_help_panel=_TASK)] = None,
+    answer: Annotated[str | None, Option(help="The field with the right answer.", rich_help_panel=_TASK)] = None,
+    check: Annotated[
+        str | None, Option(help="number, exact, contains, choice, math, or FILE.py:NAME.", rich_help_panel=_TASK)
+    ] = None,
     save: Annotated[bool, Option("--save", help="Make the winner the default of generate, chat and serve.")] = False,
     block_size: o.BlockSize = None,
     max_tokens: o.MaxTokens = None,
@@ -107,7 +117,8 @@ def tune(
     separator: o.Separator = None,
 ) -> None:
     """Find each decoder family's best setting on validation text."""
-    ranking_metric(metric, WRITTEN_TEXT)
+    if ".py" not in metric.lower():
+        ranking_metric(metric, WRITTEN_TEXT)
     check_page_path(report)
     result = sparsetext.tune(
         model,
@@ -121,6 +132,13 @@ def tune(
         prompts=prompts,
         max_new_tokens=max_new_tokens,
         seed=seed,
+        stop=stop and [o.unescaped(text) or "" for text in stop],
+        template=template,
+        examples=examples,
+        shots=shots,
+        chat=chat,
+        answer=answer,
+        check=check,
         save=save,
         block_size=block_size,
         max_tokens=max_tokens,
