@@ -5,8 +5,13 @@ import shutil
 import pytest
 
 import sparsetext
+from sparsetext.rating.assigning import Assigner
+from sparsetext.rating.database import open_database
+from sparsetext.rating.items import Items
+from sparsetext.studies.folder import read_result, read_samples
 from tests import tiny
 from tests.browser import HOSTILE
+from tests.rating.running import rating
 
 PROMPTS = 24
 
@@ -25,3 +30,17 @@ def made_study(tmp_path_factory, base):
 @pytest.fixture
 def folder(made_study, tmp_path):
     return shutil.copytree(made_study[1], tmp_path / "study")
+
+
+@pytest.fixture
+def site(folder):
+    with rating(folder) as site:
+        yield site
+
+
+@pytest.fixture
+def assigner(folder):
+    with open_database(folder) as database:
+        made = Assigner(database, Items(read_result(folder), read_samples(folder)))
+        made._random.seed(0)
+        yield made

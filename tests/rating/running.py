@@ -3,60 +3,115 @@
 import csv
 import html
 import io
+import multiprocessing
+import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import httpx2
 
+SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
+
 
 class Site:
-    def __init__(self, process):
-        self.process = process
-        self.join, self.owner = (process.stdout.readline().split()[-1] for _ in range(2))
-        self.port = httpx2.URL(self.join).port
-        self.web = httpx2.Client(follow_redirects=True, trust_env=False, timeout=60)
+    def __init__(self, process, join, owner, web):
+        self.process, self.join, self.owner, self.web = process, join, owner, web
+        self.root, self.port = join.partition("/join/")[0], httpx2.URL(join).port
 
-    def ask(self, task="typicality", prompts=100, ratings_per_item=5, items_per_rater=50):
-        form = {"task": task, "prompts": prompts, "ratings_per_item": ratings_per_item}
-        self.web.post(f"{self.owner}/settings", data=form | {"items_per_rater": items_per_rater}).raise_for_status()
+    def ask(self, task="typicality", prompts=100, ratings_per_item=5, items_per_rater=50, **more):
+        form = {"task": task, "prompts": prompts, "ratings_per_item": ratings_per_item, **more}
+        return self.web.post(f"{self.owner}/settings", data=form | {"items_per_rater": items_per_rater})
 
-    def start(self, name=""):
-        ticket = re.search(r'name="ticket" value="(\w+)"', self.web.get(self.join).text)[1]
-        return self.web.post(self.join, data={"ticket": ticket, "name": name})
+    def start(self, name="", **query):
+        """In a browser that has not been here."""
+        self.web.cookies.clear()
+        welcome = self.web.get(self.join, params=query)
+        ticket = re.search(r'name="ticket" value="(\w+)"', welcome.text)[1]
+        return self.web.post(welcome.url, data={"ticket": ticket, "name": name})
 
     def answer(self, page, answer):
         return self.web.post(page.url, data={"answer": answer}).raise_for_status()
 
+    def work(self, page, most=1000, choose=None):
+        """Returns the page after the last answer."""
+        for _ in range(most):
+            if not (texts := texts_on(page)):
+                break
+            page = self.answer(page, (choose or made_up_answer)(texts))
+        return page
+
+    def follow(self, page, label):
+        return self.web.get(page.url.join(re.search(rf'href="([^"]*)"[^>]*>{label}', page.text)[1]))
+
+    def file(self, name):
+        return self.web.get(f"{self.owner}/{name}.csv").content
+
     def sheet(self, name="ratings"):
-        content = self.web.get(f"{self.owner}/{name}.csv").content.decode("utf-8-sig")
-        return list(csv.DictReader(io.StringIO(content, newline="")))
+        header, *rows = rows_of(self.file(name))
+        return [dict(zip(header, row, strict=True)) for row in rows]
 
     def upload(self, content, name="crowd.csv", **form):
         return self.web.post(f"{self.owner}/import", files={"file": (name, content)}, data=form)
+
+    def leave_out(self, rater, left_out=1):
+        self.web.post(f"{self.owner}/raters", data={"rater": rater, "left_out": left_out}).raise_for_status()
+
+    def overview(self):
+        return words_on(self.web.get(self.owner))
+
+    def stop(self):
+        self.process.terminate()
+        self.process.join(100)
+        assert self.process.exitcode == 0
+
+
+def rows_of(content):
+    return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+def words_on(page):
+    return " ".join(html.unescape(re.sub(r"(?s)<style>.*?</style>|<[^>]*>", "", page.text)).split())
 
 
 def texts_on(page):
     return [html.unescape(text) for text in re.findall(r'<p class="text" dir="auto">(.*?)</p>', page.text)]
 
 
+def code_on(page):
+    return next(iter(re.findall(r'<p class="code">(.*?)</p>', page.text)), None)
+
+
 def made_up_answer(texts):
     """A rater who passes the checks, and likes only the true text."""
     if len(texts) == 2:
-        liked = [text.startswith("Truly") or text.endswith("this text.") for text in texts]
+        liked = ["Truly" in text or text.endswith("this text.") for text in texts]
         return "ab"[liked.index(True)] if any(liked) else "tie"
-    scale = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
     if asked := re.search(r"Please choose (.*)\.", texts[0]):
-        return str(scale.index(asked[1]) + 1)
-    return "6" if texts[0].startswith("Truly") else "2"
+        return str(SCALE.index(asked[1]) + 1)
+    return "6" if "Truly" in texts[0] else "2"
+
+
+def _run_command(arguments, pipe):
+    from sparsetext.cli import main
+
+    with os.fdopen(pipe.fileno(), "w", closefd=False) as out, redirect_stdout(out):
+        main(arguments)
 
 
 @contextmanager
 def rating(folder, port=0):
-    command = [sys.executable, "-m", "sparsetext", "rate", str(folder), "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield Site(process)
-        finally:
-            process.kill()
+    """Each server is forked from one process that has done the slow imports."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["sparsetext.cli", "sparsetext.rating.rate", "sparsetext.report.study_files"])
+    reading, writing = processes.Pipe(duplex=False)
+    process = processes.Process(target=_run_command, args=(["rate", str(folder), "--port", str(port)], writing))
+    process.start()
+    writing.close()
+    try:
+        with reading, os.fdopen(reading.fileno(), closefd=False) as printed:
+            join, owner = (printed.readline().split()[-1] for _ in range(2))
+            with httpx2.Client(follow_redirects=True, trust_env=False, timeout=100) as web:
+                yield Site(process, join, owner, web)
+    finally:
+        process.kill()
+        process.join()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sparsetext import InputError, huse
-from sparsetext.metrics.judgements import Judgements, agreement, crossed, huse_figures
+from sparsetext.metrics.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval
 
 GENERATED = [False] * 100 + [True] * 100
 
@@ -67,7 +67,7 @@ def test_intervals_cover_whether_raters_or_prompts_differ(of_raters, of_prompts)
         raters, prompts = np.nonzero(draw.random((8, 20)) < 0.6)
         values = draw.normal(0, of_raters, 8)[raters] + draw.normal(0, of_prompts, 20)[prompts]
         answers = Judgements(raters, prompts, values + draw.normal(0, 0.3, len(values)), values > 0)
-        low, high = crossed(lambda some, _: {"mean": some.values.mean()}, answers)[1]["mean"]
+        low, high = mean_with_interval(answers, -5, 5)[1]
         covered.append((low <= 0 <= high, high - low))
     share, width = np.mean(covered, 0)
     assert share >= 0.91
@@ -82,9 +82,22 @@ def test_huses_interval_covers_its_mean_over_other_raters_and_prompts():
         values = draw.normal(size=(40, 2))[prompts, generated] - dislike + draw.normal(size=len(raters))
         logs = dict(enumerate(draw.normal([0, 1], size=(40, 2))))
         answers = Judgements(raters, prompts, values, generated == 1)
-        runs.append(crossed(lambda some, share, logs=logs: huse_figures(some, share, logs), answers))
+        runs.append(huse_with_intervals(answers, logs))
     truth = np.mean([figures["huse"] for figures, _ in runs])
     assert sum(low <= truth <= high < low + 1 for low, high in (bounds["huse"] for _, bounds in runs)) >= 11
+
+
+@pytest.mark.parametrize("apart", [0, 50])
+def test_huses_intervals_have_width_and_stay_in_range_at_either_end(apart):
+    """Where all ratings tie, every vote is wrong, and HUSE-Q is 2."""
+    raters, prompts, generated = np.nonzero(np.ones((2, 20, 2)))
+    answers = Judgements(raters, prompts, 3.0 - apart * generated, generated == 1)
+    figures, intervals = huse_with_intervals(answers, {prompt: [0, apart] for prompt in range(20)})
+    assert figures["huse"] == figures["huse_q"] == (0 if apart else 2)
+    for key in "huse", "huse_q":
+        low, high = intervals[key]
+        assert 0 <= low <= figures[key] <= high <= 2
+        assert high - low > 0.1
 
 
 def test_agreement_on_a_table_small_enough_to_work_out():

@@ -1,95 +1,138 @@
 import pytest
 
 from sparsetext.studies.folder import read_result
-from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits, opened
-from tests.rating.running import made_up_answer, rating
+from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits
+from tests.rating.running import SCALE, made_up_answer, rating
 
 pytestmark = pytest.mark.browser
-LABELS = {"1": "Invalid", "2": "Rare", "3": "Specific", "4": "Average", "5": "Typical", "6": "Very Typical"}
-LABELS |= {"a": "Text A", "b": "Text B", "tie": "Tie"}
+LABELS = {"a": "Text A", "b": "Text B", "tie": "Tie"} | {str(step): name for step, name in enumerate(SCALE, 1)}
+RETURN_ADDRESS = "https://platform.invalid/complete?cc=C1X"  # only ever compared
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def new_page(browser, size):
+    """Its clock moves only when a test says so."""
+    page = browser.new_page(viewport=size, has_touch=size == PHONE, is_mobile=size == PHONE)
+    page.clock.install(time=0)
+    page.clock.pause_at(1000)
+    return page
+
+
+def is_on_screen(control):
+    box, size = control.bounding_box(), control.page.viewport_size
+    return box["x"] >= 0 and box["x"] + box["width"] <= size["width"] and box["y"] + box["height"] <= size["height"]
+
+
+def use(page, role, name, key=None):
+    """By touch on a phone, through the name that a screen reader says. By keys alone on a desktop."""
+    control = page.get_by_role(role, name=name, exact=True)
+    page.clock.run_for(1000)
+    assert fits(page)
+    with page.expect_navigation():
+        if page.viewport_size == PHONE:
+            control.tap()
+        elif key:
+            page.keyboard.press(key)
+        else:
+            assert any(page.keyboard.press("Tab") or control.evaluate("e => e.matches(':focus')") for _ in range(9))
+            page.keyboard.press("Enter")
 
 
 def give(page, answer):
-    """By touch on a phone, through the name that a screen reader says. By key on a desktop."""
-    with page.expect_navigation():
-        if page.viewport_size == PHONE:
-            page.get_by_role("button", name=LABELS[answer], exact=True).tap()
-        else:
-            page.keyboard.press(answer[0])
+    assert is_on_screen(page.locator(".answers"))
+    assert page.locator("#planted").count() == 0
+    use(page, "button", LABELS[answer], answer[0])
 
 
 def work(page, most=100):
-    """Returns how many items it answered."""
-    for answered in range(most):
+    for _ in range(most):
         if not (texts := page.locator(".text").all_inner_texts()):
-            return answered
-        assert fits(page)
-        assert page.locator("#planted").count() == 0
+            return
         give(page, made_up_answer(texts))
-    return most
 
 
-def choose(owner, task, prompts):
-    owner.get_by_label("Task").select_option(task)
-    owner.get_by_label("Prompts").fill(str(prompts))
-    owner.get_by_role("button", name="Save").click()
-    owner.wait_for_load_state()
+def save(owner, **settings):
+    for label, value in settings.items():
+        field = owner.get_by_label(label.replace("_", " "))
+        field.select_option(value) if label == "Task" else field.fill(str(value))
+    with owner.expect_navigation():
+        owner.get_by_role("button", name="Save").click()
 
 
-def test_two_raters_do_both_tasks_across_a_restart_and_appear_in_the_report(folder):
-    with chromium() as browser:
-        owner, desk = (browser.new_page(viewport=DESKTOP) for _ in range(2))
-        phone, requests = browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True), []
-        with rating(folder) as site:
-            owner.goto(site.owner)
-            choose(owner, "typicality", 5)
-            for page, name in (desk, HOSTILE), (phone, "on a phone"):
-                page.on("request", lambda request: requests.append(request.url))
-                page.goto(site.join)
-                assert fits(page)
-                page.get_by_label("Your name").fill(name)
-                with page.expect_navigation():
-                    page.get_by_role("button", name="Start").click()
-                right = made_up_answer(page.locator(".text").all_inner_texts())
-                give(page, "4")
-                with page.expect_navigation():
-                    page.keyboard.press("ArrowLeft")
-                assert page.get_by_role("button", pressed=True).inner_text().endswith("Average")
-                give(page, right)
-                work(page, 3)
-            desk.mouse.move(*(value + 9 for value in list(desk.locator("button").first.bounding_box().values())[:2]))
-            desk.mouse.down(click_count=2)  # the late half of a double click
-            desk.mouse.up(click_count=2)
-        with rating(folder, site.port) as site:
-            codes = []
-            for page in desk, phone:
-                page.goto(site.join)
-                page.get_by_role("link", name="Go on").click()
-                shown, total = page.locator("h1").inner_text(), 4 + work(page)
-                assert shown == f"5 of {total}"
-                assert total in (16, 17)  # 15 texts, and a second attention check for some raters
-                codes.append(page.locator(".code").inner_text())
-            choose(owner, "choice", 24)
-            for page in desk, phone:
-                page.goto(site.join)
-                page.get_by_role("link", name="Go on").click()
-                page.wait_for_selector("fieldset")
-                work(page)
-                codes.append(page.locator(".code").inner_text())
-            owner.reload()
-            table = owner.locator("#raters").inner_text()
-            assert len(set(codes)) == 4
-            assert all(shown in table for shown in (*codes, HOSTILE, "on a phone"))
-            assert owner.locator("#planted, .failed").count() == 0
-            owner.set_viewport_size(PHONE)
-            assert fits(owner)
-            assert all(url.startswith(f"http://127.0.0.1:{site.port}/") for url in requests)
-            site.process.terminate()
-            assert site.process.wait(60) == 0
+def test_from_the_owners_settings_and_a_platforms_link_to_the_codes_and_the_report(browser, folder, tmp_path):
+    owner, desk, phone = (new_page(browser, size) for size in (DESKTOP, DESKTOP, PHONE))
+    links, requests = {desk: "?workerId=W1", phone: "?PROLIFIC_PID=p2&STUDY_ID=s"}, []
+    with rating(folder) as site:
+        owner.goto(site.owner)
+        save(owner, Prompts=5, Ratings_per_item=2)
+        assert "about 2 raters" in owner.locator("#settings").inner_text()
+        assert "Form gives elsewhere away" in owner.locator("#link").inner_text()
+        for page, query in links.items():
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(owner.locator("#link code").first.inner_text() + query)
+            assert is_on_screen(page.get_by_role("button", name="Start"))
+            use(page, "button", "Start")
+            right = made_up_answer(page.locator(".text").all_inner_texts())
+            give(page, "4")
+            use(page, "link", "Back", "ArrowLeft")
+            assert page.get_by_role("button", pressed=True).inner_text().endswith("Average")
+            give(page, right)
+            assert "Saved" in page.get_by_role("status").inner_text()
+            work(page, 3)
+
+    with rating(folder, site.port) as site:  # the first was killed
+        for page, query in links.items():
+            page.goto(site.join + query)
+            assert is_on_screen(page.get_by_role("link", name="Go on"))
+            use(page, "link", "Go on")
+            assert page.locator("h1").inner_text() in ("5 of 16", "5 of 17")  # 15 texts, and attention checks
+            work(page)
+        codes = [page.locator(".code").inner_text() for page in links]
+        save(owner, Task="choice", Ratings_per_item=1, completion_code="C1X", return_address=RETURN_ADDRESS)
+        for page in links:
+            page.reload()
+            assert page.locator(".code").inner_text() in codes
+            use(page, "link", "Go on")
+            work(page)
+            assert page.locator(".code").first.inner_text() == "C1X"
+            assert page.get_by_role("link", name="Return to the platform").get_attribute("href") == RETURN_ADDRESS
+        assert all(url.startswith(f"{site.root}/") for url in requests)
+
+        (file := tmp_path / "batch.csv").write_text(f"item,rater,answer\n{site.sheet()[0]['item']},{HOSTILE},1\n")
+        owner.get_by_label("A CSV file").set_input_files(file)
+        owner.get_by_role("button", name="Import").click()
+        assert "Added 1 answer" in owner.get_by_role("alert").inner_text()
+        owner.set_viewport_size(PHONE)
+        assert all(shown in owner.locator("#raters").inner_text() for shown in (*codes, "W1", "p2", HOSTILE))
+        assert (owner.locator("#planted, .failed").count(), fits(owner)) == (0, True)
+        (leave_out := owner.get_by_role("button", name="Leave out").last).scroll_into_view_if_needed()
+        assert is_on_screen(leave_out)
+        with owner.expect_navigation():
+            leave_out.click()
+        with owner.expect_navigation(timeout=100_000):
+            owner.get_by_role("link", name="open the report").click(timeout=100_000)
+        assert "Choice: 10 answers from 2 raters" in owner.locator("#ratings").inner_text()
+        assert "6.00" in owner.locator("#ratings tbody tr").last.inner_text()
+        site.stop()
     ratings = read_result(folder)["ratings"]
     assert [row["rating"] for row in ratings["rows"]] == [2, 2, 6]
-    assert ratings["rows"][-1]["win_rate"] == 1
     assert ratings["tasks"]["typicality"] == {"answers": 30, "raters": 2, "agreement": 1}
-    with opened(folder / "report.html") as page:
-        assert "Choice: 48 answers from 2 raters" in page.locator("#ratings").inner_text()
-        assert "6.00" in page.locator("#ratings tbody tr").last.inner_text()
+
+
+def test_a_double_tap_answers_one_item_and_a_cyrillic_keyboard_has_its_keys(browser, site):
+    site.ask("choice")
+    (page := new_page(browser, PHONE)).goto(site.join)
+    use(page, "button", "Start")
+    give(page, "b")
+    page.get_by_role("button", name="Text B").tap(force=True)  # the second half, on the next page
+    page.keyboard.press("b")
+    page.clock.run_for(1000)
+    with page.expect_navigation():
+        page.dispatch_event("body", "keydown", {"key": "\u0435", "code": "KeyT"})
+    assert page.locator("h1").inner_text().startswith("3 of")
+    assert [row["answer"] for row in site.sheet()][1:] == ["tie"]

@@ -37,7 +37,7 @@ def gather(value: Any) -> list[Any]:
 
 
 @contextmanager
-def on_the_first(guard: AbstractContextManager[None]) -> Iterator[None]:
+def on_the_first(guard: AbstractContextManager[object]) -> Iterator[None]:
     """The first rank holds the guard for all, and a refusal reaches all."""
     with ExitStack() as stack:
         refusal = None

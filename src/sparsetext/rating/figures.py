@@ -1,121 +1,177 @@
 """From a study's ratings to the `ratings` of its result."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
-from sparsetext.common.rating_results import RatedRow, RatedTask, Ratings
-from sparsetext.common.study_results import Study, StudySample
-from sparsetext.metrics.catalogue import RATED
-from sparsetext.metrics.judgements import Judgements, agreement, crossed, huse_figures, rated_pairs
+from sparsetext.common.rating_results import RatedRow, RatedTask
+from sparsetext.common.study_results import Study
+from sparsetext.metrics.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
+from sparsetext.metrics.proportions import share_interval
 from sparsetext.metrics.text import words
-from sparsetext.rating.database import Deal, Rater
-from sparsetext.rating.items import ANSWERS, CHOICE, TYPICALITY, Items
+from sparsetext.rating.database import Assignment, Snapshot
+from sparsetext.rating.items import ANSWERS, CHOICE, TYPICALITY, Item, Items, true_text
 from sparsetext.studies.plan import TRUE_TEXT
 
 _LEAST_RATERS, _LEAST_PROMPTS, _HUSE_PROMPTS, _HUSE_RATINGS = 2, 5, 20, 2
-_MEANS = {TYPICALITY: "rating", CHOICE: "win_rate"}
+_MEANS = {TYPICALITY: "a mean rating", CHOICE: "a win rate"}
 
 
-def with_ratings(result: Study, items: Items, raters: Mapping[str, Rater], deals: Sequence[Deal]) -> Study:
-    result = result.copy()
-    result.pop("ratings", None)
-    if not (answered := [deal for deal in deals if deal.answer and not deal.expected]):
-        return result
-    counted, numbers = counted_deals(items, raters, deals), {id: number for number, id in enumerate(raters)}
-    entries = defaultdict[tuple[str, str], list[tuple[int, int, float]]](list)
-    samples = defaultdict[str, dict[int, StudySample]](dict)
-    for deal in counted:
-        for use in items.uses[deal.item]:
-            entries[deal.task, use.row].append((numbers[deal.rater], use.prompt, _value(deal, use.side, items)))
-            if use.sample:
-                samples[use.row][use.prompt] = use.sample
-    tasks, rows = task_summaries(counted), list[dict[str, Any]]()
-    for studied in *result["rows"], result["true"]:
-        name, row = studied["name"], dict[str, Any](name=studied["name"], intervals={})
-        for task in tasks:
-            if (task, name) != (CHOICE, result["baseline"]):
-                _add_mean(row, _MEANS[task], _judgements(entries[task, name]))
-        if TYPICALITY in tasks and name != TRUE_TEXT:
-            row |= {"epsilon": studied["epsilon"]} if "epsilon" in studied else {}
-            _add_huse(row, _judgements(entries[TYPICALITY, name], entries[TYPICALITY, TRUE_TEXT]), samples[name])
-        rows.append(row)
-    ratings: Ratings = {
-        "tasks": tasks,
-        "left_out": sum(rater.left_out for rater in raters.values()),
-        "unattached": sum(deal.item not in items.by_id for deal in answered),
-        "rows": cast(list[RatedRow], rows),
-        "notes": _too_few(rows),
+def with_ratings(result: Study, items: Items, stored: Snapshot) -> Study:
+    tally, epsilons = Tally(items, stored), {row["name"]: row["epsilon"] for row in result["rows"] if "epsilon" in row}
+    return {
+        **result,
+        "ratings": {
+            "tasks": tally.tasks,
+            "left_out": sum(not rater.counts for rater in stored.raters.values()),
+            "unattached": sum(each.is_rating and each.item not in items.by_id for each in stored.assignments),
+            "rows": [tally.row(name, epsilons.get(name)) for name in items.rows],
+            "notes": list(tally.notes()),
+            "warnings": items.warnings,
+        },
     }
-    return {**result, "ratings": ratings}
 
 
-def counted_deals(items: Items, raters: Mapping[str, Rater], deals: Sequence[Deal]) -> list[Deal]:
-    return [d for d in deals if d.answer and not d.expected and d.item in items.by_id and not raters[d.rater].left_out]
+class Tally:
+    """The answers that count, by task and row. Only `row` takes long."""
+
+    def __init__(self, items: Items, stored: Snapshot) -> None:
+        self._items, self._stored = items, stored
+        counted = [each for each in stored.ratings() if each.item in items.by_id]
+        numbers = {id: number for number, id in enumerate(stored.raters)}
+        self._entries = defaultdict[tuple[str, str], list[tuple[int, int, float]]](list)
+        for each in counted:
+            for row, prompt, side in items.uses[each.item]:
+                value = _value(str(each.answer), items.by_id[each.item], side)
+                self._entries[each.task, row].append((numbers[each.rater], prompt, value))
+        by_task = {task: [each for each in counted if each.task == task] for task in ANSWERS}
+        self.tasks = {task: _summary(task, own, items) for task, own in by_task.items() if own}
+        self._earlier = sum(items.is_earlier(each.item) for each in counted)
+
+    def row(self, name: str, epsilon: float | None) -> RatedRow:
+        row: RatedRow = {"name": name, "intervals": {}}
+        if TYPICALITY in self.tasks:
+            row["rating"] = None
+            if self._has_mean(TYPICALITY, name):
+                row["rating"], row["intervals"]["rating"] = mean_with_interval(self._answers(TYPICALITY, name), 1, 6)
+            if name != TRUE_TEXT and TRUE_TEXT in self._items.rows:
+                self._add_huse(row, epsilon)
+        if CHOICE in self.tasks and name != self._items.baseline:
+            row["win_rate"] = None
+            if self._has_mean(CHOICE, name):
+                row["win_rate"], row["intervals"]["win_rate"] = self._win_rate(name)
+        return row
+
+    def notes(self) -> Iterator[str]:
+        """What each missing figure needs, and what does not count."""
+        items, raters = self._items, self._stored.raters.values()
+        if not self.tasks:
+            is_nobody_in = raters and not any(rater.counts for rater in raters)
+            yield "All raters are left out, so no answer counts." if is_nobody_in else "No answer counts yet."
+        for task, mean in _MEANS.items():
+            yield from self._about_task(task, mean)
+        yield from self._about_huse()
+        if rejected := sum(each.rejected for each in self._stored.assignments):
+            yield f"Answers that were rejected on a platform, and do not count: {rejected:,}."
+        if self._earlier:
+            yield f"Answers that count, but were given when form could still show the true text: {self._earlier:,}."
+        if aside := len(items.samples) - len(items.prompts):
+            yield f"Prompts set aside, as one's context would show another's true text: {aside:,}."
+
+    def _about_task(self, task: str, mean: str) -> Iterator[str]:
+        rows = [row for row in self._items.rows if (task, row) != (CHOICE, self._items.baseline)]
+        enough = f"{_LEAST_RATERS} raters and {_LEAST_PROMPTS} prompts"
+        if task not in self.tasks:
+            yield f"{mean.capitalize()} needs answers in the {task} task, from {enough}."
+            return
+        if lacking := [row for row in rows if not self._has_mean(task, row)]:
+            yield f"Too few ratings for {mean}, which needs {enough}: {'; '.join(lacking)}."
+        if self.tasks[task]["agreement"] is None:
+            advice = " Ask for 2 or more ratings per item." * (self._stored.settings.ratings_per_item == 1)
+            yield f"Agreement in the {task} task needs 2 items with 2 raters each, and answers that vary.{advice}"
+        if task == CHOICE and (ties := [f"{row}: {n:,}" for row in rows if (n := sum(self._unasked_ties(row)))]):
+            yield f"Prompts with the baseline's very text, which count as ties unasked: {'; '.join(ties)}."
+
+    def _about_huse(self) -> Iterator[str]:
+        items = self._items
+        rows = [row for row in items.rows if row != TRUE_TEXT]
+        enough = f"{_HUSE_PROMPTS} prompts whose true and generated texts have {_HUSE_RATINGS} ratings each"
+        if TRUE_TEXT not in items.rows:
+            yield "HUSE needs true texts, and this study's prompts have none."
+        elif TYPICALITY not in self.tasks:
+            yield f"HUSE needs the typicality task, on {enough}."
+        else:
+            counts = {row: len(self._huse_answers(row)[1]) for row in rows}
+            if lacking := [f"{row} has {count}" for row, count in counts.items() if count < _HUSE_PROMPTS]:
+                yield f"Too few ratings for HUSE, which needs {enough}: {'; '.join(lacking)}."
+            if without := [row for row in rows if "log_prob" not in items.samples[0][row]]:
+                yield f"HUSE and HUSE-D need a system's probabilities. These get HUSE-Q alone: {'; '.join(without)}."
+
+    def _answers(self, task: str, row: str, true: Sequence[tuple[int, int, float]] = ()) -> Judgements:
+        own = self._entries[task, row]
+        raters, prompts, values = np.array([*own, *true], float).reshape(-1, 3).T
+        return Judgements(raters.astype(int), prompts.astype(int), values, np.arange(len(values)) < len(own))
+
+    def _has_mean(self, task: str, row: str) -> bool:
+        answers = self._answers(task, row)
+        return len(set(answers.raters)) >= _LEAST_RATERS and len(set(answers.prompts)) >= _LEAST_PROMPTS
+
+    def _unasked_ties(self, row: str) -> list[bool]:
+        """For each prompt that is to be rated."""
+        rated = {prompt for _, prompt, _ in self._entries[CHOICE, row]}
+        pairs = self._items.of_row(CHOICE, row, self._stored.settings.prompts)
+        return [item.is_tie and prompt not in rated for prompt, item in pairs.items()]
+
+    def _win_rate(self, row: str) -> tuple[float, list[float]]:
+        """Nobody is asked about equal texts. To leave them out would overstate how far a row is from the baseline."""
+        rate, bounds = mean_with_interval(self._answers(CHOICE, row), 0, 1)
+        if not any(ties := self._unasked_ties(row)):
+            return rate, bounds
+        corners = [bound + share * (0.5 - bound) for bound in bounds for share in share_interval(ties)]
+        return rate + sum(ties) / len(ties) * (0.5 - rate), [min(corners), max(corners)]
+
+    def _huse_answers(self, row: str) -> tuple[Judgements, np.ndarray, np.ndarray]:
+        """Those of the prompts that have enough, with these prompts and their mean ratings."""
+        answers = self._answers(TYPICALITY, row, self._entries[TYPICALITY, TRUE_TEXT])
+        prompts, means = rated_pairs(answers, _HUSE_RATINGS)
+        return answers.only(np.isin(answers.prompts, prompts)), prompts, means
+
+    def _add_huse(self, row: RatedRow, epsilon: float | None) -> None:
+        answers, prompts, means = self._huse_answers(row["name"])
+        row["huse_q"], log_probs = None, None
+        if epsilon is not None:
+            row.update({"huse": None, "huse_d": None, "epsilon": epsilon})
+            log_probs = {prompt: self._per_word(row["name"], prompt) for prompt in prompts}
+        if len(prompts) < _HUSE_PROMPTS:
+            return
+        figures, intervals = huse_with_intervals(answers, log_probs)
+        row["huse_q"] = figures["huse_q"]
+        row["intervals"].update(intervals)
+        if log_probs:
+            row["huse"], row["huse_d"] = figures["huse"], figures["huse_d"]
+            row["points"] = np.stack([means, np.array([*log_probs.values()])], -1).tolist()
+
+    def _per_word(self, row: str, prompt: int) -> list[float]:
+        sample = self._items.samples[prompt][row]
+        pairs = (sample["reference_log_prob"], true_text(sample)), (sample["log_prob"], sample["text"])
+        return [log_prob / max(len(words(text)), 1) for log_prob, text in pairs]
 
 
-def task_summaries(counted: Sequence[Deal]) -> dict[str, RatedTask]:
-    summaries: dict[str, RatedTask] = {}
-    for task, answers in ANSWERS.items():
-        if own := [deal for deal in counted if deal.task == task]:
-            counts = defaultdict[str, np.ndarray](partial(np.zeros, len(answers), int))
-            for deal in own:
-                counts[deal.item][answers.index(str(deal.answer))] += 1
-            alpha = agreement(np.array([*counts.values()]), is_ordered=task == TYPICALITY)
-            summaries[task] = {"answers": len(own), "raters": len({deal.rater for deal in own}), "agreement": alpha}
-    return summaries
+def _summary(task: str, ratings: Sequence[Assignment], items: Items) -> RatedTask:
+    counts = defaultdict[tuple[str, int], np.ndarray](partial(np.zeros, len(ANSWERS[task]), int))
+    sides = dict[tuple[str, int], int]()
+    for each in ratings:
+        # An item's earlier and present forms are one unit, though their texts may stand on other sides.
+        row, prompt, side = items.uses[each.item][0]
+        index = ANSWERS[task].index(str(each.answer))
+        counts[row, prompt][index if sides.setdefault((row, prompt), side) == side else -1 - index] += 1
+    alpha = agreement(np.array([*counts.values()]), is_ordered=task == TYPICALITY)
+    return {"answers": len(ratings), "raters": len({each.rater for each in ratings}), "agreement": alpha}
 
 
-def _value(deal: Deal, side: int, items: Items) -> float:
-    if deal.task == TYPICALITY:
-        return float(str(deal.answer))
-    is_tie = deal.answer == "tie" or len(set(items.by_id[deal.item].texts)) == 1
-    return 0.5 if is_tie else float(deal.answer == "ab"[side])
-
-
-def _judgements(own: list[tuple[int, int, float]], true: Sequence[tuple[int, int, float]] = ()) -> Judgements:
-    raters, prompts, values = np.array([*own, *true], float).reshape(-1, 3).T
-    return Judgements(raters.astype(int), prompts.astype(int), values, np.arange(len(values)) < len(own))
-
-
-def _add_mean(row: dict[str, Any], key: str, answers: Judgements) -> None:
-    row[key] = None
-    if len(set(answers.raters)) >= _LEAST_RATERS and len(set(answers.prompts)) >= _LEAST_PROMPTS:
-        _add(row, *crossed(lambda some, _: {key: float(some.values.mean())}, answers))
-
-
-def _add_huse(row: dict[str, Any], answers: Judgements, samples: Mapping[int, StudySample]) -> None:
-    row |= dict.fromkeys(("huse", "huse_q", "huse_d") if "epsilon" in row else ("huse_q",))
-    prompts, means = rated_pairs(answers, _HUSE_RATINGS)
-    if len(prompts) < _HUSE_PROMPTS:
-        return
-    log_probs = {prompt: _per_word(samples[prompt]) for prompt in prompts} if "epsilon" in row else None
-    _add(row, *crossed(partial(huse_figures, log_probs=log_probs), answers.only(np.isin(answers.prompts, prompts))))
-    if log_probs:
-        row["points"] = np.stack([means, np.array([*log_probs.values()])], -1).tolist()
-
-
-def _per_word(sample: StudySample) -> list[float]:
-    pairs = (sample["reference_log_prob"], sample["reference"]), (sample["log_prob"], sample["text"])
-    return [log_prob / max(len(words(text)), 1) for log_prob, text in pairs]
-
-
-def _add(row: dict[str, Any], figures: Mapping[str, float], intervals: Mapping[str, list[float] | None]) -> None:
-    row |= figures
-    for key, bounds in intervals.items():
-        least, most = {"rating": 1.0, "huse_d": -1.0}.get(key, 0.0), RATED[key].most or np.inf
-        row["intervals"][key] = bounds and [max(bounds[0], least), min(bounds[1], most)]
-
-
-def _too_few(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    mean = f"{_LEAST_RATERS} raters and {_LEAST_PROMPTS} prompts"
-    needs = {
-        "rating": f"a mean, which needs {mean}",
-        "win_rate": f"a win rate, which needs {mean}",
-        "huse_q": f"HUSE, which needs {_HUSE_PROMPTS} prompts whose true and generated texts have {_HUSE_RATINGS} each",
-    }
-    lacking = {key: [row["name"] for row in rows if row.get(key, 0) is None] for key in needs}
-    return [f"Too few ratings for {needs[key]}: {'; '.join(names)}." for key, names in lacking.items() if names]
+def _value(answer: str, item: Item, side: int) -> float:
+    if item.task == TYPICALITY:
+        return float(answer)
+    return 0.5 if answer == "tie" or item.is_tie else float(answer == "ab"[side])

@@ -1,24 +1,24 @@
 """What raters are asked. An item is known by what it shows, so no rating can pass to another text."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 from sparsetext.common.study_results import Study, StudySample
-from sparsetext.metrics.text import word_ends
+from sparsetext.metrics.text import words
 from sparsetext.models.store import digest
+from sparsetext.rating import form, format_1
+from sparsetext.rating.blindness import form_warnings
+from sparsetext.rating.form import Prompt
 from sparsetext.studies.plan import TRUE_TEXT
 
+Task = Literal["typicality", "choice"]
 TYPICALITY, CHOICE = "typicality", "choice"
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
 ANSWERS = {TYPICALITY: ("1", "2", "3", "4", "5", "6"), CHOICE: ("a", "tie", "b")}
-
-Prompt = str | list[dict[str, Any]]
-
-_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-# Corpora that were tokenised by spaces, and models that were not trained on them, differ here.
-_LOOSE_SPACE = re.compile(r" @([-.,])@ | (?=[,.;:!?%)\]](?!\w)|(?:'(?:s|re|ve|ll|d|m|t)|n't)\b)|(?<=[(\[]) ")
+MOST_PROMPTS = 1000
+_WORDS_BEFORE, _WORDS_AFTER = 12, 8  # around the start of a true text, by which it is known in another context
 
 
 class Item(NamedTuple):
@@ -27,6 +27,15 @@ class Item(NamedTuple):
     prompt: Prompt
     texts: tuple[str, ...]
 
+    @property
+    def is_tie(self) -> bool:
+        return self.task == CHOICE and self.texts[0] == self.texts[1]
+
+    @property
+    def context(self) -> str:
+        turns = self.prompt
+        return turns if isinstance(turns, str) else "\n".join(f"{turn['role']}: {turn['content']}" for turn in turns)
+
 
 class Use(NamedTuple):
     """Systems that wrote the same text share its item."""
@@ -34,11 +43,13 @@ class Use(NamedTuple):
     row: str
     prompt: int
     side: int  # where this row's text stands in the item
-    sample: StudySample | None  # the true text has none
 
 
 class Items:
-    """Each row's first text for each prompt: alone, and beside the baseline's."""
+    """Each row's first text for each prompt: alone, and beside the baseline's.
+
+    `by_id` and `uses` also hold each item as release 875cdeb showed it, so that its ratings still count.
+    """
 
     def __init__(self, result: Study, samples: Sequence[StudySample]) -> None:
         names = {(row["system"], row["decoder"]): row["name"] for row in result["rows"]}
@@ -46,48 +57,75 @@ class Items:
         for sample in samples:
             if sample["seed"] == 0:
                 by_prompt[sample["id"]][names[sample["system"], sample["decoder"]]] = sample
-        self.baseline, self.prompt_count = result["baseline"], len(by_prompt)
+        self.baseline, self.samples = result["baseline"], list(islice(by_prompt.values(), MOST_PROMPTS))
         self.by_id, self.uses = dict[str, Item](), defaultdict[str, list[Use]](list)
+        self.current = defaultdict[str, set[str]](set)  # by id, the items that now show the same texts
+        self._placed = dict[tuple[str, str, int], Item]()  # by task, row and prompt
         # Nearly every text that met the cap on tokens has this many words, so the cut does not show which did.
-        most_words = max(result["settings"]["max_new_tokens"] // 2, 1)
-        for number, own in enumerate(by_prompt.values()):
-            first = own[result["baseline"]]
-            prompt = _shown_prompt(first["prompt"])
-            texts = {name: shown(s["text"], s["ended"] is False, most_words) for name, s in own.items()}
-            texts[TRUE_TEXT] = shown(first["reference"], False, most_words)
-            for name, text in texts.items():
-                self._add(TYPICALITY, prompt, [text], Use(name, number, 0, own.get(name)))
-                if name != result["baseline"]:
-                    pair = sorted([text, texts[result["baseline"]]], key=digest)
-                    self._add(CHOICE, prompt, pair, Use(name, number, pair.index(text), None))
+        self._most_words = max(result["settings"]["max_new_tokens"] // 2, 1)
+        self._of_models = {row["name"] for row in result["rows"] if "model" in row}
+        for number, own in enumerate(self.samples):
+            self._add_prompt(number, own)
+        self.rows = list(dict.fromkeys(row for _, row, _ in self._placed))
+        self.prompts = _independent([own[self.baseline] for own in self.samples])
+        self.warnings = form_warnings({row: self._beside_the_truth(row) for row in names.values()})
 
     def of(self, task: str, prompts: int) -> list[Item]:
-        """Those of the first prompts, in an order that says nothing."""
-        found = (self.by_id[id] for id in sorted(self.by_id) if self.prompt_of(id) < prompts)
-        return [item for item in found if item.task == task]
+        """Those to be rated of the first prompts, in an order that says nothing."""
+        found = {item.id: item for row in self.rows for item in self.of_row(task, row, prompts).values()}
+        return [item for _, item in sorted(found.items()) if not item.is_tie]
+
+    def of_row(self, task: str, row: str, prompts: int) -> dict[int, Item]:
+        return {n: item for n in self.prompts[:prompts] if (item := self._placed.get((task, row, n)))}
+
+    def is_earlier(self, id: str) -> bool:
+        return id not in self.current[id]
 
     def prompt_of(self, id: str) -> int:
         return self.uses[id][0].prompt
 
-    def _add(self, task: str, prompt: Prompt, texts: list[str], use: Use) -> None:
-        id = task[0] + digest(prompt, texts)[:15]  # a spreadsheet would take digits alone for a number
-        self.by_id[id] = Item(id, task, prompt, tuple(texts))
-        self.uses[id].append(use)
+    def _add_prompt(self, number: int, own: Mapping[str, StudySample]) -> None:
+        prompt, most = own[self.baseline]["prompt"], self._most_words
+        written = {row: (s["text"], s["ended"] is False, row in self._of_models) for row, s in own.items()}
+        if true := true_text(own[self.baseline]):
+            written[TRUE_TEXT] = true, False, False
+        texts = {row: form.continuation(prompt, text, most, *how) for row, (text, *how) in written.items()}
+        earlier = {row: format_1.shown_text(text, most, is_cut) for row, (text, is_cut, _) in written.items()}
+        context, earlier_context = form.shown_prompt(prompt), format_1.shown_prompt(prompt)
+        for row in written:
+            for task, rows in (TYPICALITY, [row]), (CHOICE, [row, self.baseline]):
+                if (task, row) != (CHOICE, self.baseline):
+                    item = self._add(task, row, number, *form.together(context, [texts[r] for r in rows]), "format 2")
+                    before = self._add(task, row, number, earlier_context, [earlier[r] for r in rows])
+                    self._placed[task, row, number] = item
+                    for id in item.id, before.id:
+                        self.current[id].add(item.id)
+
+    def _add(self, task: str, row: str, number: int, context: Prompt, texts: list[str], *version: str) -> Item:
+        """The first text is the row's."""
+        ordered = sorted(texts, key=digest)
+        id = task[0] + digest(context, ordered, *version)[:15]  # a spreadsheet would take digits alone for a number
+        self.uses[id].append(Use(row, number, ordered.index(texts[0])))
+        return self.by_id.setdefault(id, Item(id, task, context, tuple(ordered)))
+
+    def _beside_the_truth(self, row: str) -> list[tuple[str, str]]:
+        true, own = (self.of_row(TYPICALITY, name, MOST_PROMPTS) for name in (TRUE_TEXT, row))
+        return [(item.texts[0], own[number].texts[0]) for number, item in true.items()]
 
 
-def shown(text: str, is_cut: bool, most_words: int) -> str:
-    """True and generated texts are spaced and cut alike. The last word of one that was cut off may be half a word."""
-    text = _spaced(text)
-    ends = word_ends(text)
-    kept = min(max(len(ends) - is_cut, 0), most_words)
-    return text if kept == len(ends) and not is_cut else f"{text[: ends[kept - 1] if kept else 0]} …".lstrip()
+def true_text(sample: StudySample) -> str:
+    """Empty for a task's prompt, which may have none."""
+    return sample.get("reference") or ""
 
 
-def _spaced(text: str) -> str:
-    return _LOOSE_SPACE.sub(lambda match: match[1] or "", " ".join(text.translate(_PLAIN_QUOTES).split()))
-
-
-def _shown_prompt(prompt: Prompt) -> Prompt:
-    if isinstance(prompt, str):
-        return "\n".join(map(_spaced, prompt.strip().splitlines()))
-    return [{"role": turn["role"], "content": turn.get("content") or ""} for turn in prompt]
+def _independent(samples: Sequence[StudySample]) -> list[int]:
+    """The prompts to ask about. Of two in one conversation, the later one's context shows the other's true reply."""
+    kept = dict[int, tuple[str, str]]()
+    for number, sample in enumerate(samples):
+        turns = sample["prompt"]
+        before = words(turns if isinstance(turns, str) else " ".join(turn.get("content") or "" for turn in turns))
+        after = words(true_text(sample))[:_WORDS_AFTER]
+        context, answer = (f" {' '.join(some)} " for some in (before, before[-_WORDS_BEFORE:] + (after or ["\0"])))
+        if not any(answer in other_context or other in context for other_context, other in kept.values()):
+            kept[number] = context, answer
+    return list(kept)

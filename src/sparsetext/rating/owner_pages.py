@@ -1,124 +1,132 @@
 """The owner's pages: settings, progress, raters, and files in and out."""
 
 import asyncio
-import statistics
-import tempfile
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response, UploadFile
+from fastapi.responses import FileResponse, HTMLResponse
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.description import counted
-from sparsetext.rating.database import Deal, Rater, Settings
-from sparsetext.rating.dealing import Dealer
-from sparsetext.rating.figures import counted_deals, task_summaries
+from sparsetext.rating import exports
+from sparsetext.rating.assigning import Assigner
+from sparsetext.rating.blindness import LEAST_PROMPTS
+from sparsetext.rating.database import Settings, Snapshot
+from sparsetext.rating.figures import Tally
+from sparsetext.rating.items import Task
+from sparsetext.rating.merging import Merge
 from sparsetext.rating.pages import check_key, go_to, page
-from sparsetext.rating.rater_pages import completion_code
-from sparsetext.rating.sheets import Line, items_sheet, ratings_sheet, read_sheet, take_in
+from sparsetext.rating.sheets import read_sheet
+from sparsetext.rating.workload import workload
+from sparsetext.studies.plan import TRUE_TEXT
 
-MOST = 1000
-_Count = Annotated[int, Form(ge=1, le=MOST)]
-Reporter = Callable[[dict[str, Rater], list[Deal]], Path]
+_MOST = 1000
+_Count = Annotated[int, Form(ge=1, le=_MOST)]
 
 
-def owner_pages(dealer: Dealer, secret: str, invitation: str, write_report: Reporter) -> APIRouter:
+def owner_pages(
+    assigner: Assigner, secret: str, invitation: str, folder: Path, write_report: Callable[[Snapshot], Path]
+) -> APIRouter:
     async def is_owner(key: str) -> None:
         check_key(key, secret)
 
-    pages, database = APIRouter(prefix="/owner/{key}", dependencies=[Depends(is_owner)]), dealer.database
-    home, reporting = f"/owner/{secret}", asyncio.Lock()
+    pages = APIRouter(prefix="/owner/{key}", dependencies=[Depends(is_owner)])
+    database, items, home, reporting = assigner.database, assigner.items, f"/owner/{secret}", asyncio.Lock()
 
     def overview(request: Request, notice: str = "", status: int = 200) -> Response:
-        raters, deals, by_rater = database.raters(), database.deals(), defaultdict[str, list[Deal]](list)
-        for deal in deals:
-            by_rater[deal.rater] += [deal] if deal.answer else []
+        tally = Tally(items, stored := database.snapshot())
         return page(
             "owner",
             status,
             notice=notice,
             home=home,
             link=f"{request.base_url}join/{invitation}",
-            settings=dealer.settings,
-            most=MOST,
-            prompt_count=dealer.items.prompt_count,
-            counts=[min(dealer.counts[item.id], dealer.settings.ratings_per_item) for item in dealer.wanted],
-            tasks=task_summaries(counted_deals(dealer.items, raters, deals)),
-            raters=[_about(rater, by_rater[rater.id]) for rater in raters.values()],
+            warnings=items.warnings,
+            has_truth=TRUE_TEXT in items.rows,
+            least_prompts=LEAST_PROMPTS,
+            settings=stored.settings,
+            most=_MOST,
+            prompt_count=len(items.prompts),
+            workload=workload(assigner, stored.ratings()),
+            counts=[min(assigner.counts[item.id], stored.settings.ratings_per_item) for item in assigner.wanted],
+            tasks=tally.tasks,
+            notes=list(tally.notes()),
+            raters=exports.rater_summaries(stored).values(),
         )
 
     @pages.get("")
-    async def front(request: Request) -> Response:
-        return overview(request)
+    async def front(request: Request, saved: bool = False) -> Response:
+        return overview(request, "The settings are saved." if saved else "")
 
     @pages.post("/settings")
     async def change_settings(
-        task: Annotated[Literal["typicality", "choice"], Form()],
+        request: Request,
+        task: Annotated[Task, Form()],
         prompts: _Count,
         ratings_per_item: _Count,
         items_per_rater: _Count,
+        completion_code: Annotated[str, Form(max_length=100)] = "",
+        return_url: Annotated[str, Form(max_length=1000)] = "",
     ) -> Response:
-        with dealer.changing():
-            database.set(Settings(task, prompts, ratings_per_item, items_per_rater))
-        return go_to(home)
+        if (return_url := return_url.strip()) and not re.fullmatch(r"(?i)https?://[^\s/]\S*", return_url):
+            return overview(request, "Nothing was saved. A return address starts with https:// and has no spaces.", 400)
+        with assigner.changing():
+            database.set(
+                Settings(task, prompts, ratings_per_item, items_per_rater, completion_code.strip(), return_url)
+            )
+        return go_to(f"{home}?saved=1")
 
     @pages.post("/raters")
     async def leave_out(rater: Annotated[str, Form()], left_out: Annotated[bool, Form()]) -> Response:
-        with dealer.changing():
-            database.leave_out(rater, left_out)
+        if not (found := database.rater(rater)):
+            raise HTTPException(400, "There is no such rater.")
+        with assigner.changing():
+            database.put_rater(found._replace(left_out=left_out, rejected=False))
         return go_to(f"{home}#raters")
 
-    @pages.get("/items.csv")
-    async def items() -> Response:
-        return Response(items_sheet(dealer.wanted, dealer.settings.task), media_type="text/csv")
+    sheets: dict[str, Callable[[], bytes]] = {
+        "ratings": lambda: exports.ratings_sheet(database, items),
+        "raters": lambda: exports.raters_sheet(database.snapshot()),
+        "items": lambda: exports.items_sheet(assigner.wanted, assigner.settings.task),
+        "upload": lambda: exports.upload_sheet(assigner.wanted, assigner.settings.task, as_html=False),
+        "upload-html": lambda: exports.upload_sheet(assigner.wanted, assigner.settings.task, as_html=True),
+    }
 
-    @pages.get("/ratings.csv")
-    async def ratings() -> Response:
-        return Response(ratings_sheet(database, dealer.items), media_type="text/csv")
+    @pages.get("/{name}.csv")
+    async def sheet(name: str) -> Response:
+        if name not in sheets:
+            raise HTTPException(404)
+        return Response(sheets[name](), media_type="text/csv")
 
     @pages.post("/import")
     async def take(request: Request, file: UploadFile, encoding: Annotated[str, Form()] = "utf-8") -> Response:
-        skipped = Counter[str]()
+        outcome = Counter[str]()
         try:
-            lines = await asyncio.to_thread(_read, file.filename or "", await file.read(), encoding, skipped)
-            with dealer.changing():
-                added = take_in(database, dealer.items, lines, skipped)
+            lines = await asyncio.to_thread(read_sheet, file.filename or "", await file.read(), encoding, outcome)
+            with assigner.changing():
+                changes = (merge := Merge(database, items, outcome)).take(lines)
         except InputError as error:
             return overview(request, f"Nothing was added. {error}", 400)
-        return overview(request, f"Added {added:,} answers." + (f" Skipped: {counted(skipped)}." if skipped else ""))
+        others = [f"Lines {counted(outcome)}."] if outcome else []
+        return overview(
+            request, " ".join([f"Added {merge.added:,} answer{'s' * (merge.added != 1)}.", *others, *changes])
+        )
 
     @pages.get("/report")
     async def report() -> Response:
         async with reporting:
-            path = await asyncio.to_thread(write_report, database.raters(), database.deals())
-            return HTMLResponse(path.read_bytes())
+            path = await asyncio.to_thread(write_report, database.snapshot())
+            # The page holds a policy of its own, which allows its one script.
+            return HTMLResponse(path.read_bytes(), headers={"Content-Security-Policy": "frame-ancestors 'none'"})
+
+    @pages.get("/{kind}/{name}")
+    async def linked_from_the_report(kind: Literal["tables", "figures"], name: str) -> Response:
+        if not re.fullmatch(r"[\w-]+\.\w+", name) or not (path := folder / kind / name).is_file():
+            raise HTTPException(404)
+        return FileResponse(path, filename=name)
 
     return pages
-
-
-def _about(rater: Rater, answered: list[Deal]) -> dict[str, Any]:
-    times, checks = [d.seconds for d in answered if d.seconds is not None], [d for d in answered if d.expected]
-    tasks = dict.fromkeys(deal.task for deal in answered if rater.token)
-    return {
-        "rater": rater,
-        "answers": len(answered) - len(checks),
-        "seconds": statistics.median(times) if times else None,
-        "checks": len(checks),
-        "passed": sum(deal.answer == deal.expected for deal in checks),
-        "codes": [completion_code(rater, task) for task in tasks],
-    }
-
-
-def _read(name: str, content: bytes, encoding: str, skipped: Counter[str]) -> list[Line]:
-    if Path(name).suffix.lower() not in (".csv", ".tsv", ".txt"):
-        raise InputError(f"{name!r} is not a CSV file. Save it as CSV.")
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "ratings.csv")).write_bytes(content)
-        try:
-            lines = list(read_sheet(path, encoding, skipped))
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), name).replace("with --encoding", "below")) from None
-    return [line._replace(where=line.where.replace(str(path), name)) for line in lines]

@@ -28,7 +28,7 @@ def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
     return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values, scale=SCALE), status)
 
 
-def script() -> Response:
+async def script() -> Response:
     return Response(_TEMPLATES.get_template("keys.js").render(), media_type="text/javascript")
 
 
@@ -49,7 +49,9 @@ def guarded(app: ASGIApp) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
             await send(message)
 
         refused = _refused_post(Request(scope)) if scope["method"] == "POST" else None

@@ -1,6 +1,8 @@
-"""Items and ratings as CSV, for a crowd platform or a spreadsheet."""
+"""Reading a CSV file of ratings or of raters, as a platform or a spreadsheet saves it."""
 
+import json
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -8,125 +10,122 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.spreadsheets import as_csv, unguarded
+from sparsetext.common.spreadsheets import unguarded
 from sparsetext.data import values
 from sparsetext.data.formats import read_file
 from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.rating.database import Database, Deal, Rater
-from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, TYPICALITY, Item, Items, Prompt
+from sparsetext.rating.items import ANSWERS, SCALE, TYPICALITY
 
-_ITEM = "item", "input.item"
-_RATER = "rater", "workerid", "worker_id", "worker id", "_worker_id", "participant id", "prolific_pid"
+_ITEM = "item", "input.item", "input.\ufeffitem"  # the last is what a platform makes of items.csv
+_RATER = "rater", "workerid", "worker_id", "worker id", "_worker_id", "participant id", "participant_id", "prolific_pid"
 _ANSWER = tuple(start + name for start in ("", "answer.") for name in ("answer", "rating", "choice"))
-_SECONDS = "seconds", "worktimeinseconds"
+_SECONDS, _STATUS = ("seconds", "worktimeinseconds"), ("assignmentstatus", "status")
+_PACKED = "answer.taskanswers"
+_LAYOUTS = (*product(_ITEM, _RATER, _ANSWER), *product(_RATER, (*_ITEM, *_STATUS, "left_out")))
+_IS_REJECTED = {
+    **dict.fromkeys(["rejected", "returned", "timed out", "screened out"], True),
+    **dict.fromkeys(["approved", "partially approved"], False),
+    **dict.fromkeys(["", "submitted", "awaiting review", "active"]),
+}
+_IS_LEFT_OUT = {**dict.fromkeys(["1", "true", "yes"], True), **dict.fromkeys(["0", "false", "no"], False), "": None}
 _SIDES = {"a": "a", "left": "a", "b": "b", "right": "b", "tie": "tie", "equal": "tie"}
-_LABELS = {label.lower(): str(step) for step, label in enumerate(SCALE, 1)}
+_STEPS = {name: step for step, label in zip(ANSWERS[TYPICALITY], SCALE, strict=True) for name in (step, label.lower())}
+
+
+class Line(NamedTuple):
+    """Without an item, it speaks of the rater. None means that the line does not say."""
+
+    where: str
+    rater: str
+    item: str
+    answer: str  # as typed
+    seconds: float | None
+    name: str
+    left_out: bool | None
+    rejected: bool | None
 
 
 class _Columns(ReadOptions):
     def no_layout_error(self, where: str, keys: Any) -> InputError:
-        found = ", ".join(repr(str(key)[:30]) for key in list(keys)[:12])
-        return InputError(f"{where}: expected 'item', 'rater' and 'answer', but found {found}. Rename the columns.")
+        return InputError(
+            f"{where}: expected 'item', 'rater' and 'answer', or 'rater' and 'status', but found {_some(keys)}. "
+            "Rename the columns."
+        )
 
 
-class Line(NamedTuple):
-    where: str
-    item: str
-    rater: str
-    answer: str
-    seconds: float | None
-    left_out: bool
+def read_sheet(name: str, content: bytes, encoding: str, outcome: Counter[str]) -> list[Line]:
+    if Path(name).suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise InputError(f"{name!r} is not a CSV file. Save it as CSV.")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "ratings.csv")).write_bytes(content)
+        try:
+            rows = read_file(path, _Columns(encoding, layouts=_LAYOUTS), Findings())
+            return [_line(raw, where.replace(str(path), name), outcome) for raw, where in rows]
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), name).replace("with --encoding", "below")) from None
 
 
-def items_sheet(items: Sequence[Item], task: str) -> bytes:
-    """It is as blind as the pages."""
-    header = ["item", "context", *(["text_a", "text_b"] if task == CHOICE else ["text"])]
-    return as_csv(header, ([item.id, _flat(item.prompt), *item.texts] for item in items))
+def meaning(typed: str) -> str | None:
+    """Of such as 5, 5.0, Typical or "5 - Typical"; or A, "Text B" or tie."""
+    typed = _plain(typed)
+    parts = re.fullmatch(r"(?:(\d)(?:[.,]0+)?)?[–:.=)( ]*([a-z ]*)\)?", typed)
+    steps = {_STEPS.get(part) for part in parts.groups() if part} if parts else set()
+    return _SIDES.get(typed.removeprefix("text ")) or (steps.pop() if len(steps) == 1 else None)
 
 
-def ratings_sheet(database: Database, items: Items) -> bytes:
-    """Every answer but the attention checks. A text that the study no longer has names no system."""
-    raters = database.raters()
-
-    def line(deal: Deal) -> list[Any]:
-        item, rater = database.item(deal.item), raters[deal.rater]
-        wrote = ["; ".join(use.row for use in items.uses.get(item.id, ()) if use.side == side) for side in range(2)]
-        if item.task == CHOICE and any(wrote):
-            wrote = [names or items.baseline for names in wrote]
-        answer = int(str(deal.answer)) if item.task == TYPICALITY else deal.answer
-        about = [rater.id, rater.name, int(rater.left_out), item.task, item.id, answer, deal.seconds]
-        return [*about, *wrote, _flat(item.prompt), *item.texts, *[""] * (2 - len(item.texts))]
-
-    header = ["rater", "name", "left_out", "task", "item", "answer", "seconds"]
-    header += ["system_a", "system_b", "context", "text_a", "text_b"]
-    return as_csv(header, (line(deal) for deal in database.deals() if deal.answer and not deal.expected))
-
-
-def read_sheet(path: Path, encoding: str, skipped: Counter[str]) -> Iterator[Line]:
-    options = _Columns(encoding, layouts=tuple(product(_ITEM, _RATER, _ANSWER)))
-    for raw, where in read_file(path, options, Findings()):
-        cells = {key: unguarded(cell).strip() for key, cell in values.keyed(raw, where).items()}
-        item, rater, answer, seconds = (_one(cells, names, where) for names in (_ITEM, _RATER, _ANSWER, _SECONDS))
-        if cells.get("assignmentstatus", "").lower() == "rejected":
-            skipped["rejected on the platform"] += 1
-        elif not answer:
-            skipped["without an answer"] += 1
-        elif not item or not rater:
-            raise InputError(f"{where}: an answer needs its item and its rater.")
-        elif (left_out := cells.get("left_out", "").lower()) not in ("", "0", "false", "1", "true"):
-            raise InputError(f"{where}: 'left_out' can only be 0 or 1.")
-        else:
-            yield Line(where, item.lower(), rater, answer, _seconds(seconds, where), left_out in ("1", "true"))
+def _line(raw: Any, where: str, outcome: Counter[str]) -> Line:
+    cells = {key: unguarded(cell).strip() for key, cell in values.keyed(raw, where).items()}
+    item, rater, seconds, status = (_one(cells, names, where) for names in (_ITEM, _RATER, _SECONDS, _STATUS))
+    answer = _answer(cells, where, is_needed=bool(item))
+    if not rater and (answer or not item):
+        raise InputError(f"{where}: this line needs its rater.")
+    if not item and (answer or cells.keys() & _ITEM):
+        raise InputError(f"{where}: an answer needs its item, in a column called 'item' or 'Input.item'.")
+    if (left_out := cells.get("left_out", "").lower().removesuffix(".0")) not in _IS_LEFT_OUT:
+        raise InputError(f"{where}: 'left_out' can only be 0 or 1.")
+    # A requester marks Mechanical Turk's file in its Reject column, and then uploads it there.
+    if (
+        status := "rejected" if "assignmentstatus" in cells and cells.get("reject") else _plain(status)
+    ) not in _IS_REJECTED:
+        outcome[f"with the unknown status {status[:30]!r}, which rejects nothing"] += 1
+    about = cells.get("name", ""), _IS_LEFT_OUT[left_out], _IS_REJECTED.get(status)
+    return Line(where, rater, item.lower(), answer, _seconds(seconds, where), *about)
 
 
-def take_in(database: Database, items: Items, lines: Sequence[Line], skipped: Counter[str]) -> int:
-    """How many answers were new. Within a transaction, a refused file changes nothing."""
-    deals, added = database.deals(), 0
-    known, counts = {(d.rater, d.item): d for d in deals if not d.expected}, Counter(d.rater for d in deals)
-    for line in lines:
-        earlier = known.get((line.rater, line.item))
-        if not earlier and line.item not in items.by_id:
-            raise InputError(f"{line.where}: this study has no item {line.item!r}. Have its texts changed since?")
-        item = items.by_id.get(line.item) or database.item(line.item)
-        answer = _answer(line, item.task)
-        if earlier and earlier.answer:
-            if earlier.answer != answer:
-                raise InputError(f"{line.where}: {line.rater!r} has already given this item {earlier.answer!r}.")
-            skipped["already here"] += 1
-            continue
-        counts[line.rater] += not earlier
-        deal = earlier or Deal(line.rater, counts[line.rater], item.task, item.id)
-        known[line.rater, line.item] = deal = deal._replace(answer=answer, seconds=line.seconds)
-        database.add_rater(Rater(line.rater, None, left_out=line.left_out))
-        database.keep(item)
-        database.put(deal)
-        added += 1
-    return added
+def _answer(cells: Mapping[str, str], where: str, is_needed: bool) -> str:
+    """A platform's form gives a plain value, a label, or one true among its buttons, and may pack them as JSON."""
+    fields = {key: cell for key, cell in cells.items() if key in _ANSWER or key.startswith("answer.")}
+    has_columns = bool(fields)
+    if packed := fields.pop(_PACKED, ""):
+        try:
+            fields |= dict(_unpacked("answer", json.loads(packed)))
+        except (ValueError, RecursionError):
+            raise InputError(f"{where}: 'Answer.taskAnswers' is not JSON. Download the results again.") from None
+    found = {key: cell for key, cell in fields.items() if key in _ANSWER or key.endswith(".label")}
+    for key, cell in fields.items():
+        if cell.lower() in ("true", "false") and meaning(button := key.removesuffix(".on").rpartition(".")[2]):
+            found[key] = button if cell.lower() == "true" else ""
+    if is_needed and not found and (any(fields.values()) or not has_columns):
+        raise InputError(f"{where}: none of {_some(fields or cells)} is an answer. Call its column or field 'rating'.")
+    return _one(found, list(found), where)
 
 
-def _flat(prompt: Prompt) -> str:
-    return prompt if isinstance(prompt, str) else "\n".join(f"{turn['role']}: {turn['content']}" for turn in prompt)
+def _unpacked(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _unpacked(f"{key}.{name.lower()}", inner)
+    elif isinstance(value, list) and len(value) < 2:
+        for inner in value:
+            yield from _unpacked(key, inner)
+    else:
+        yield key, "" if value is None else str(value).strip()
 
 
 def _one(cells: Mapping[str, str], names: Sequence[str], where: str) -> str:
-    found = {cells[name]: name for name in names if cells.get(name)}
+    found = {cells[name].lower(): name for name in names if cells.get(name)}
     if len(found) > 1:
         raise InputError(f"{where}: the columns {' and '.join(map(repr, found.values()))} differ. Keep one.")
-    return next(iter(found), "")
-
-
-def _answer(line: Line, task: str) -> str:
-    """Such as 5, 5.0, Typical or "5 - Typical"; or A, "Text B" or tie."""
-    typed = " ".join(line.answer.lower().replace("_", " ").split())
-    if task == CHOICE:
-        found = {_SIDES.get(typed.removeprefix("text "))}
-    else:
-        parts = re.fullmatch(r"(?:(\d)(?:[.,]0+)?)?[-–:.=)( ]*([a-z ]*)\)?", typed)
-        found = {_LABELS.get(part, part) for part in parts.groups() if part} if parts else set()
-    if len(found) != 1 or (answer := str(found.pop())) not in ANSWERS[task]:
-        allowed = "a, b or tie" if task == CHOICE else f"1 to 6, or {', '.join(SCALE)}"
-        raise InputError(f"{line.where}: {line.answer[:40]!r} is no answer to this item. Give {allowed}.")
-    return answer
+    return next((cells[name] for name in found.values()), "")
 
 
 def _seconds(typed: str, where: str) -> float | None:
@@ -135,3 +134,11 @@ def _seconds(typed: str, where: str) -> float | None:
     if not re.fullmatch(r"\d{1,9}([.,]\d*)?([eE][+-]?\d{1,2})?", typed):
         raise InputError(f"{where}: {typed[:40]!r} is not a number of seconds.")
     return float(typed.replace(",", "."))
+
+
+def _plain(typed: str) -> str:
+    return " ".join(re.sub(r"_|(?<=.)-", " ", typed.lower()).split())
+
+
+def _some(keys: Any) -> str:
+    return ", ".join(repr(str(key)[:30]) for key in list(keys)[:12])

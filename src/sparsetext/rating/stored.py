@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from sparsetext.common import ranks
 from sparsetext.common.extras import require_extra
 from sparsetext.common.study_results import Study, StudySample
 from sparsetext.rating.database import DATABASE, open_database
@@ -14,10 +15,12 @@ def check_stored_ratings(folder: Path) -> None:
     """Before a study's work, so that it cannot fail after it."""
     if (folder / DATABASE).exists():
         require_extra("rate", "A study with ratings", "krippendorff")
+        with ranks.on_the_first(open_database(folder)):  # which may migrate it
+            pass
 
 
 def with_stored_ratings(folder: Path, result: Study, samples: Sequence[StudySample]) -> Study:
     if not (folder / DATABASE).exists():
         return result
     with open_database(folder) as database:
-        return with_ratings(result, Items(result, samples), database.raters(), database.deals())
+        return with_ratings(result, Items(result, samples), database.snapshot())

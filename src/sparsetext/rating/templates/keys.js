@@ -1,14 +1,26 @@
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  // On a keyboard with other letters, or with digits that need Shift, a key counts by where it is.
+  const key = /^[a-z\d]/i.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "");
   [...document.querySelectorAll("[aria-keyshortcuts]")]
-    .find((control) => control.getAttribute("aria-keyshortcuts").toLowerCase() === event.key.toLowerCase())
+    .find((control) => control.getAttribute("aria-keyshortcuts").toLowerCase() === key.toLowerCase())
     ?.click();
 });
 
-// The second click of a double click can land on the next page, and would answer a text that nobody has read.
+// The second half of a double tap, on the screen or a key, can land on the next page and answer an unread text.
+let isTooSoon = true;
 addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+  if (isTooSoon && event.target.closest(".answers")) event.preventDefault();
 });
 
-// In a long context, the end is what the text follows.
-for (const context of document.querySelectorAll(".context")) context.scrollTop = context.scrollHeight;
+addEventListener("DOMContentLoaded", () => {
+  const buttons = document.querySelectorAll(".answers button");
+  for (const button of buttons) button.ariaDisabled = "true";
+  setTimeout(() => {
+    isTooSoon = false;
+    for (const button of buttons) button.ariaDisabled = null;
+  }, 500);
+
+  // In a long context, the end is what the text follows.
+  for (const context of document.querySelectorAll(".context")) context.scrollTop = context.scrollHeight;
+});

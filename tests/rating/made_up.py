@@ -1,0 +1,33 @@
+"""Items from texts alone, and raters who use an assigner directly."""
+
+from sparsetext.rating.database import Rater
+from sparsetext.rating.items import Items
+
+
+def items_of(cases, max_new_tokens=60, ended=True, **systems):
+    """A case is a prompt and its true text. A system is a model's text for each case, and the first is the baseline."""
+    rows = [{"name": name, "system": name, "decoder": None, "model": name} for name in systems]
+    samples = [
+        {"system": name, "decoder": None, "id": id, "seed": 0, "prompt": prompt, "reference": true}
+        | {"text": text, "ended": ended}
+        for name, texts in systems.items()
+        for id, ((prompt, true), text) in enumerate(zip(cases, texts, strict=True))
+    ]
+    return Items({"rows": rows, "baseline": rows[0]["name"], "settings": {"max_new_tokens": max_new_tokens}}, samples)
+
+
+def joined(assigner, name, **settings):
+    with assigner.changing() as database:
+        database.put_rater(rater := Rater(str(name)))
+        database.set(assigner.settings._replace(**settings))
+    return rater
+
+
+def work(assigner, rater, most=1000, choose=None):
+    """Returns all that the rater has been given, but for attention checks."""
+    for _ in range(most):
+        if not (due := assigner.due(rater)):
+            break
+        usual = choose(assigner.items.by_id[due.item]) if choose else "a" if due.task == "choice" else "3"
+        assigner.answer(rater, due, due.expected or usual, "token")
+    return [each for each in assigner.progress(rater).shown if not each.expected]

@@ -1,0 +1,74 @@
+"""Makes 875cdeb.zip: a study that was rated, by made-up raters, with that release. It is not edited later.
+
+PYTHONPATH=RELEASE/src python -m tests.rating.released
+"""
+
+import contextlib
+import json
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import sparsetext
+from tests import tiny
+from tests.rating.running import code_on, made_up_answer, rating
+
+PROMPTS = 22
+
+
+def write_study():
+    """Its texts have spaced quotes, opening commas and cuts, which later releases show in another form."""
+    tiny.save(Path("model"), n_embd=8)
+    true = 'Truly " a well @-@ known {} " , it was . Then more of it came , and more .'
+    data = [{"id": n, "prompt": f'{n} " cats " sat .', "reference": " " + true.format(n)} for n in range(PROMPTS - 2)]
+    data.append(tiny.chat("Hello", "Truly, hello.", "And then?", "Truly nothing.", id="talk"))
+    ids = [*range(PROMPTS - 2), "talk/2", "talk/4"]
+    texts = [{"id": id, "text": true.format(id) if id == 3 else f", said {id}.\n\n", "ended": False} for id in ids]
+    tiny.write_lines(Path("data.jsonl"), data)
+    tiny.write_lines(Path("texts.jsonl"), texts)
+    systems = {"baseline": {"texts": "texts.jsonl"}, "model": {"model": "model", "decoder": "top-k:9"}}
+    plan = {"data": "data.jsonl", "prompts": PROMPTS, "max-new-tokens": 20, "systems": systems}
+    Path("study.yaml").write_text(json.dumps(plan))
+    sparsetext.study("study.yaml", "out")
+
+
+def rate():
+    """Returns the page on which each rater stopped, and the codes that they saw."""
+    draw, seen = random.Random(0), {}
+
+    def choose(texts):
+        if "Please choose" in texts[0] or draw.random() < 0.5:
+            return made_up_answer(texts)
+        return draw.choice("123456" if len(texts) == 1 else ["a", "b", "tie"])
+
+    def work(name, page, most=1000):
+        page = site.work(page, most, choose)
+        codes = seen.get(name, {}).get("codes", []) + [code_on(page)] * bool(code_on(page))
+        seen[name] = {"path": page.url.path, "codes": codes}
+
+    with rating("out") as site:
+        site.ask(items_per_rater=100)
+        for name, most in ("Ann", 1000), ("Ben", 1000), ("quit", 1), ("careless", 5):
+            work(name, site.start(name), most)
+        site.leave_out(next(row["rater"] for row in site.sheet() if row["name"] == "careless"))
+        Path("items.csv").write_bytes(site.file("items"))
+        site.upload("item,rater,answer\n" + "".join(f"{row['item']},001,4\n" for row in site.sheet("items")[:9]))
+        time.sleep(2)  # as an owner would take
+        site.ask("choice", items_per_rater=100)
+        work("Ann", site.web.get(site.root + seen["Ann"]["path"]))
+        for name, most in ("Cy", 1000), ("Di", 1000), ("halfway", 2):
+            work(name, site.start(name), most)
+        Path("ratings.csv").write_bytes(site.file("ratings"))
+        site.stop()
+    return {"join": site.join.rpartition("/")[2], "owner": site.owner.rpartition("/")[2], "raters": seen}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_study()
+        Path("seen.json").write_text(json.dumps(rate()))
+        for made_again in "tables", "figures":
+            shutil.rmtree(Path("out", made_again))
+        shutil.make_archive(str(Path(__file__).with_name("875cdeb")), "zip")

@@ -1,0 +1,140 @@
+"""Form must not tell the true text from a system's."""
+
+import json
+import random
+import re
+
+import pytest
+
+from sparsetext.rating.blindness import guess
+from tests import tiny
+from tests.rating.made_up import items_of
+
+
+def shown(prompt, true, generated, **options):
+    """The true text's item and the generated one's, each as its context and its text."""
+    items = items_of([(prompt, true)], x=[generated], **options)
+    return [
+        (item.context, *item.texts)
+        for row in ("true text", "x")
+        for item in items.of_row("typicality", row, 1).values()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("true", "generated", "alike"),
+    [
+        (
+            " the cat 's well @-@ known ( old ) hat , 1 @,@ 000 .",
+            " the cat\u2019s  well-known\n(old) hat, 1,000.",
+            "the cat's well-known (old) hat, 1,000.",
+        ),
+        (' said " no " , for $ 5 in 1914 – 18 .', " said \u201cno\u201d, for $5 in 1914–18.", None),
+        (" it .\n = = Life = = \n He left .", " it.\n\nLife\nHe left.", "it. Life He left."),
+    ],
+)
+def test_spacing_and_quotes_are_the_same(true, generated, alike):
+    expected = "So", alike or 'said "no", for $5 in 1914–18.'
+    assert shown("So", true, generated) == [expected] * 2
+
+
+def test_a_quotation_that_opened_in_the_prompt_is_closed():
+    assert shown('He said " go', ' home " and left .', ' home" and left.') == [('He said "go', 'home" and left.')] * 2
+
+
+@pytest.mark.parametrize(
+    ("true", "generated", "alike"),
+    [
+        (" a b c d e f g h i j k l.", " a b c d e f g h i j\ufffd", "a b c d e f g h i …"),
+        ("一二三四五六七八九十。", "一二三四五六七八九十百", "一二三四五六七八九 …"),
+        (" car in the world.", " car in the world.\n\n\n\n", "car in the world."),
+        (" it was so. Then one two three four five six seven.", " it was so. Then extraord", "it was so."),
+    ],
+)
+def test_texts_are_cut_alike(true, generated, alike):
+    assert shown("So", true, generated, max_new_tokens=18, ended=False) == [("So", alike)] * 2
+
+
+def test_half_a_word_is_not_shown():
+    assert shown("So", " it", " it was extraord", ended=False)[1] == ("So", "it was …")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "generated", "expected"),
+    [
+        ("It ended .", " , and so", ("It ended.,", "and so")),
+        ("The cat", "'s hat", ("The cat's", "hat")),
+        ("The cat", "fish swam", ("The catfish", "swam")),
+        ("The cat", ".\n\n", ("The cat.", "")),
+    ],
+)
+def test_what_clings_to_the_prompts_last_word_is_shown_with_it(prompt, generated, expected):
+    assert shown(prompt, " True.", generated)[1] == expected
+
+
+def test_a_pair_that_disagrees_on_the_last_word_shows_it_in_both():
+    (item,) = items_of([("The cat", " sat.")], x=[", sitting."]).of("choice", 1)
+    assert (item.context, set(item.texts)) == ("The", {"cat sat.", "cat, sitting."})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_context_shows_another_items_true_text(order):
+    turns = tiny.chat("A table, please.", "For how many?", "Two.", "Booked.")["messages"]
+    cases = [(turns[:1], turns[1]["content"]), (turns[:3], turns[3]["content"])][::order]
+    items = items_of([*cases, (turns[2:3], "Of what?")], x=["One.", "Two.", "Three."])
+    assert items.prompts == [0, 2]
+    assert len(items.of("typicality", 3)) == 4
+
+
+@pytest.mark.parametrize(
+    ("changed", "cue"),
+    [
+        (str.lower, "first characters"),
+        (lambda text: text[:-1], "last characters"),
+        (lambda text: f"{text[:-1]} {text}", "length"),
+        (lambda text: text.replace(" ", " *", 1), "markup"),
+    ],
+)
+def test_the_owner_is_warned_of_a_system_that_form_gives_away(changed, cue):
+    true, other = ([tiny.text(1, seed + n).strip() for n in range(30)] for seed in (0, 100))
+    cases = [(f"Number {n}.", text) for n, text in enumerate(true)]
+    (warning,) = items_of(cases, alike=other, odd=map(changed, other)).warnings
+    assert re.search(f"gives odd away.*{cue}", warning)
+
+
+def test_a_false_warning_is_as_rare_as_stated():
+    draw = random.Random(0)
+    texts = [tiny.text(draw.randint(1, 3), seed).strip()[: draw.randint(9, 60)] for seed in range(500)]
+    chances = [guess([draw.sample(texts, 2) for _ in range(30)]).p_value for _ in range(100)]
+    assert 1 <= sum(chance <= 0.05 for chance in chances) <= 10
+
+
+def continued(documents):
+    """Prompts of 30 words, each with the 45 that follow."""
+    split = (document.split(" ") for document in documents)
+    return [(" ".join(words[:30]), " " + " ".join(words[30:75])) for words in split if len(words) > 75]
+
+
+def real_cases(corpus):
+    text = (tiny.SHARED / "data" / corpus).read_text(encoding="utf-8")
+    if corpus.startswith("chat"):
+        return [
+            (talk[:-1], talk[-1]["content"]) for talk in (json.loads(line)["messages"] for line in text.splitlines())
+        ]
+    return continued(text.split("<|endoftext|>" if "stories" in corpus else "\n"))
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize(
+    "corpus", ["wikitext-2-raw/wiki.valid.raw", "tinystories/tinystories_part.txt", "chat/sgd_train.messages.jsonl"]
+)
+def test_real_texts_cannot_be_told_from_others_in_a_models_spelling(corpus):
+    def respelled(text):
+        text = re.sub(r" @(.)@ | (?=[,.;:)]|'s )|(?<=\() ", lambda found: found[1] or "", text)
+        return re.sub(r'" ?(.*?) ?"', "\u201c\\1\u201d", text).replace("'", "\u2019") + "\n\n"
+
+    cases = real_cases(corpus)[:300]
+    cases, others = cases[::2], [respelled(true) for _, true in cases[1::2]]
+    assert guess([(true, other) for (_, true), other in zip(cases, others, strict=True)]).accuracy > 0.9
+    items = items_of(cases, x=others)
+    assert (items.warnings, len(items.prompts) > 140) == ([], True)
