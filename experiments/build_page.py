@@ -14,10 +14,10 @@ from experiments.outside_check import PUBLISHED
 from experiments.verdicts import PPL, Seeds
 from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.report.equal_support import against_support, curves_of
 from sparsetext.report.labels import Palette
 from sparsetext.report.plots import draw
 from sparsetext.report.study_report import study_report
+from sparsetext.report.supports import against_support, curves_of
 from sparsetext.studies.folder import upgraded
 
 DOCS = Path(__file__).parents[1] / "docs"

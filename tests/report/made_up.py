@@ -30,7 +30,10 @@ _TASK = {
     "no_answer": 0.05,
     "cut_off": 0.1,
     "referee_win_rate": 0.5,
+    "rhymes": 2,
 }
+_REFEREE = {"pairs": 80, "wins": 30, "ties": 20, "losses": 29, "unread": 1, "words": 40.0, "baseline_words": 38.0}
+_REFEREE |= {"orders_agree": 0.7, "first_chosen": 0.6, "longer_chosen": None}
 
 
 def committed(name):
@@ -81,7 +84,7 @@ def study(rows, prompts=40, seeds=2, task=False, values=None):
             pairs = ((key, one, estimates[baseline][key]) for key, one in estimates[name].items())
             row["differences"] = {key: difference(figures[key], one, other, RISK / 100) for key, one, other in pairs}
         if task:
-            row["referee"] = {"pairs": 80, "unread": 1, "orders_agree": 0.7, "first_chosen": 0.6, "longer_chosen": None}
+            row["referee"] = _REFEREE
         made.append(row)
     true = filled({key: estimate(_TEXT[key]) for key in ("judge_nll", "self_bleu", "equal_distinct_2", "mean_words")})
     settings = {"data": "corpora/" + "a_long_folder/" * 8 + "prompts.jsonl", "judge": "openai-community/gpt2-medium"}
@@ -121,4 +124,5 @@ def _sample(random, row, prompt, seed, task):
     }
     if task:
         sample |= {"right_answers": ["7"], "answer": "7" if prompt % 4 else "8", "correct": bool(prompt % 4)}
+        sample["referee_outcome"] = (1, 0.5, 0, None)[prompt % 4]
     return sample

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sparsetext.common.results import Comparison, Scored, SelfPlay
 from sparsetext.common.terminal import is_first_rank, printable
@@ -69,12 +69,13 @@ def show_table(table: Table) -> None:
 
 
 def _brief(cell: Cell, has_marks: bool) -> str:
-    return cell.value + f" ±{cell.margin}" * bool(cell.margin) + ("*" if cell.mark else " " * has_marks)
+    text = " ".join(filter(None, (cell.word, cell.value, cell.margin and f"±{cell.margin}")))
+    return text + ("*" if cell.mark else " " * has_marks)
 
 
 def show_report(report: Report, sections: Container[str] | None = None, differences: bool = False) -> None:
     """The answer comes last, where the eye is when the command ends."""
-    heading(f"{report.title}: {report.context}")
+    heading(f"From {report.context}")
     for section in report.sections:
         if sections is None or section.id in sections:
             tables = [*section.tables, *(section.differences if differences else ())]
@@ -95,16 +96,15 @@ def show_report(report: Report, sections: Container[str] | None = None, differen
 
 
 def show_scores(result: Scored) -> None:
-    from sparsetext.report.scored_report import scored_report
+    from sparsetext.report.scored_report import is_tuning, scored_report
 
-    run: Mapping[str, Any] = result
-    if text := run.get("text"):
-        heading(f"The first texts of the winner, {run['baseline']}:")
-        for sample in text["samples"][run["baseline"]]:
+    if text := is_tuning(result) and result.get("text"):
+        heading(f"The first texts of the winner, {result['baseline']}:")
+        for sample in text["samples"][result["baseline"]]:
             say(f"  {' '.join(sample.split())}")
-    report = scored_report(run)
-    by_text = [section.id for section in report.sections if section.id not in ("tokens", "coverage")]
-    show_report(report, by_text if text else None, differences=run["kind"] == "evaluate")
+    report = scored_report(result)
+    by_text = [section.id for section in report.sections if section.id not in ("tokens", "coverage", "settings")]
+    show_report(report, by_text if text else None, differences=not is_tuning(result))
 
 
 def show_comparison(result: Comparison) -> None:

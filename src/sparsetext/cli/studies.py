@@ -9,7 +9,7 @@ from sparsetext.cli import options as o
 from sparsetext.cli.output import print_json, show_report
 from sparsetext.report.files import check_page_path
 
-_SECTIONS = "ranking", "temperature", "budget", "referee", "own", "text", "length", "ratings"  # the page has all
+_SECTIONS = "ranking", "temperature", "budget", "referee", "own", "ratings"  # the page has all
 
 
 def study(

@@ -173,7 +173,9 @@ class Run(TypedDict):
     versions: NotRequired[dict[str, str]]
 
 
-class Scored(Run):
+class Scored(Run, Verdict):
+    """The verdict of `evaluate` is among the decoders that share a mean support, if any do."""
+
     model: str
     baseline: str
     decoders: list[DecoderRow]
@@ -186,7 +188,7 @@ class Evaluation(Scored):
     epsilon: float | None
 
 
-class Tuning(Scored, Verdict):
+class Tuning(Scored):
     metric: str
     match_support: float | None
     unmatched: NotRequired[list[str]]  # the last of `decoders`, which could not be brought to that support

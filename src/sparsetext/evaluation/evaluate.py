@@ -18,7 +18,7 @@ from sparsetext.evaluation.continuations import pick_continuations
 from sparsetext.evaluation.mauve_score import check_mauve
 from sparsetext.evaluation.per_token import check_per_token_path, per_token_file
 from sparsetext.evaluation.scoring import Scores, score
-from sparsetext.evaluation.summary import human_row, summarise
+from sparsetext.evaluation.summary import human_row, summarise, verdict_at_equal_support
 from sparsetext.evaluation.sweeps import report_sweep
 from sparsetext.models.loading import LanguageModel, ModelLike
 
@@ -86,12 +86,15 @@ def evaluate(
     specs = [decoder.spec for decoder in chosen]
     with per_token_file(Path(per_token), specs, source.tokenizer) if per_token else nullcontext() as on_block:
         scores = score(source.model, examples, chosen + swept, batch_size, on_block)
+    asked = Scores.select([scores], chosen)
+    rows = summarise(asked, epsilon, chosen.index(base), per_block)
     result: Evaluation = {
         **describe_run("evaluate", examples),
         "model": source.name,
         "epsilon": epsilon,
         "baseline": base.spec,
-        "decoders": summarise(Scores.select([scores], chosen), epsilon, chosen.index(base), per_block),
+        **verdict_at_equal_support(asked, rows, base.spec, epsilon),
+        "decoders": rows,
         "human": human_row(scores),
     }
     if swept:

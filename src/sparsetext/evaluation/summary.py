@@ -1,20 +1,22 @@
 """From block scores to the rows of a results table."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.stats import t as student
 
-from sparsetext.common.results import DecoderRow, Difference, HumanRow
+from sparsetext.common.results import DecoderRow, Difference, HumanRow, Verdict
 from sparsetext.evaluation.scoring import Scores
 from sparsetext.metrics.bootstrap import interval, resampled_by_name, resampled_means
 from sparsetext.metrics.catalogue import REAL_TEXT
+from sparsetext.metrics.equal_support import equal_group
 from sparsetext.metrics.jackknife import RISK, Estimate, ratio
 from sparsetext.metrics.perplexity import best_epsilon, surprisals
 from sparsetext.metrics.reported import Estimates, excludes_zero
 from sparsetext.metrics.tokens import REP, WINDOWS, WREP
+from sparsetext.metrics.verdict import decide
 
 
 def summarise(
@@ -50,9 +52,24 @@ def block_estimates(row: DecoderRow) -> Estimates:
     return {key: ratio(np.array(sums[key], float), np.array(sums["tokens"])) for key in REAL_TEXT}
 
 
-def token_estimate(scores: Scores, index: int, key: str) -> Estimate | None:
+def token_estimate(scores: Scores, index: int, key: str, epsilon: float | None = None) -> Estimate | None:
     tokens = _block_tokens(scores)
-    return ratio(_summarise_one(scores, index, tokens, None)[1][key], tokens)
+    return ratio(_summarise_one(scores, index, tokens, epsilon)[1][key], tokens)
+
+
+def verdict_at_equal_support(
+    scores: Scores, rows: Sequence[DecoderRow], baseline: str, epsilon: float | None
+) -> Verdict:
+    """By ε-perplexity, among the decoders that keep as many tokens. It is empty if no two do."""
+    key, group = "epsilon_perplexity", equal_group({row["decoder"]: row["support_mean"] for row in rows}, baseline)
+    if len(group) < 2:
+        return {}
+    estimates = {
+        row["decoder"]: token_estimate(scores, index, key, epsilon) if row["epsilon_perplexity"] else None
+        for index, row in enumerate(rows)
+        if row["decoder"] in group
+    }
+    return decide(key, REAL_TEXT[key], estimates, len(scores.blocks), unit="blocks")
 
 
 def human_row(scores: Scores) -> HumanRow:

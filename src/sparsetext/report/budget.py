@@ -8,7 +8,7 @@ from sparsetext.report.content import Curve, Curves, Point, Report, Scale, Secti
 from sparsetext.report.labels import Label, together
 from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking
 from sparsetext.report.tables import Entry
-from sparsetext.report.wording import counted
+from sparsetext.report.wording import capitalised, counted
 
 _HOW = "chosen on one half of the prompts and scored on the other"
 _RUN = Metric("settings run", ",d", "How many settings the family had in all.")
@@ -32,7 +32,7 @@ def add_budget(report: Report, budget: EqualBudget, figures: Mapping[str, Metric
     curves = [_curve(family, entry.label) for family, entry in zip(budget["families"], entries, strict=True)]
     most, label = max(len(curve.points) for curve in curves), figures[key].label
     x = Scale("settings to choose from", ticks=range(1, most + 1, -(-most // 8)), rule=budget["settings"])
-    caption = f"Each family's {label} with the best of its settings, {_HOW}. They are compared at the upright line."
+    caption = f"{capitalised(label)} with each family's best setting, {_HOW}. They are compared at the upright line."
     report.sections.insert(
         0, Section("budget", table.title, [table], [Curves("budget", caption, x, Scale(label), curves)])
     )

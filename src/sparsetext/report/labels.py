@@ -15,7 +15,7 @@ _COLOURS = (
 _MARKERS = "so<XP^Dp>vdx+1"
 _FILLS = "full", "none", "left", "right", "top", "bottom"
 _DASHES = "-", "--", ":", "-."
-LETTERS = "The letters are those of the table of all rows."
+LETTERS = "Letters refer to the table of all rows."
 
 
 class Look(NamedTuple):
@@ -55,7 +55,12 @@ class Palette:
             curves.append(curve)
         place = list(self._curves).index(family)
         colours = _COLOURS if place < len(_COLOURS) else _COLOURS[len(FAMILIES) :]
-        return Look(family, colours[place % len(colours)], _MARKERS[place % len(_MARKERS)], curves.index(curve))
+        rounds, marker = divmod(place, len(_MARKERS))  # a marker that comes round again gets another fill
+        return Look(family, colours[place % len(colours)], _MARKERS[marker], rounds + curves.index(curve))
+
+    def own_look(self, name: str) -> Look:
+        """For texts that no known decoder wrote."""
+        return self.look(f"texts of {name}", name)._replace(family="")
 
 
 def key_of(index: int) -> str:

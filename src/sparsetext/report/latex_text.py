@@ -51,6 +51,6 @@ def escaped(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """A long path or name may break anywhere."""
-    words = (re.findall(".{1,8}", word) if word[30:] else [word] for word in FONT.legible(text).split())
+    """A long path or name may break after a slash or an underscore, and anywhere if it has neither."""
+    words = (re.findall("[^/_]{1,20}[/_]?|.", word) for word in FONT.legible(text).split())
     return " ".join(r"\allowbreak{}".join(map(escaped, pieces)) for pieces in words)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sparsetext.report.equal_support import EQUAL
+from sparsetext.report.supports import EQUAL
 from sparsetext.report.wording import counted
 
 
@@ -82,7 +82,7 @@ def self_play_method(result: Mapping[str, Any]) -> str:
 
 
 def read_text(run: Mapping[str, Any]) -> str:
-    return f"{run['tokens']:,} tokens of {run['data']}, in blocks of {run['block_size']}"
+    return f"{run['tokens']:,} tokens of {run['data']} in blocks of {run['block_size']}"
 
 
 def _versions(result: Mapping[str, Any]) -> str:

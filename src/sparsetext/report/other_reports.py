@@ -10,9 +10,9 @@ from sparsetext.report.content import Bar, Bars, Report, Scale
 from sparsetext.report.labels import HUMAN, Label, Look, Palette, key_of
 from sparsetext.report.method import comparison_method, read_text, self_play_method
 from sparsetext.report.tables import Entry, figures_table, key_table
-from sparsetext.report.wording import listed, one_line
+from sparsetext.report.wording import counted, listed, one_line, shortened
 
-_SHOWN_PASSAGES, _OPENING = 10, 60
+_SHOWN_PASSAGES, _OPENING = 10, 40
 _DIVERGENCES = {
     "js": Metric(
         "generalised JS",
@@ -28,7 +28,9 @@ def comparison_report(result: Comparison, palette: Palette | None = None) -> Rep
     models = [
         Entry(
             Label(
-                f"{m['model']} with {m['decoder']}", key_of(at), look=palette.look(_family(m["decoder"]), m["model"])
+                shortened(f"{m['model']} with {m['decoder']}"),
+                key_of(at),
+                look=palette.look(_family(m["decoder"]), m["model"]),
             ),
             m,
         )
@@ -37,16 +39,12 @@ def comparison_report(result: Comparison, palette: Palette | None = None) -> Rep
     answer = [
         f"The {len(models)} models differ by a generalised JS of {js:.4f}, "
         f"which is {js / most:.0%} of the most there can be.",
-        f"They are {listed([entry.label.name for entry in models])}.",
     ]
     doubts = ["This says how far they disagree, and not which is better. It has no interval."]
     if len({m["decoder"] for m in result["models"]}) > 1 and len({m["model"] for m in result["models"]}) > 1:
         doubts.append("Their decoders differ too, and part of the disagreement comes from that.")
     passages = [
-        Entry(
-            Label(f"passage {number}", about=_opening(p["text"]), look=Look(marker="o")),
-            {**p, "worst": p["worst"]["js"]},
-        )
+        Entry(Label(f"{number}. {_opening(p['text'])}", look=Look(marker="o")), {**p, "worst": p["worst"]["js"]})
         for number, p in enumerate(result["passages"][:_SHOWN_PASSAGES], 1)
     ]
     table = figures_table(
@@ -60,17 +58,18 @@ def comparison_report(result: Comparison, palette: Palette | None = None) -> Rep
         bars,
     )
     texts = "passages.html", {"passages": result["passages"], "labels": [entry.label for entry in models]}
-    key, method = key_table(models, "model"), comparison_method(result)
-    return Report(
-        "Where models disagree", read_text(result), answer, doubts, table, chart, key=key, method=method, texts=texts
-    )
+    context = f"{shortened(read_text(result))}, scored by {listed([entry.label.name for entry in models])}"
+    report = Report("Where models disagree", context, answer, doubts, method=comparison_method(result), texts=texts)
+    report.key = key_table([entry.label for entry in models], "model")
+    report.table, report.chart = (table, chart) if passages else (None, None)
+    return report
 
 
 def self_play_report(results: Sequence[SelfPlay], palette: Palette | None = None) -> Report:
     """Of one model on one set of conversations."""
     palette, first = palette or Palette(), results[0]
     entries = [
-        Entry(Label(r["decoder"], key_of(at), r["model"], palette.look(_family(r["decoder"]), r["decoder"])), r)
+        Entry(Label(r["decoder"], key_of(at), look=palette.look(_family(r["decoder"]), r["decoder"])), r)
         for at, r in enumerate(results)
     ]
     ranked, true = sorted(entries, key=lambda entry: -entry.figures["mean_length"]), first["human"]["mean_length"]
@@ -88,10 +87,10 @@ def self_play_report(results: Sequence[SelfPlay], palette: Palette | None = None
         Scale("utterances", rule=true),
         bars,
     )
-    report = Report(
-        f"Self-play of {first['model']}", f"{first['model']} on {first['data']}", [answer], [doubt], table, chart
-    )
-    report.key, report.method = key_table(entries, "decoder"), self_play_method(first)
+    model, data = shortened(first["model"]), shortened(first["data"])
+    context = f"{counted(count, 'opening line')} of {data}, continued by {model}"
+    report = Report(f"Self-play of {model}", context, [answer], [doubt], table, chart, method=self_play_method(first))
+    report.key = key_table([entry.label for entry in entries], "decoder")
     report.spreadsheets["figures"] = topics.with_bounds(SELF_PLAY, entries, "decoder")
     report.texts = "conversations.html", results
     return report

@@ -16,8 +16,9 @@ from sparsetext.report.files import PAGE_MARK
 from sparsetext.report.labels import Palette
 from sparsetext.report.latex import as_latex
 from sparsetext.report.other_reports import comparison_report, self_play_report
+from sparsetext.report.overview_report import overview_report
 from sparsetext.report.plots import Plot, draw
-from sparsetext.report.scored_report import overview_report, scored_report
+from sparsetext.report.scored_report import scored_report
 from sparsetext.report.shading import SHADES, shade_of
 from sparsetext.report.study_report import study_report
 

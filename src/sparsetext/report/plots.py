@@ -27,6 +27,7 @@ _STYLE: Any = {
     **{"pdf.fonttype": 42, "svg.hashsalt": "sparsetext"},
 }
 _WIDTH, _HEIGHT, _LINE = 3.3, 2.5, 0.135  # in inches: a column, its axes, and a line of a legend
+_LEAST_HEIGHT = 1.5
 _ACROSS, _HANDLE, _BESIDE_AXES, _BESIDE_A_POINT = 228, 24, 95, 90  # the room for text, in points
 _MOST_LEGEND_LINES, _MOST_INTERVALS, _MANY_NAMES = 9, 24, 12
 
@@ -51,13 +52,13 @@ def draw(chart: Chart) -> Plot:
 
 
 def _curves(chart: Curves) -> Plot:
-    """Where the curves are too many for a legend, it lists their families, and the points carry letters."""
+    """Where a legend cannot tell the curves apart, it lists their families, and the points carry letters."""
     curves = [curve for curve in chart.curves if curve.points]
     points, labels = [point for curve in curves for point in curve.points], [curve.label for curve in curves]
-    if is_crowded := _legend(labels)[1] > _MOST_LEGEND_LINES and any(point.key for point in points):
-        labels = list(
-            dict.fromkeys(Label(own.look.family or own.name, look=own.look._replace(variant=0)) for own in labels)
-        )
+    is_crowded = _legend(labels)[1] > _MOST_LEGEND_LINES or len({_appearance(c, chart) for c in curves}) < len(curves)
+    if is_crowded := is_crowded and any(point.key for point in points):
+        labels = list(dict.fromkeys(map(_family_of, labels)))
+        labels = labels if _legend(labels)[1] <= _MOST_LEGEND_LINES else [own for own in labels if not own.key]
         labels = labels if _legend(labels)[1] <= _MOST_LEGEND_LINES else []
     named = [_named(curve, is_crowded) for curve in curves]
     texts, lines = _legend(labels)
@@ -79,14 +80,24 @@ def _curves(chart: Curves) -> Plot:
         _settle(axes)
         if names:
             name_points(axes, [each for own in named for each in own])
-        has_letters = texts != [label.name for label in labels] or any(
-            each.name == point.key != ""
-            for own, c in zip(named, curves, strict=True)
-            for each, point in zip(own, c.points, strict=True)
-        )
-        return _saved(
-            axes, chart.caption + " Faint lines are 95% intervals." * has_intervals + f" {LETTERS}" * has_letters
-        )
+        keys = {point.key for point in points if point.key}
+        has_letters = _has_letters(labels, texts) or any(each.name in keys for own in named for each in own)
+        notes = ["Faint lines are 95% intervals."] * has_intervals + [LETTERS] * has_letters
+        return _saved(axes, " ".join([chart.caption, *notes]))
+
+
+def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
+    """In grey."""
+    look, has_line = curve.label.look, curve.is_flat or (chart.is_joined and len(curve.points) > 1)
+    return look.marker, look.fill * (look.marker in Line2D.filled_markers), look.dashes * has_line
+
+
+def _family_of(label: Label) -> Label:
+    return Label(label.look.family, look=label.look._replace(variant=0)) if label.look.family else label
+
+
+def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:
+    return any(label.key and text != label.name for label, text in zip(labels, texts, strict=True))
 
 
 def _named(curve: Curve, by_letter: bool) -> list[Named]:
@@ -105,7 +116,7 @@ def _bars(chart: Bars) -> Plot:
     labels = [bar.label for bar in chart.bars]
     texts = _FONT.short_names(labels, _ACROSS - 10)
     is_beside = max(map(_FONT.width, texts)) <= _BESIDE_AXES
-    with _axes(0.65 + (0.17 if is_beside else 0.27) * len(labels)) as axes:
+    with _axes(max(_LEAST_HEIGHT, 0.65 + (0.17 if is_beside else 0.27) * len(labels))) as axes:
         for line, (label, value, interval) in enumerate(chart.bars):
             if interval:
                 axes.plot(interval, [line] * 2, color=label.look.colour, linewidth=1.2)
@@ -122,9 +133,9 @@ def _bars(chart: Bars) -> Plot:
         axes.grid(axis="y", color="0.92", linewidth=0.5)
         axes.set_axisbelow(True)
         axes.margins(x=0.1)
-        _set_scale(axes, axes.xaxis, chart.scale, ticks=4, room=110 if is_beside else 180)
+        _set_scale(axes, axes.xaxis, chart.scale, ticks=5, room=110 if is_beside else 180)
         _settle(axes)
-        return _saved(axes, chart.caption + f" {LETTERS}" * (texts != [label.name for label in labels]))
+        return _saved(axes, chart.caption + f" {LETTERS}" * _has_letters(labels, texts))
 
 
 @contextmanager
@@ -183,8 +194,10 @@ def _set_scale(axes: Axes, axis: Axis, scale: Scale, ticks: int = 6, room: float
     elif scale.is_log and high > 5 * low:
         axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5)))
     else:
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3 if ticks > 4 else 2))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 10):z,.7g}".replace("-", "−")))
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
+    decimals = [len(f"{tick:.8f}".rstrip("0").partition(".")[2]) for tick in axis.get_majorticklocs()]
+    shape = "z,.7g" if scale.is_log else f"z,.{max(decimals, default=0)}f"
+    axis.set_major_formatter(FuncFormatter(lambda value, _: format(value, shape).replace("-", "−")))
 
 
 def _settle(axes: Any) -> None:

@@ -8,20 +8,22 @@ from functools import cached_property
 
 from sparsetext.common.results import Difference, Interval, LeaderTest, Verdict
 from sparsetext.metrics.catalogue import Metric
-from sparsetext.report.content import Bar, Bars, Scale
-from sparsetext.report.tables import Cell, Entry, Row, Table, difference_cell, figure_cell, held_by, is_told
+from sparsetext.report.content import Bar, Bars, Report, Scale
+from sparsetext.report.tables import INTERVALS, Cell, Entry, Row, Table, difference_cell, figure_cell, held_by, is_told
 from sparsetext.report.wording import listed
 
+TESTED_BY_PROMPT, TESTED_BY_BLOCK = (
+    "The test is paired by prompt, and corrected for the number of pairs of rows.",
+    "The test is paired by block.",
+)
 _UNFOLDED, _PLOTTED = 8, 15
-TESTED_BY_PROMPT = (
-    "It is paired by prompt, and its interval is widened so that those of all pairs of rows hold together at 95%."
-)
+_FAR = 8  # a row this many times as far from the first as all before it would squeeze them into one spot
 _LEADS, _LEVEL, _BEHIND, _BARRED, _UNTESTED = "first", "level", "behind", "barred", "not tested"
-_STANDING = Metric(
-    "standing",
-    "",
-    "Level means that the paired test cannot tell the row from the first, which is no proof that they are equal.",
-)
+
+
+def beside_text(lead: str) -> tuple[str, ...]:
+    """The figures that help to read a verdict on texts."""
+    return ("no_answer", "cut_off") if lead in ("correct", "majority") else ("repetition", "self_bleu")
 
 
 def badness(entry: Entry, key: str, metric: Metric, true: Entry | None = None) -> float:
@@ -32,17 +34,14 @@ def badness(entry: Entry, key: str, metric: Metric, true: Entry | None = None) -
 
 def paired_verdict(entries: Sequence[Entry], key: str, metric: Metric, baseline: str | None) -> Verdict:
     """For a result that has no verdict, what its differences from the baseline can tell."""
-    best = min(entries, key=lambda entry: badness(entry, key, metric))
+    known = [entry for entry in entries if entry.figures.get(key) is not None]
+    leader = min(known, key=lambda entry: badness(entry, key, metric)).label.name if known else None
     gaps: dict[str, Difference] = {
-        entry.label.name: gap for entry in entries if (gap := entry.figures.get("differences", {}).get(key))
+        entry.label.name: gap for entry in known if (gap := entry.figures.get("differences", {}).get(key))
     }
-    if best.label.name != baseline:
-        own = gaps.get(best.label.name) if any(entry.label.name == baseline for entry in entries) else None
-        gaps = {baseline: _reversed(own)} if own and baseline else {}
-    return tested_verdict(key, best.label.name if best.figures.get(key) is not None else None, gaps)
-
-
-def tested_verdict(key: str, leader: str | None, gaps: Mapping[str, Difference]) -> Verdict:
+    if leader != baseline:
+        is_paired = leader in gaps and any(entry.label.name == baseline for entry in known)
+        gaps = {baseline: _reversed(gaps[leader])} if is_paired and leader and baseline else {}
     tests: dict[str, LeaderTest] = {
         name: {**gap, "significant": is_told(gap), "prompts_needed": None}
         for name, gap in gaps.items()
@@ -55,6 +54,15 @@ def tested_verdict(key: str, leader: str | None, gaps: Mapping[str, Difference])
 def _reversed(gap: Difference) -> Difference:
     bounds = gap["interval"] and [-bound for bound in reversed(gap["interval"])]
     return {**gap, "difference": gap["difference"] and -gap["difference"], "interval": bounds}
+
+
+def _near(bars: list[Bar]) -> list[Bar]:
+    """Without a few at the end that lie far from all before them."""
+    reach = [max(abs(end - bars[0].value) for end in (bar.value, *(bar.interval or ()))) for bar in bars]
+    for count in range(max(3, len(bars) * 2 // 3), len(bars)):
+        if 0 < _FAR * max(reach[:count]) < abs(bars[count].value - bars[0].value):
+            return bars[:count]
+    return bars
 
 
 @dataclass
@@ -117,9 +125,13 @@ class Ranking:
     def is_on_top(self, entry: Entry) -> bool:
         return self.standing(entry) in (_LEADS, _LEVEL)
 
+    def open(self, report: Report) -> None:
+        report.answer, report.doubts = self.answer(), self.doubts()
+        report.table, report.chart = self.table(), self.chart()
+
     def answer(self) -> list[str]:
         if not self.leader:
-            return [f"No {self.heading} can be ranked by {self.metric.label}."]
+            return [f"No {self.heading} can be ranked by {self.metric.label}{self.where}."]
         name, metric = self.leader.label.name, self.metric
         direction = {1: "higher is better", -1: "lower is better", 0: "nearest to the true text is best"}[metric.better]
         figure = f"{metric.label} of {metric.show(self.leader.figures[self.key])}"
@@ -127,14 +139,12 @@ class Ranking:
         level, behind, untested = (self._names(standing) for standing in (_LEVEL, _BEHIND, _UNTESTED))
         if not (level or behind or untested):
             return [f"{name} has {'an' if figure[0] in 'aeiouε' else 'a'} {figure}{self.where}, and no rival."]
+        others = behind[0] if len(behind) == 1 else f"{'' if level or untested else 'all '}{len(behind)} others"
+        rest = [f"It is level with {listed(level)}."] if level else []
+        rest += [f"It is clearly ahead of {others}."] if behind else []
+        rest += [f"It was not tested against {listed(untested)}."] if untested else []
         if not (level or untested):
-            others = behind[0] if len(behind) == 1 else f"all {len(behind)} others"
-            return [f"{name} leads {by}.", f"It is clearly ahead of {others}."]
-        rest = [f"Level with it: {listed(level)}."] if level else []
-        rest += (
-            [f"Clearly behind: {listed(behind) if len(behind) == 1 else f'{len(behind)} others'}."] if behind else []
-        )
-        rest += [f"Not tested against it: {listed(untested)}."] if untested else []
+            return [f"{name} leads {by}.", *rest]
         return [f"{name} is first {by}, but {'it is a tie' if level else 'it may be a tie'}.", " ".join(rest)]
 
     def doubts(self) -> list[str]:
@@ -148,43 +158,42 @@ class Ranking:
 
     def table(self) -> Table:
         beside = held_by(self.entries, self.figures, (key for key in self.beside if key != self.key))
-        is_tested = any(self.standing(entry) in (_LEVEL, _BEHIND) for entry in self.entries)
 
-        def row(entry: Entry, is_folded: bool) -> Row:
+        def row(entry: Entry) -> Row:
             standing = "" if entry is self.true else self.standing(entry)
             lead = figure_cell(self.metric, entry, self.key)._replace(is_bold=standing in (_LEADS, _LEVEL))
-            cells = [lead, Cell(standing), *([self._difference(entry)] if is_tested else [])]
-            return Row(entry.label, cells + [figure_cell(m, entry, key) for key, m in beside.items()], is_folded)
+            others = (Cell(figure_cell(metric, entry, key).value) for key, metric in beside.items())
+            return Row(entry.label, [lead, self._difference(entry)._replace(word=standing), *others])
 
-        is_long = len(self.entries) > _UNFOLDED + 2
-        rows = [row(entry, is_long and place >= _UNFOLDED) for place, entry in enumerate(self.ranked)]
-        rows += [row(self.true, False)] if self.true else []
-        gap = Metric(
-            "from the first",
-            "",
-            f"The difference in {self.metric.label}, with * if it is told from zero. {self.how_tested}",
+        reading = (
+            "The difference from the first row, with * if it is told from zero. Level means that it is not, which "
+            f"is no proof that the two are equal. {self.how_tested}"
         )
-        columns = [self.metric, _STANDING, *([gap] if is_tested else []), *beside.values()]
-        title = f"Ranked by {self.metric.label}{self.where}"
-        note = "Brackets hold 95% intervals. Bold marks the first row and those level with it."
-        return Table(columns, rows, self.heading, "ranking", title, note)
+        reading += " A row with too many empty texts is barred from leading." * bool(self._names(_BARRED))
+        columns = [self.metric, Metric("standing", "", reading), *beside.values()]
+        true = [self.true] if self.true and self.true.figures.keys() & {self.key, *beside} else []
+        rows, title = map(row, [*self.ranked, *true]), f"Ranked by {self.metric.label}{self.where}"
+        note = f"{INTERVALS} Bold marks the first row and those level with it."
+        return Table(columns, list(rows), self.heading, "ranking", title, note, _UNFOLDED)
 
     def chart(self) -> Bars | None:
         ranked = [e for e in self.ranked if e.label.name not in self.apart and e.figures.get(self.key) is not None]
         if not self.leader or len(ranked) < 2:
             return None
         shown, best = ranked[:_PLOTTED], self.leader.figures[self.key]
-        some = f" These are the first {len(shown)} of {len(ranked)}." if ranked[_PLOTTED:] else ""
-        is_paired = self.metric.better and all(self._paired_interval(entry) for entry in shown[1:])
-        if is_paired:
+        if self.metric.better and all(self._paired_interval(entry) for entry in shown[1:]):
             intervals = [None, *map(self._paired_interval, shown[1:])]
-            reading = "A row is level with the first if its bar, the interval of their difference, meets the line."
+            reading = "A bar is the interval of a row's difference from the first. Level rows meet the line."
         else:
             intervals = [entry.interval(self.key) for entry in shown]
             reading = "A bar is a row's own 95% interval." if any(intervals) else "There are no intervals."
-        bars = [
-            Bar(entry.label, entry.figures[self.key], bounds) for entry, bounds in zip(shown, intervals, strict=True)
-        ]
+        names = (
+            e.label._replace(name=f"{e.label.name} ({_BARRED})") if self.standing(e) == _BARRED else e.label
+            for e in shown
+        )
+        bars = _near([Bar(*each) for each in zip(names, (e.figures[self.key] for e in shown), intervals, strict=True)])
+        some = f" These are the first {len(bars)} of {len(ranked)}." if ranked[len(bars) :] else ""
+        some += " The next is far off the scale." * (len(bars) < len(shown))
         caption = f"Ranked by {self.metric.label}{self.where}, the best on top.{some} {reading}"
         return Bars("ranking", caption, Scale(self.metric.label, rule=best), bars)
 

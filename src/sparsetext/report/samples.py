@@ -9,7 +9,10 @@ from sparsetext.report.labels import Label
 
 MOST_CHARACTERS = 20_000_000  # a page of this size opens in about a second
 _OVERHEAD = 30  # the characters of a sample beside its text
-FILTERS = {"w": "wrong", "n": "no answer found", "e": "empty", "c": "cut off", "r": "right"}
+FILTERS = {
+    **{"w": "wrong", "n": "no answer found", "e": "empty", "c": "cut off", "r": "right"},
+    **{"v": "won with the referee", "l": "lost with the referee", "u": "referee's reply unread"},
+}
 
 
 def explorer(labels: Sequence[Label], samples: Iterable[tuple[int, Mapping[str, Any]]]) -> dict[str, Any]:
@@ -54,6 +57,7 @@ def _marks(sample: Mapping[str, Any]) -> str:
         "e": is_empty(sample["text"]),
         "c": sample.get("ended") is False,
         "r": is_checked and sample["correct"],
+        **{mark: sample.get("referee_outcome", "") == outcome for mark, outcome in (("v", 1), ("l", 0), ("u", None))},
     }
     return "".join(mark for mark in FILTERS if holds[mark])
 

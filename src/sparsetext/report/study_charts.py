@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from sparsetext.metrics.catalogue import Metric
-from sparsetext.report.content import Curve, Curves, Point, Scale
+from sparsetext.report.content import Bar, Bars, Curve, Curves, Point, Scale
 from sparsetext.report.labels import Label, Look, together
-from sparsetext.report.ranking import Ranking
+from sparsetext.report.ranking import Ranking, badness
 from sparsetext.report.tables import INTERVALS, Cell, Entry, Row, Table, figure_cell
 from sparsetext.report.wording import capitalised
 
 # By the name of the file.
 _VARIETIES = {"self-bleu": "self_bleu", "distinct-2": "equal_distinct_2", "seed-overlap": "seed_overlap"}
+_MOST_BARS = 24  # that fit on a page
 
 
 def quality_curves(entries: Sequence[Entry], true: Entry | None, figures: Mapping[str, Metric], y: str) -> list[Curves]:
@@ -33,7 +34,7 @@ def quality_curves(entries: Sequence[Entry], true: Entry | None, figures: Mappin
             reading += " The line is the true text."
         if y == "judge_nll" and aim_y is not None:
             reading += " Above it lies nonsense, and below it dull or looping text."
-        caption = f"{figures[y].label} against {figures[x].label}. {reading.strip()}"
+        caption = f"{capitalised(figures[y].label)} against {figures[x].label}. {reading.strip()}"
         scales = Scale(figures[x].label, rule=aim_x if aim_y is None else None), Scale(figures[y].label, rule=aim_y)
         charts.append(Curves(f"quality-{name}", caption, *scales, curves))
     return charts
@@ -74,6 +75,23 @@ def _points(own: Sequence[Entry], x: str, y: str) -> list[Point]:
     ]
 
 
+def figure_bars(name: str, entries: Sequence[Entry], key: str, metric: Metric) -> Bars:
+    known = sorted((e for e in entries if e.figures.get(key) is not None), key=lambda e: badness(e, key, metric))
+    bars = [Bar(entry.label, entry.figures[key], entry.interval(key)) for entry in known[:_MOST_BARS]]
+    some = f" These are the first {len(bars)} of {len(known)}." if known[_MOST_BARS:] else ""
+    caption = f"{capitalised(metric.label)}, the best on top, with 95% intervals.{some}"
+    return Bars(name, caption, Scale(metric.label), bars)
+
+
+def win_rates(entries: Sequence[Entry], figures: Mapping[str, Metric], baseline: str) -> list[Bars]:
+    rivals = [e for e in entries if e.label.name != baseline and e.figures.get("referee_win_rate") is not None]
+    if not rivals:
+        return []
+    chart = figure_bars("referee", rivals, "referee_win_rate", figures["referee_win_rate"])
+    caption = f"{chart.caption} Rows to the right of the line beat {baseline}. The verdicts are model-labelled."
+    return [chart._replace(caption=caption, scale=chart.scale._replace(rule=0.5))]
+
+
 def huse_scatter(number: int, entry: Entry) -> Curves:
     row, true = entry.figures, Label("true text", look=Look("", "#000000", "o", 1))
     groups = zip(
@@ -105,7 +123,7 @@ def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
     for (system, setting), line in lines.items():
         own = list(line.values())
         label = together(_within(system, setting), [e.label for e in own]) if own[1:] else own[0].label
-        label = label._replace(about=" with ".join(filter(None, (own[0].figures.get("model"), setting))))
+        label = label._replace(about=own[0].label.about.replace(own[0].figures["decoder"] or "", setting or ""))
         is_flat = None in line
         cells = (
             [cell(own[0])._replace(span=len(temperatures))] if is_flat else [cell(line.get(t)) for t in temperatures]
@@ -122,8 +140,9 @@ def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
     note = f"{metric.reading} {INTERVALS} Bold marks the best cell and those that a paired test cannot tell from it."
     columns = [Metric(f"T = {t:g}", "", "") for t in temperatures]
     x = Scale("temperature", ticks=temperatures if len(temperatures) <= 6 else ())
-    caption = f"{metric.label} against temperature." + " A level line has no temperature." * any(
-        c.is_flat for c in curves
+    caption = (
+        f"{capitalised(metric.label)} against temperature."
+        + " A row with no temperature is a horizontal line." * any(c.is_flat for c in curves)
     )
     chart = Curves("temperature", caption, x, Scale(metric.label), curves)
     return Table(columns, rows, "decoder", "temperature", title, note), chart

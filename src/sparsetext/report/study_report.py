@@ -2,36 +2,34 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sparsetext.common.results import Verdict
 from sparsetext.common.spreadsheets import as_csv
-from sparsetext.common.study_results import Study, StudySample
-from sparsetext.metrics.catalogue import RATED, Metric, figures_of
+from sparsetext.common.study_results import Study, StudyRow, StudySample
+from sparsetext.metrics.catalogue import RATED, REAL_TEXT, Metric, figures_of
 from sparsetext.report import topics
 from sparsetext.report.budget import add_budget
 from sparsetext.report.content import Report, Section
 from sparsetext.report.labels import Label, Palette, key_of
 from sparsetext.report.method import study_method
-from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking, paired_verdict
+from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking, beside_text, paired_verdict
 from sparsetext.report.samples import explorer
-from sparsetext.report.study_charts import by_temperature, huse_scatter, quality_curves
-from sparsetext.report.tables import Entry, Table, figures_table, key_table
+from sparsetext.report.study_charts import by_temperature, figure_bars, huse_scatter, quality_curves, win_rates
+from sparsetext.report.supports import SUPPORT, is_comparable
+from sparsetext.report.tables import Entry, Table, figures_table, held_by, key_table
+from sparsetext.report.wording import counted, shortened
 
 _ENOUGH_PROMPTS = 30
-_LEFT_TO_THE_SPREADSHEET = "distinct_", "equal_distinct_3", "equal_distinct_4"
-_BESIDE = {"correct": ("no_answer", "cut_off")}
-BESIDE_TEXT = "repetition", "self_bleu"
 
 
 def study_report(result: Study, samples: Sequence[StudySample] = (), palette: Palette | None = None) -> Report:
     entries, figures = _entries(result["rows"], palette or Palette()), figures_of(result)
-    true = Entry(Label(result["true"]["name"]), result["true"]) if result.get("true") else None
-    everyone, judge = [*entries, *([true] if true else [])], result["settings"]["judge"]
-    context = f"{result['prompts']:,} prompts of {result['settings']['data']}" + (
-        f", judged by {judge}" if judge else ""
-    )
-    report = Report("A study of what systems write", context, [], [], key=key_table(entries, "system"))
+    true = Entry(Label(row["name"]), row) if (row := result.get("true")) else None
+    everyone = [*entries, *filter(None, [true])]
+    report = Report("A study of what systems write", _context(result), [], [])
+    report.key = key_table([entry.label._replace(about=_writer(entry.figures)) for entry in entries], "system")
     if ranking := _ranking(result, entries, true, figures):
         _open_with(report, ranking, result.get("temperatures", []))
     else:
@@ -54,17 +52,34 @@ def study_report(result: Study, samples: Sequence[StudySample] = (), palette: Pa
     return report
 
 
-def _entries(rows: Sequence[Mapping[str, Any]], palette: Palette) -> list[Entry]:
+def _context(result: Study) -> str:
+    model, judge = _sole_model(result["rows"]), result["settings"]["judge"]
+    by = [f"written by {model}"] * bool(model) + [f"judged by {judge}"] * bool(judge)
+    return shortened(", ".join([f"{counted(result['prompts'], 'prompt')} of {result['settings']['data']}", *by]))
+
+
+def _sole_model(rows: Sequence[StudyRow]) -> str | None:
+    return rows[0].get("model") if len({(row.get("model"), row.get("url")) for row in rows}) == 1 else None
+
+
+def _writer(row: Mapping[str, Any]) -> str:
+    return (
+        f"{row['model']} with {row['decoder']}" + ", served" * ("server" in row) if row.get("model") else "given texts"
+    )
+
+
+def _entries(rows: Sequence[StudyRow], palette: Palette) -> list[Entry]:
     """A curve is a system's family or, where that is crossed with temperatures, each of its values."""
-    settings = Counter((row["system"], (row["decoder"] or "").partition("@")[0]) for row in rows)
-
-    def label(place: int, row: Mapping[str, Any]) -> Label:
-        setting = row["system"], (row["decoder"] or "").partition("@")[0]
-        look = palette.look(row["family"] or "given texts", setting if settings[setting] > 1 else row["system"])
-        about = f"{row['model']} with {row['decoder']}" if row.get("model") else "given texts"
-        return Label(row["name"], key_of(place), about + ", served" * ("server" in row), look)
-
-    return [Entry(label(place, row), row) for place, row in enumerate(rows)]
+    rules = [(row["system"], (row["decoder"] or "").partition("@")[0]) for row in rows]
+    counts, is_one_model, entries = Counter(rules), bool(_sole_model(rows)), []
+    for place, (row, rule) in enumerate(zip(rows, rules, strict=True)):
+        curve = rule if counts[rule] > 1 else row["system"]
+        look = palette.look(row["family"], curve) if row["family"] else palette.own_look(row["system"])
+        # One model for all is named once, in the report's context.
+        decoder = row["decoder"] or ""
+        about = decoder * (decoder not in row["name"]) if is_one_model else shortened(_writer(row))
+        entries.append(Entry(Label(row["name"], key_of(place), about, look), row))
+    return entries
 
 
 def _ranking(result: Study, entries: list[Entry], true: Entry | None, figures: Mapping[str, Metric]) -> Ranking | None:
@@ -72,49 +87,44 @@ def _ranking(result: Study, entries: list[Entry], true: Entry | None, figures: M
     how_tested = TESTED_BY_PROMPT
     if "leader" not in result:
         key = "judge_gap" if result["settings"]["judge"] else "chrf"
-        verdict, how_tested = paired_verdict(entries, key, figures[key], result["baseline"]), "It is paired by prompt."
+        verdict, how_tested = (
+            paired_verdict(entries, key, figures[key], result["baseline"]),
+            "The test is paired by prompt.",
+        )
     if not verdict.get("lead"):
         return None
     again = "The release that made this result tested rows only against the baseline. Run it again to test all."
-    beside = _BESIDE.get(verdict["lead"], BESIDE_TEXT)
-    return Ranking(entries, figures, verdict, beside, "system", how_tested, again * ("leader" not in result), true)
+    again *= "leader" not in result
+    ranking = Ranking(entries, figures, verdict, beside_text(verdict["lead"]), "system", how_tested, again, true)
+    if ranking.key not in REAL_TEXT or not (leader := ranking.leader):
+        return ranking
+    apart = [e.label.name for e in entries if SUPPORT in e.figures and not is_comparable(e, leader)]
+    where = f" at a mean support of {leader.figures[SUPPORT]:,.0f}"
+    return replace(ranking, beside=[SUPPORT], where=where, apart=dict.fromkeys(apart, "other support"))
 
 
 def _open_with(report: Report, ranking: Ranking, temperatures: Sequence[float]) -> None:
     """With the table of decoders by temperature, if the study is that grid, and else with the ranking."""
-    report.answer, report.doubts = ranking.answer(), ranking.doubts()
-    report.table, report.chart = ranking.table(), ranking.chart()
+    ranking.open(report)
     if not (temperatures and (grid := by_temperature(ranking))):
         return
     cells = [cell for row in grid[0].rows for cell in row.cells]
     if sum(bool(cell.value) for cell in cells) < 0.7 * len(cells):
         report.sections.append(Section("temperature", "By temperature", [grid[0]], [grid[1]]))
     else:
-        report.sections.append(
-            Section("ranking", "All rows, ranked", [report.table], [report.chart] if report.chart else [])
-        )
+        charts = [report.chart] if report.chart else []
+        report.sections.append(Section("ranking", "All rows, ranked", [ranking.table()], charts))
         report.table, report.chart = grid
 
 
 def _figures(
     result: Study, entries: list[Entry], true: Entry | None, figures: Mapping[str, Metric], lead: str | None
 ) -> list[Section]:
-    shown = {key: m for key, m in figures.items() if key == lead or not key.startswith(_LEFT_TO_THE_SPREADSHEET)}
-    marks = (
-        f"The intervals of all {result['comparisons']:,} differences hold together at 95%. * marks one without zero."
-    )
+    shown = topics.worth_showing(figures, entries, lead)
+    marks = f"The intervals of all {result['comparisons']:,} differences hold together at 95%. * marks one without zero"
     paired = topics.Paired(next(e for e in entries if e.label.name == result["baseline"]), marks)
-    order = (
-        topics.TASK,
-        topics.REFEREE,
-        topics.OWN,
-        topics.QUALITY,
-        topics.VARIETY,
-        topics.DEFECTS,
-        topics.PREDICTION,
-        topics.COVERAGE,
-    )
-    made = topics.topic_sections(order, shown, [*entries, *([true] if true else [])], "system", paired)
+    everyone = [*entries, *filter(None, [true])]
+    made = topics.topic_sections([*topics.BY_TEXT, *topics.BY_TOKEN], shown, everyone, "system", paired)
     sections = {section.id: section for section in made}
 
     def extend(topic: topics.Topic, **parts: Any) -> None:
@@ -125,9 +135,12 @@ def _figures(
     quality = "judge_nll" if result["settings"]["judge"] and lead != "correct" else lead
     extend(
         topics.REFEREE,
-        tables=_referee(entries, figures),
+        tables=_referee(entries),
+        charts=win_rates(entries, figures, result["baseline"]),
         notes=[f"Each text met that of {result['baseline']}, in both orders. A model gave these verdicts, not people."],
     )
+    own = held_by(entries, figures, topics.figures_in(topics.OWN, figures))
+    extend(topics.OWN, charts=[figure_bars(f"own-{key}", entries, key, metric) for key, metric in own.items()])
     extend(
         topics.VARIETY,
         charts=quality_curves(entries, true, figures, quality) if quality else [],
@@ -143,19 +156,27 @@ def _figures(
     return list(sections.values())
 
 
-def _referee(entries: Sequence[Entry], figures: Mapping[str, Metric]) -> list[Table]:
-    columns = {
-        "pairs": Metric("pairs", ",d", "Pairs of texts that the referee was shown."),
-        "unread": Metric("unread", ",d", "Pairs with a reply that could not be read. They are left out."),
-        "orders_agree": Metric("orders agree", ".2f", "How often both orders gave one verdict. The others are ties."),
+def _referee(entries: Sequence[Entry]) -> list[Table]:
+    outcomes = {
+        **{outcome: Metric(outcome, ",d", "") for outcome in ("wins", "losses")},
+        "ties": Metric("ties", ",d", "Pairs with no winner, such as those on which the two orders disagree."),
+        "unread": Metric("unread", ",d", "Pairs with a reply that could not be read."),
+    }
+    biases = {
+        "orders_agree": Metric("orders agree", ".2f", "How often both orders of a pair gave one verdict."),
         "first_chosen": Metric("chose first", ".2f", "How often it chose the text shown first. A fair one has 0.5."),
         "longer_chosen": Metric("chose longer", ".2f", "How often it chose the longer text."),
-        "mean_words": figures["mean_words"],
+        "words": Metric("words", ".1f", "The mean length of the row's texts."),
+        "baseline_words": Metric("baseline's words", ".1f", ""),
     }
-    own = [Entry(e.label, {"mean_words": e.figures["mean_words"], **e.figures.get("referee", {})}) for e in entries]
-    return [
-        figures_table(columns, own, heading="system", name="referee-checks", title="How far the referee can be trusted")
-    ]
+    own = [Entry(entry.label, entry.figures.get("referee", {})) for entry in entries]
+    tables = (
+        figures_table(
+            outcomes, own, heading="system", name="referee-pairs", title="The referee's verdicts (model-labelled)"
+        ),
+        figures_table(biases, own, heading="system", name="referee-checks", title="How far the referee can be trusted"),
+    )
+    return [table for table in tables if table.rows]
 
 
 def _rated(result: Study, everyone: Sequence[Entry]) -> list[Entry]:

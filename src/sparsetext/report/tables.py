@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from sparsetext.common.results import Difference, Interval
 from sparsetext.common.training_results import DiscriminatorSummary
@@ -33,12 +33,12 @@ class Cell(NamedTuple):
     mark: str = ""  # of a difference that is told from zero: better, worse or differs
     is_bold: bool = False
     span: int = 1  # columns
+    word: str = ""  # before the value
 
 
 class Row(NamedTuple):
     label: Label
     cells: list[Cell]
-    is_folded: bool = False  # the page shows it on request
 
 
 class Table(NamedTuple):
@@ -48,6 +48,14 @@ class Table(NamedTuple):
     name: str = ""  # of its file
     title: str = ""
     note: str = ""
+    unfolded: int = 22  # how many rows the page shows before it is asked for all
+
+
+class About(TypedDict, total=False):
+    heading: str
+    name: str
+    title: str
+    note: str
 
 
 def value_cell(metric: Metric, value: float | None, interval: Interval = None, sign: str = "") -> Cell:
@@ -80,7 +88,17 @@ def difference_cell(metric: Metric, gap: Difference, base: float | None, is_comp
         return cell
     if _is_zero(cell.value) or metric.show(base) == metric.show(base + size):
         return cell
-    return cell._replace(mark="differs" if not metric.better else "better" if metric.better * size > 0 else "worse")
+    bounds = tuple(
+        _first_digit(bound) if _is_zero(text) else text
+        for bound, text in zip(gap["interval"] or (), cell.bounds, strict=True)
+    )
+    return cell._replace(
+        bounds=bounds, mark="differs" if not metric.better else "better" if metric.better * size > 0 else "worse"
+    )
+
+
+def _first_digit(number: float) -> str:
+    return f"{number:+.{max(0, -math.floor(math.log10(abs(number))))}f}" if number else "0"
 
 
 def _is_zero(text: str) -> bool:
@@ -91,7 +109,7 @@ def held_by(entries: Sequence[Entry], figures: Mapping[str, Metric], keys: Itera
     return {key: figures[key] for key in keys if key in figures and any(key in entry.figures for entry in entries)}
 
 
-def figures_table(figures: Mapping[str, Metric], entries: Sequence[Entry], **about: str) -> Table:
+def figures_table(figures: Mapping[str, Metric], entries: Sequence[Entry], **about: Unpack[About]) -> Table:
     """Of those figures and entries that meet."""
     shown = held_by(entries, figures, figures)
     rows = [
@@ -107,7 +125,7 @@ def differences_table(
     entries: Sequence[Entry],
     base: Entry,
     is_comparable: Callable[[Entry, Entry], bool] | None,
-    **about: str,
+    **about: Unpack[About],
 ) -> Table:
     paired = [entry for entry in entries if figures.keys() & entry.figures.get("differences", {}).keys()]
     shown = {key: figures[key] for key in figures if any(key in entry.figures["differences"] for entry in paired)}
@@ -123,9 +141,9 @@ def differences_table(
     return Table(list(shown.values()), [Row(e.label, [cell(e, key) for key in shown]) for e in paired], **about)
 
 
-def key_table(entries: Sequence[Entry], heading: str) -> Table:
-    title, note = "The rows in full", "Where a table or a figure has no room for a name, its letter stands for it."
-    return Table([], [Row(entry.label, []) for entry in entries], heading, "systems", title, note)
+def key_table(labels: Sequence[Label], heading: str) -> Table:
+    note = "Where a table or a figure has no room for a name, its letter stands for it."
+    return Table([], [Row(label, []) for label in labels], heading, "systems", "All rows and their letters", note)
 
 
 def scorers(summary: DiscriminatorSummary) -> Table:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sparsetext.common.spreadsheets import as_csv
 from sparsetext.metrics.catalogue import REAL_TEXT, Metric
 from sparsetext.report.content import Section
-from sparsetext.report.equal_support import EQUAL, is_comparable
-from sparsetext.report.tables import INTERVALS, Entry, differences_table, figures_table
+from sparsetext.report.supports import EQUAL, is_comparable
+from sparsetext.report.tables import INTERVALS, About, Entry, differences_table, figures_table
 
 
 class Topic(NamedTuple):
@@ -18,9 +18,8 @@ class Topic(NamedTuple):
 
 TASK = Topic("task", "Right answers", ("correct", "majority", "pass_at_", "no_answer", "cut_off"))
 REFEREE = Topic("referee", "A model as referee (model-labelled)", ("referee_",))
-QUALITY = Topic(
-    "text", "Closeness to the true text", ("judge_distance", "judge_gap", "judge_nll", "chrf", "f1", "mauve")
-)
+JUDGE = Topic("judge", "Closeness to the true text, by a judge", ("judge_distance", "judge_gap", "judge_nll"))
+OVERLAP = Topic("text", "Overlap with the true text", ("chrf", "f1", "mauve"))
 VARIETY = Topic("variety", "Variety", ("self_bleu", "seed_overlap", "equal_distinct_", "distinct_", "unique_words"))
 DEFECTS = Topic("length", "Loops, empty texts and length", ("repetition", "seq_rep_4", "empty", "ended", "mean_words"))
 PREDICTION = Topic(
@@ -28,12 +27,20 @@ PREDICTION = Topic(
 )
 COVERAGE = Topic("coverage", "Coverage and repetition of the next token", ("coverage", "accuracy", "rep", "wrep"))
 OWN = Topic("own", "Your own figures", ())
-_KNOWN = TASK, REFEREE, QUALITY, VARIETY, DEFECTS, PREDICTION, COVERAGE
+BY_TEXT, BY_TOKEN = (TASK, REFEREE, OWN, JUDGE, OVERLAP, VARIETY, DEFECTS), (PREDICTION, COVERAGE)
+
+
+def worth_showing(figures: Mapping[str, Metric], entries: Sequence[Entry], lead: str | None) -> dict[str, Metric]:
+    """Of the eight kinds of distinct-n, the two that compare best. The spreadsheet has all."""
+    kind = "equal_distinct" if any("equal_distinct_1" in entry.figures for entry in entries) else "distinct"
+    left_out = {f"{each}_{n}" for each in ("distinct", "equal_distinct") for n in (1, 2, 3, 4)}
+    left_out -= {f"{kind}_1", f"{kind}_2", lead}
+    return {key: metric for key, metric in figures.items() if key not in left_out}
 
 
 def figures_in(topic: Topic, figures: Mapping[str, Metric]) -> dict[str, Metric]:
     if topic is OWN:
-        known = {key for other in _KNOWN for key in figures_in(other, figures)}
+        known = {key for other in (*BY_TEXT, *BY_TOKEN) if other is not OWN for key in figures_in(other, figures)}
         return {key: metric for key, metric in figures.items() if key not in known}
     return {
         key: metric
@@ -45,7 +52,7 @@ def figures_in(topic: Topic, figures: Mapping[str, Metric]) -> dict[str, Metric]
 
 class Paired(NamedTuple):
     base: Entry
-    note: str  # what the brackets and the marks of the differences mean
+    note: str  # what the brackets and the marks of the differences mean, as a sentence without its end
 
 
 def topic_sections(
@@ -62,11 +69,12 @@ def topic_sections(
         table = figures_table(own, entries, heading=heading, name=topic.name, title=topic.title, note=INTERVALS)
         if paired:
             by_token = bool(own.keys() & REAL_TEXT.keys())
-            about = {
+            about: About = {
                 "heading": heading,
                 "name": f"{topic.name}-differences",
                 "title": f"{topic.title}: paired differences from {paired.base.label.name}",
-                "note": paired.note + (f" Only rows at the baseline's support ({EQUAL}) are marked." * by_token),
+                "note": f"{paired.note}, if it shows in the figures' digits."
+                + (f" Only rows at the baseline's support ({EQUAL}) are marked." * by_token),
             }
             differences = [differences_table(own, entries, paired.base, is_comparable if by_token else None, **about)]
         if table.rows:

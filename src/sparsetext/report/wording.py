@@ -1,5 +1,6 @@
 """Small pieces of sentences."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -18,6 +19,11 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shortened(text: str) -> str:
+    """Each path keeps its last two parts, which is all of a name on the Hub."""
+    return re.sub(r"(?<!\S)\S*/(?=[^/\s]+/[^/\s])", "", text)
 
 
 def one_line(text: str) -> str:

@@ -68,7 +68,8 @@ for (const root of document.querySelectorAll(".explorer")) {
       byRow.get(sample[0]).append(sampleCard(...sample));
     }
     const answer = prompt.answer ? [element("p", "note", "Right answer: ", element("b", "", prompt.answer))] : [];
-    return element("div", "case", element("h3", "", ...highlighted(prompt.id, pattern)), ...turns, ...answer, sides);
+    const asked = element("div", "asked", element("div", "", ...turns));
+    return element("div", "case", element("h3", "", "Prompt ", ...highlighted(prompt.id, pattern)), asked, ...answer, sides);
   }
 
   function rowHeading(name, key, about, colour) {
@@ -79,7 +80,7 @@ for (const root of document.querySelectorAll(".explorer")) {
 
   function sampleCard(_, seed, text, marks, answer) {
     const tags = [...marks].map((own) => element("span", `tag ${own}`, data.filters[own][0]));
-    const notes = [...(hasSeeds ? [`seed ${seed} `] : []), ...(answer ? [`answered ${answer} `] : []), ...tags];
+    const notes = [...(hasSeeds ? [`seed ${seed}${answer ? "," : ""} `] : []), ...(answer ? [`answered ${answer} `] : []), ...tags];
     return element("div", "sample", element("p", "text", ...highlighted(text, pattern)), element("small", "", ...notes));
   }
 

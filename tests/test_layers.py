@@ -1,4 +1,4 @@
-"""Nothing imports from a floor above its own, and no imports form a circle."""
+"""Nothing imports from a layer above its own, and no imports form a circle."""
 
 import ast
 import subprocess
@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src"
-FLOORS = [
+LAYERS = [
     ["common"],
     ["ops.backends"],
     ["ops"],
@@ -18,18 +18,18 @@ FLOORS = [
     ["studies"],
     ["report", "serving", "rating"],
     ["workflows"],
-    [""],  # the package's own front door
+    [""],  # the package's own __init__
     ["cli", "__main__"],
 ]
 
 
-def floor(module):
+def layer(module):
     parts = module.split(".")[1:]
     for name in (".".join(parts[:2]), ".".join(parts[:1])):
-        for height, names in enumerate(FLOORS):
+        for height, names in enumerate(LAYERS):
             if name in names:
                 return height
-    raise AssertionError(f"{module} is on no floor")
+    raise AssertionError(f"{module} is on no layer")
 
 
 def imports():
@@ -54,8 +54,19 @@ def own(modules):
 def test_imports_point_down_and_form_no_circle():
     graph = {name: own(modules) for name, modules in imports().items()}
     assert len(graph) > 50
-    assert not [(name, other) for name, others in graph.items() for other in others if floor(other) > floor(name)]
+    assert not [(name, other) for name, others in graph.items() for other in others if layer(other) > layer(name)]
     TopologicalSorter(graph).prepare()
+
+
+def test_reports_and_ratings_know_nothing_of_each_other():
+    pairs = {
+        (name.split(".")[1], other.split(".")[1])
+        for name, others in imports().items()
+        for other in own(others)
+        if "." in name and "." in other
+    }
+    assert ("report", "common") in pairs
+    assert not pairs & {("report", "rating"), ("rating", "report")}
 
 
 def test_operations_know_nothing_of_transformers():

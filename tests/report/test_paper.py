@@ -1,0 +1,121 @@
+"""Tables and figures as a paper gets them."""
+
+import html
+import itertools
+import re
+
+import pytest
+
+from sparsetext.report import plots
+from sparsetext.report.latex import as_latex
+from sparsetext.report.scored_report import scored_report
+from sparsetext.report.study_report import study_report
+from sparsetext.studies.folder import upgraded
+from tests.report import made_up
+from tests.report.paper import complaints
+
+
+def report_of(rows, **options):
+    return study_report(made_up.study(rows, seeds=0, **options)[0])
+
+
+def named(parts, name):
+    return next(part for part in parts if part.name == name)
+
+
+def written(report, folder, prefix=""):
+    for table in report.tables():
+        (path := folder / f"{prefix}{table.name}.tex").write_text(as_latex(table, report.context), encoding="utf-8")
+        yield path
+
+
+def texts_in(chart):
+    return [html.unescape(text) for text in re.findall("<!-- (.*) -->", plots.draw(chart).svg.decode())]
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """The axes of each plot, as it is saved."""
+    seen, saved = [], plots._saved
+    monkeypatch.setattr(plots, "_saved", lambda axes, caption: seen.append(axes) or saved(axes, caption))
+    return seen
+
+
+@pytest.mark.latex
+def test_small_and_stored_results_fit_an_article_with_no_package(tmp_path):
+    reports = [
+        *(report_of(made_up.long_rows(count)) for count in (2, 15)),
+        study_report(upgraded(made_up.committed("generated-text/chat"))),
+        scored_report(made_up.committed("language-modelling/cross-entropy-0.test")),
+    ]
+    files = [path for at, report in enumerate(reports) for path in written(report, tmp_path, f"{at}-")]
+    assert complaints(files, tmp_path) == []
+
+
+@pytest.mark.latex
+def test_a_table_can_go_inside_the_papers_own_and_one_too_wide_would_be_noticed(tmp_path):
+    files = list(written(report_of(made_up.grid_rows()[:4]), tmp_path))
+    assert complaints(files, tmp_path, r"\begin{table}\caption{Mine}%s\end{table}\clearpage") == []
+    assert "Overfull" in complaints(files[:1], tmp_path, r"\columnwidth=100pt %s")[0]
+
+
+def test_a_table_explains_itself_and_keeps_every_row_and_figure():
+    report = report_of(made_up.long_rows(60))
+    table = named(report.tables(), "judge")
+    source = as_latex(table, report.context)
+    for caption in re.findall(r"\\caption\{(.*)\}\\label", source):
+        assert all(words in caption for words in ("40 prompts of", r"95\% intervals", "Lower is better", "Letters"))
+    assert re.findall(r"^\{([A-Z]+): ", source, re.MULTILINE) == [row.label.key for row in table.rows[:60]]
+    assert all(cell.value in source for row in table.rows for cell in row.cells)
+    assert r"A: $\beta$ $\tau$=0.7" in source
+    assert not re.search(r"\\tiny|\\scriptsize|U\+", source)
+
+
+def test_long_names_differ_in_a_plot_by_more_than_their_letters():
+    chart = report_of(made_up.long_rows(21)[6:]).chart
+    names = [text.partition(": ")[2] for text in texts_in(chart) if re.match("[A-Z]: ", text)]
+    assert len(set(names)) == 15
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_script_that_the_font_lacks_gets_a_letter():
+    texts = texts_in(report_of(made_up.long_rows(3)).chart)
+    assert {"A: β τ=0.7", "B: …", "C: …"} <= set(texts)
+
+
+def test_each_point_of_a_short_curve_is_named():
+    rows = [(spec, "top-p", "model", spec) for spec in ("top-p:0.8", "top-p:0.95")]
+    assert {"top-p", "0.8", "0.95"} <= set(texts_in(named(report_of(rows).charts(), "quality-self-bleu")))
+
+
+def test_a_family_has_one_colour_and_marker_whatever_stands_beside_it():
+    rows = made_up.grid_rows()
+    reports = (
+        report_of(rows, task=True),
+        report_of(rows[::-1]),
+        scored_report(made_up.committed("floormax/cross-entropy-0.tune")),
+    )
+    charts = [chart for report in reports for chart in report.charts()]
+    parts = [part for chart in charts for part in getattr(chart, "curves", None) or chart.bars]
+    looks = {part.label.look[:3] for part in parts if part.label.look.family}
+    assert len(looks) > 5
+    assert all(len(set(each)) == len(looks) for each in zip(*looks, strict=True))
+
+
+def test_curves_that_look_alike_in_grey_get_letters():
+    rows = [(name, name, name, "top-h:0.4") for name in ("small", "large")]  # its marker is a cross, which has no fill
+    assert {"A", "B"} <= set(texts_in(named(report_of(rows).charts(), "quality-self-bleu")))
+
+
+def test_with_sixty_rows_no_name_covers_another_or_leaves_the_figure(figures):
+    report = report_of(made_up.long_rows(60))
+    for chart in report.chart, named(report.charts(), "quality-self-bleu"):
+        plots.draw(chart)
+    for axes, count in zip(figures, (15, 60), strict=True):
+        boxes, whole = [text.get_window_extent().padded(-1) for text in axes.texts], axes.figure.bbox
+        assert len(boxes) == count
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+        assert all(whole.contains(*corner) for box in boxes for corner in box.corners())
+        assert axes.figure.get_figwidth() == 3.3
+        assert axes.bbox.height / axes.figure.dpi > 2
+        assert min(text.get_fontsize() for text in axes.texts) >= 7
