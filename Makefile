@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 VLLM := .venv-vllm
 
-.PHONY: demo test check bench bench-serving bench-studies bench-gpu vllm
+.PHONY: demo test check bench bench-serving bench-studies bench-gpu test-gpu vllm
 
 demo: $(READY)
 	$(BIN)/sparsetext demo
@@ -27,8 +27,10 @@ bench-studies: $(READY)
 	$(BIN)/python -m benchmarks.studies
 
 bench-gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest -q -rs tests/ops
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
+
+test-gpu:
+	PYTHONPATH=src $(PYTHON) -m pytest -q -rs tests/ops
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -24,13 +24,13 @@ def generation() -> None:
     tokenizer.eos_token = model.generation_config.eos_token_id = None  # both sides make every token
     prompt, stock = "The history of the city begins", partial(model.generate, do_sample=True, top_k=0, top_p=0.9)
     ours = partial(sparsetext.generate, (model, tokenizer), max_new_tokens=32)
-    for rows, factor in ((1, 1.1), (16, 1.7)):
+    for rows, limit in ((1, 0.909), (16, 0.588)):
         works: dict[str, Work] = {spec: partial(ours, prompt, decoder=spec, samples=rows) for spec in NATIVE_DECODERS}
         inputs = tokenizer([prompt] * rows, return_tensors="pt")
         times = race({**works, "peer": partial(stock, **inputs, max_new_tokens=32)}, 7 if rows == 1 else 3)
         for spec in works:
             label = f"`generate`, gpt2, {rows} × 32 tokens, `{spec}`"
-            row(label, times[spec], "stock, top-p 0.9", times["peer"], faster=factor)
+            row(label, times[spec], "stock, top-p 0.9", times["peer"], at_most=limit)
     _uneven_replies(model, tokenizer, stock)
 
 
@@ -47,7 +47,7 @@ def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> No
     peer = partial(stock, tokens, attention_mask=torch.ones_like(tokens), stopping_criteria=ended, max_new_tokens=64)
     times = race({**{spec: partial(ours, spec) for spec in NATIVE_DECODERS}, "peer": peer}, 3)
     for spec in NATIVE_DECODERS:
-        row(f"16 replies of 4 to 64 tokens, gpt2, `{spec}`", times[spec], "stock, top-p 0.9", times["peer"], faster=1)
+        row(f"16 replies of 4 to 64 tokens, gpt2, `{spec}`", times[spec], "stock, top-p 0.9", times["peer"], at_most=1)
 
 
 def guided_search() -> None:

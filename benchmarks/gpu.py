@@ -1,230 +1,208 @@
-"""Both GPU back ends beside their peers, on synthetic data: `python -m benchmarks.gpu`.
+"""Does sparse training cost less than dense on this GPU? `python -m benchmarks.gpu` needs no download.
 
-`TRITON_INTERPRET=1 python -m benchmarks.gpu --smoke` runs a tiny size with no GPU. Its figures mean nothing.
+With `--tiny` it runs on a CPU too, to check the script. Those figures mean nothing.
 """
 
 import argparse
-import copy
 import os
 import statistics
-import time
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import version
 from importlib.util import find_spec
-from typing import NamedTuple
-from unittest.mock import patch
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from sparsetext import (
-    enable,
-    entmax,
-    entmax_sample,
-    floormax,
-    floormax_sample,
-    linear_entmax_loss,
-    linear_floormax_loss,
-)
+import sparsetext
+from benchmarks.synthetic import FLOOR, output_layer, overlap
+from benchmarks.timing import Work, seconds
+from tests import truth
 
-BACKENDS = "portable", "triton"
+ON_GPU = torch.cuda.is_available()
 DTYPE = torch.bfloat16
-Work = Callable[[], object]
+FLOORMAX, ENTMAX, SOFTMAX = f"floormax:{FLOOR}", "entmax:1.2@2.4", "entmax:1"
+CHECKED_ROWS = 256
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of the hidden states, the weight and the targets
 
 
 class Size(NamedTuple):
-    tokens: int
-    width: int
     classes: int
-    supports: tuple[int, ...]
-    repeats: int
+    width: int
     layers: int
+    tokens: int = 8192
+    repeats: int = 5
+    new_tokens: int = 32
 
 
-FULL = Size(tokens=8192, width=2048, classes=128_256, supports=(50, 2000), repeats=7, layers=16)
-SMOKE = Size(tokens=2, width=16, classes=300, supports=(20,), repeats=1, layers=1)
+# The targets are set for the first, so it comes first.
+SIZES = Size(128_256, 2048, 16), Size(49_152, 576, 30), Size(151_936, 896, 24), Size(262_144, 4096, 8)
+TINY = Size(300, 64, 1, tokens=8, repeats=1, new_tokens=2)
+
+
+class Method(NamedTuple):
+    name: str
+    loss: Loss
+    spec: str = SOFTMAX
+    backend: str | None = None  # only ours have one
 
 
 class Cost(NamedTuple):
     milliseconds: float
-    gigabytes: float | None  # the peak above what was allocated before, results included
+    gigabytes: float  # the peak above what was allocated before, with the gradients
 
 
-def measure(work: Work, repeats: int) -> Cost | None:
-    """The median time after a call that warms up, or None if the work does not fit in memory."""
-    on_gpu = torch.cuda.is_available()
-    times = []
-    try:
-        work()
-        if on_gpu:
-            torch.cuda.synchronize()
-            torch.cuda.reset_peak_memory_stats()
-        for _ in range(repeats):
-            start = time.perf_counter()
-            work()
-            if on_gpu:
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
-    except torch.OutOfMemoryError:
-        return None
-    peak = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 1e9 if on_gpu else None
-    return Cost(statistics.median(times) * 1e3, peak)
+def cross_entropy(hidden: Tensor, weight: Tensor, target: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return functional.cross_entropy(functional.linear(hidden, weight).to(dtype), target)
 
 
-def describe(cost: Cost | None) -> str:
-    if cost is None:
-        return "out of memory"
-    return f"{cost.milliseconds:9.2f} ms" + ("" if cost.gigabytes is None else f" {cost.gigabytes:6.2f} GB")
-
-
-def ratio(kind: str, ours: float, peer: float, target: float | None) -> str:
-    verdict = "" if target is None else f" (target {target:g}×: {'met' if ours <= target * peer else 'MISSED'})"
-    return f"{kind} {ours / peer:.2f}×{verdict}"
-
-
-def compare(
-    title: str, ours: Work, peers: dict[str, tuple[Work, float | None]], repeats: int, memory: float | None = None
-) -> None:
-    """Each peer comes with the largest ratio of times that meets the target. `memory` is that for peak memory."""
-    print(f"\n{title}")
-    costs = {name: measure(work, repeats) for name, (work, _) in peers.items()}
-    for name, cost in costs.items():
-        print(f"  {name:42}{describe(cost)}")
-    for backend in BACKENDS:
-        os.environ["SPARSETEXT_BACKEND"] = backend
-        own = measure(ours, repeats)
-        print(f"  {'sparsetext, ' + backend:42}{describe(own)}", flush=True)
-        for name, cost in costs.items():
-            if own and cost:
-                ratios = [ratio("time", own.milliseconds, cost.milliseconds, peers[name][1])]
-                if memory and peers[name][1] and own.gigabytes and cost.gigabytes:
-                    ratios.append(ratio("memory", own.gigabytes, cost.gigabytes, memory))
-                print(f"    against {name}: {', '.join(ratios)}")
-
-
-class Native(NamedTuple):
-    spec: str
-    value: float
-    mapping: Callable[..., Tensor]
-    sample: Callable[..., Tensor]
-    linear_loss: Callable[..., Tensor]
-
-
-FLOORMAX = Native("floormax:2e-5", 2e-5, floormax, floormax_sample, linear_floormax_loss)
-
-
-def mean_support(logits: Tensor, native: Native) -> float:
-    with patch.dict(os.environ, SPARSETEXT_BACKEND="portable"):
-        return float((native.mapping(logits.float(), native.value) > 0).sum() / len(logits))
-
-
-def scale_for_support(logits: Tensor, native: Native, support: int) -> float:
-    low, high = 1e-4, 1e2
-    for _ in range(16):
-        middle = (low * high) ** 0.5
-        low, high = (middle, high) if mean_support(logits * middle, native) > support else (low, middle)
-    return middle
-
-
-def sample_softmax(logits: Tensor) -> Tensor:
-    return logits.float().softmax(-1).multinomial(1)
-
-
-def compare_mappings(logits: Tensor, native: Native, label: str, repeats: int) -> None:
-    peers: dict[str, tuple[Work, float | None]] = {"softmax": (lambda: logits.softmax(-1), 1.5)}
-    if logits.is_cuda and native is not FLOORMAX and find_spec("adasplash"):
-        from adasplash import triton_entmax
-
-        peers["adasplash triton_entmax"] = (lambda: triton_entmax(logits, alpha=native.value), 1.0)
-    compare(f"mapping, {label}", lambda: native.mapping(logits, native.value), peers, repeats)
-    batch = logits[:32]
-    peers = {"softmax + multinomial": (partial(sample_softmax, batch), None)}
-    compare(f"sampling {len(batch)} rows, {label}", lambda: native.sample(batch, native.value), peers, repeats)
-
-
-def compare_losses(hidden: Tensor, weight: Tensor, native: Native, label: str, repeats: int) -> None:
-    inputs = hidden.detach().requires_grad_(), weight.detach().requires_grad_()
-    target = torch.randint(len(weight), (len(hidden),), device=hidden.device)
-
-    def dense(dtype: torch.dtype) -> object:
-        return torch.autograd.grad(functional.cross_entropy(functional.linear(*inputs).to(dtype), target), inputs)
-
-    def fused() -> object:
-        return torch.autograd.grad(native.linear_loss(*inputs, target, native.value), inputs)
-
-    # `transformers` widens the logits before its loss. Leaving them in 16 bits is the faster and leaner peer.
-    peers: dict[str, tuple[Work, float | None]] = {
-        "linear + cross_entropy in float32": (partial(dense, torch.float32), 1.0),
-        "linear + cross_entropy in bfloat16": (partial(dense, DTYPE), 1.0),
-    }
-    if hidden.is_cuda and find_spec("liger_kernel"):
+def methods() -> Iterator[Method]:
+    yield Method("cross-entropy", cross_entropy)  # on widened logits, as in `transformers`
+    yield Method("cross-entropy in 16 bits", partial(cross_entropy, dtype=DTYPE))
+    compiled = torch.compile(cross_entropy, dynamic=False, backend="inductor" if ON_GPU else "eager")
+    yield Method("compiled cross-entropy", compiled)
+    if ON_GPU and find_spec("liger_kernel"):
         from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
 
-        liger = LigerFusedLinearCrossEntropyLoss()
-        peers["Liger"] = (lambda: torch.autograd.grad(liger(inputs[1], inputs[0], target), inputs), None)
-    if hidden.is_cuda and find_spec("cut_cross_entropy"):
+        yield Method("Liger", lambda hidden, weight, target: LigerFusedLinearCrossEntropyLoss()(weight, hidden, target))
+    if ON_GPU and find_spec("cut_cross_entropy"):
         from cut_cross_entropy import linear_cross_entropy
 
-        peers["cut-cross-entropy"] = (lambda: torch.autograd.grad(linear_cross_entropy(*inputs, target), inputs), None)
-    compare(f"fused loss, both directions, {label}", fused, peers, repeats, memory=0.25)
+        yield Method("cut-cross-entropy", linear_cross_entropy)
+    for backend in ("portable", "triton") if ON_GPU or os.environ.get("TRITON_INTERPRET") == "1" else ("portable",):
+        yield Method(f"floormax, {backend}", partial(sparsetext.linear_floormax_loss, floor=FLOOR), FLOORMAX, backend)
+        entmax = partial(sparsetext.linear_entmax_loss, alpha=1.2, temperature=2.4)
+        yield Method(f"entmax, {backend}", entmax, ENTMAX, backend)
 
 
-def compare_steps(size: Size, device: str, native: Native, support: int) -> None:
-    """A random Llama, whose last norm is scaled to give that support."""
+def measure(work: Work, repeats: int) -> Cost:
+    """The median time, after a call that warms up."""
+
+    def finished() -> None:
+        work()
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    finished()
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats()
+    median = statistics.median(seconds(finished) for _ in range(repeats))
+    peak = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() if ON_GPU else float("nan")
+    return Cost(1e3 * median, peak / 1e9)
+
+
+def table(title: str, rows: list[Method], run: Callable[[Method], tuple[Cost, str]]) -> dict[str, Cost]:
+    """The peers come first. One that fails takes nothing else with it, as a GPU is not always at hand."""
+    print(f"\n{title}\n\n| | ms | GB | ÷ the fastest peer | |\n|---|--:|--:|--:|---|")
+    costs, fastest = {}, float("inf")
+    for method in rows:
+        os.environ["SPARSETEXT_BACKEND"] = method.backend or "portable"
+        try:
+            cost, note = run(method)
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            print(f"| {method.name} | | | | failed: {type(error).__name__} |", flush=True)
+            continue
+        costs[method.name], ratio = cost, f"{cost.milliseconds / fastest:.2f}×" if method.backend else ""
+        fastest = fastest if method.backend else min(fastest, cost.milliseconds)
+        print(f"| {method.name} | {cost.milliseconds:,.1f} | {cost.gigabytes:.2f} | {ratio} | {note} |", flush=True)
+    return costs
+
+
+def fused_losses(size: Size, rows: list[Method], hidden: Tensor, weight: Tensor, target: Tensor) -> dict[str, Cost]:
+    inputs = hidden.detach().requires_grad_(), weight.detach().requires_grad_()
+    # The truth is slow, so only some rows count in it. The shapes stay the same, and so nothing is compiled again.
+    checked = target.masked_fill(torch.arange(len(target)) >= CHECKED_ROWS, -100)
+
+    def run(method: Method) -> tuple[Cost, str]:
+        cost = measure(lambda: torch.autograd.grad(method.loss(*inputs, target), inputs), size.repeats)
+        in_hidden, in_weight = torch.autograd.grad(method.loss(*inputs, checked), inputs)
+        wide = hidden[:CHECKED_ROWS].double().requires_grad_(), weight.double().requires_grad_()
+        exact = torch.autograd.grad(truth.loss_of(method.spec)(wide[0] @ wide[1].T, target[:CHECKED_ROWS]).mean(), wide)
+        pairs = zip((in_hidden[:CHECKED_ROWS], in_weight), exact, strict=True)
+        errors = [float((true - own).norm() / true.norm()) for own, true in pairs]
+        return cost, "relative error of the gradients: {:.1e} in the states, {:.1e} in the weight".format(*errors)
+
+    return table("The fused loss, forward and backward (target: 0.8×, in at most twice Liger's memory)", rows, run)
+
+
+def language_model(size: Size, hidden: Tensor, weight: Tensor) -> Any:
+    """A random Llama that does all its work, but whose last layer hands on the given states."""
     shape = {"hidden_size": size.width, "intermediate_size": 4 * size.width, "num_hidden_layers": size.layers}
-    config = LlamaConfig(vocab_size=size.classes, num_attention_heads=max(size.width // 64, 1), **shape)
-    with torch.device(device), torch.no_grad():
-        stock, tokens = LlamaForCausalLM(config).to(DTYPE), torch.randint(size.classes, (4, max(size.tokens // 4, 2)))
-        stock.model.norm.weight *= scale_for_support(stock(tokens[:1, :32]).logits[0], native, support)
+    config = LlamaConfig(vocab_size=size.classes, num_attention_heads=size.width // 64, eos_token_id=None, **shape)
+    model = LlamaForCausalLM(config).to(DTYPE)
+    model.lm_head.weight.data = weight
 
-    def step_of(model: LlamaForCausalLM) -> Work:
-        optimiser = torch.optim.AdamW(model.parameters(), 0, fused=True)
+    def replaced(module: Any, inputs: Any, states: Tensor) -> Tensor:
+        return states - states.detach() + hidden[: states.shape[:-1].numel()].view_as(states)
 
-        def step() -> None:
-            model(tokens, labels=tokens, use_cache=False).loss.backward()
-            optimiser.step()
-            optimiser.zero_grad()
+    model.model.norm.register_forward_hook(replaced)
+    return model
 
-        return step
 
-    ours, title = (
-        step_of(enable(copy.deepcopy(stock), native.spec)),
-        f"training step, {size.layers} layers, {native.spec}",
-    )
-    compare(title, ours, {"stock step": (step_of(stock), None)}, size.repeats)
+def training_steps(size: Size, rows: list[Method], model: Any, target: Tensor) -> dict[str, Cost]:
+    optimiser, tokens = torch.optim.AdamW(model.parameters(), 0, fused=True), target.view(4, -1)
+
+    def step(method: Method) -> None:
+        optimiser.zero_grad()
+        if method.backend:
+            loss = model(tokens, labels=tokens, use_cache=False).loss
+        else:
+            states = model.model(tokens, use_cache=False).last_hidden_state
+            loss = method.loss(states.flatten(0, 1), model.lm_head.weight, target)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    def run(method: Method) -> tuple[Cost, str]:
+        if method.backend:
+            sparsetext.enable(model, method.spec)
+        return measure(partial(step, method), size.repeats), ""
+
+    return table(f"A whole training step, {size.layers} layers", rows, run)
+
+
+def generation(size: Size, rows: list[Method], model: Any, target: Tensor) -> dict[str, Cost]:
+    prompts = target[: min(16, len(target))][:, None]
+    options = {"attention_mask": torch.ones_like(prompts), "do_sample": True, "max_new_tokens": size.new_tokens}
+
+    def run(method: Method) -> tuple[Cost, str]:
+        if method.backend:
+            return measure(partial(sparsetext.enable(model, method.spec).generate, prompts, **options), 2), ""
+        return measure(partial(LlamaForCausalLM.generate, model, prompts, top_p=0.9, top_k=0, **options), 2), ""
+
+    title = f"`generate`, {len(prompts)} × {size.new_tokens} tokens (target: 1.0×)"
+    return table(title, [rows[0]._replace(name="stock top-p"), *(row for row in rows if row.backend)], run)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--smoke", action="store_true", help="a tiny size, to check that the benchmark runs")
-    parser.add_argument("--alpha", type=float, nargs="+", default=[1.2, 1.5])
-    options = parser.parse_args()
-    on_gpu = torch.cuda.is_available()
-    if not on_gpu and not (options.smoke and os.environ.get("TRITON_INTERPRET") == "1"):
-        parser.error("No GPU was found. To check the script without one, set TRITON_INTERPRET=1 and pass --smoke.")
-    size, device = SMOKE if options.smoke else FULL, "cuda" if on_gpu else "cpu"
-    hardware = torch.cuda.get_device_name() if on_gpu else "Triton's interpreter"
-    print(f"{hardware}, torch {torch.__version__}, triton {version('triton')}")
-    print(f"{size.tokens:,} tokens, width {size.width:,}, vocabulary {size.classes:,}, {DTYPE}")
-    if absent := [name for name in ("adasplash", "liger_kernel", "cut_cross_entropy") if not find_spec(name)]:
-        print(f"Not installed, and so left out: {', '.join(absent)}.")
-
+    parser.add_argument("--tiny", action="store_true", help="check only that the script runs")
+    sizes = (TINY,) if parser.parse_args().tiny else SIZES
+    if not ON_GPU and sizes is SIZES:
+        parser.error("No GPU was found. To check the script without one, pass --tiny.")
+    print(f"{torch.cuda.get_device_name() if ON_GPU else 'No GPU'}, torch {torch.__version__}, {DTYPE}")
+    if absent := [name for name in ("liger_kernel", "cut_cross_entropy") if not (ON_GPU and find_spec(name))]:
+        print(f"Left out, for want of a GPU or of the package: {', '.join(absent)}.")
     torch.manual_seed(0)
-    states = torch.randn(size.tokens, size.width, device=device, dtype=DTYPE)
-    weight = torch.randn(size.classes, size.width, device=device, dtype=DTYPE) / size.width**0.5
-    entmaxes = [Native(f"entmax:{alpha}", alpha, entmax, entmax_sample, linear_entmax_loss) for alpha in options.alpha]
-    for native in FLOORMAX, *entmaxes:
-        for support in size.supports:
-            hidden = states * scale_for_support(functional.linear(states[:32], weight), native, support)
-            logits = functional.linear(hidden, weight)
-            label = f"{native.spec}, mean support {mean_support(logits[:256], native):,.0f}"
-            compare_mappings(logits, native, label, size.repeats)
-            del logits
-            compare_losses(hidden, weight, native, label, size.repeats)
-        compare_steps(size, device, native, size.supports[-1])
+    torch.set_default_device("cuda" if ON_GPU else "cpu")
+    rows, failed = list(methods()), set()
+    for size in sizes:
+        hidden, weight, target = output_layer(size.tokens, size.width, size.classes)
+        hidden, weight = hidden.to(DTYPE), weight.to(DTYPE)
+        print(f"\n## {size.tokens:,} tokens, vocabulary {size.classes:,}, width {size.width:,}\n")
+        print(", ".join(f"{name} {value:.4g}" for name, value in overlap(hidden[:1024], weight).items()))
+        model = language_model(size, hidden, weight)
+        tables = [fused_losses(size, rows, hidden, weight, target), training_steps(size, rows, model, target)]
+        tables += [generation(size, rows, model.eval(), target)] if size is sizes[0] else []
+        failed |= {row.name for row in rows for costs in tables if row.backend and row.name not in costs}
+        del model
+    if failed:
+        sys.exit(f"Failed: {'; '.join(sorted(failed))}.")
 
 
 if __name__ == "__main__":

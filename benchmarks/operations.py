@@ -21,6 +21,7 @@ from sparsetext.ops.backends import cpu
 SCALES = {"narrow": 1.0, "wide": 0.35}
 ALPHAS = 1.2, 1.3, 1.5
 ALIKE, DENSE = "`softmax`, allocated alike", "linear + `cross_entropy`"
+ALIKE_DENSE = "our products + `cross_entropy`"
 MAIN_KINDS = {"floormax": "floormax", "α = 1.2, wide": (1.2, "wide")}
 
 
@@ -55,7 +56,7 @@ def _mappings(usual: Tensor, real: Tensor) -> None:
             label, ours = f"`entmax`, {shape}, α = 1.2, {name}", times[1.2, name]
             row(label, ours, "`softmax` into a reused output", times["reused"])
             bisect = 1e3 * seconds(partial(package.entmax_bisect, inputs[name], 1.2))
-            row(label, ours, "`entmax_bisect` (one run)", bisect, faster=100)
+            row(label, ours, "`entmax_bisect` (one run)", bisect, at_most=0.01)
 
 
 def attention() -> None:
@@ -65,7 +66,7 @@ def attention() -> None:
         return lambda: torch.autograd.grad(function(scores), scores, upstream)
 
     times = race({"ours": both_ways(partial(entmax, alpha=1.5)), "peer": both_ways(package.entmax15)}, 31)
-    row("`entmax`, 8 × 12 × 128 × 128, α = 1.5, both ways", times["ours"], "`entmax15`", times["peer"], faster=10)
+    row("`entmax`, 8 × 12 × 128 × 128, α = 1.5, both ways", times["ours"], "`entmax15`", times["peer"], at_most=0.1)
 
 
 def sampling() -> None:
@@ -75,9 +76,23 @@ def sampling() -> None:
         works: dict[str, Work] = {name: partial(entmax_sample, values * scale, 1.2) for name, scale in SCALES.items()}
         works["floormax"] = partial(floormax_sample, values, FLOOR)
         times = race({**works, "peer": lambda values=values: top_p(None, values).softmax(-1).multinomial(1)}, 31)
-        row(f"`floormax_sample`, {rows} × 50,257", times["floormax"], "top-p", times["peer"], faster=20)
+        row(f"`floormax_sample`, {rows} × 50,257", times["floormax"], "top-p", times["peer"], at_most=0.05)
         for name in SCALES:
-            row(f"`entmax_sample`, {rows} × 50,257, {name}", times[name], "top-p", times["peer"], faster=20)
+            row(f"`entmax_sample`, {rows} × 50,257, {name}", times[name], "top-p", times["peer"], at_most=0.05)
+
+
+class _Linear(torch.autograd.Function):
+    """All three products by the back end's library, which on AMD's processors is faster than PyTorch's default."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(hidden, weight)
+        return cpu.product(hidden, weight)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, weight = ctx.saved_tensors
+        return cpu.product(upstream, weight.T), cpu.product(upstream.T, hidden.T)
 
 
 def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: bool = False) -> Work:
@@ -86,6 +101,8 @@ def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: 
     def loss() -> Tensor:
         if kind == DENSE:
             return functional.cross_entropy(functional.linear(*inputs), target)
+        if kind == ALIKE_DENSE:
+            return functional.cross_entropy(_Linear.apply(*inputs), target)
         if kind == "`linear_cross_entropy`":
             return functional.linear_cross_entropy(*inputs, target, options=torch.nn.LinearCrossEntropyOptions())
         if kind == "floormax":
@@ -102,9 +119,9 @@ def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: 
 
 def fused_loss() -> None:
     hidden, weight, _ = head()
-    peers = DENSE, "`linear_cross_entropy`"
     others = (1.2, "narrow"), (1.3, "wide"), (1.5, "wide"), (1.05, "wide")
     for dtype, more, limit, rounds in (torch.float32, others, 0.45, 3), (torch.bfloat16, (), 0.6, 1):
+        peers = DENSE, "`linear_cross_entropy`", *([ALIKE_DENSE] if dtype == torch.float32 else [])
         kinds = MAIN_KINDS | {f"α = {alpha:g}, {name}": (alpha, name) for alpha, name in more}
         works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds.values(), *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
@@ -122,7 +139,7 @@ def portable_loss() -> None:
     with patch.dict(os.environ, SPARSETEXT_BACKEND="portable"):
         times = race({kind: _loss_work(kind, *head()) for kind in (*MAIN_KINDS.values(), DENSE)}, 3)
     for name, kind in MAIN_KINDS.items():
-        row(f"portable fused loss, {name}", times[kind], DENSE, times[DENSE], at_most=1.2)
+        row(f"portable fused loss, {name}", times[kind], DENSE, times[DENSE], at_most=0.7)
 
 
 def _extra_memory(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor) -> float:

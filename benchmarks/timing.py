@@ -42,15 +42,11 @@ def resident_megabytes(work: Work) -> tuple[float, float]:
     return before, read("VmHWM")
 
 
-def row(work: str, ours: float, peer_name: str, peer: float, unit: str = "ms", **target: float) -> None:
-    """A target is `at_most` a share of the peer's figure, or `faster` by a factor."""
-    ratio, verdict = f"{ours / peer:.2f}×", ""
-    if "faster" in target:
-        ratio = f"{peer / ours:,.{1 if peer > 3 * ours else 2}f}× as fast"
-        verdict = f"{target['faster']:g}×: {'met' if peer >= target['faster'] * ours else '**missed**'}"
-    elif "at_most" in target:
-        verdict = f"≤ {target['at_most']:g}×: {'met' if ours <= target['at_most'] * peer else '**missed**'}"
+def row(work: str, ours: float, peer_name: str, peer: float, unit: str = "ms", at_most: float | None = None) -> None:
+    """The ratio is always our cost divided by the peer's, and the target is the most that it may be."""
+    verdict = "" if at_most is None else f"≤ {at_most:.3g}×: {'met' if ours <= at_most * peer else '**missed**'}"
     ours_text, peer_text = (
         f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f} {unit}" for value in (ours, peer)
     )
+    ratio = f"{ours / peer:.{2 if ours > 0.1 * peer else 3}f}×"
     print(f"| {work} | {ours_text} | {peer_name} | {peer_text} | {ratio} | {verdict} |", flush=True)

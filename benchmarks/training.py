@@ -18,11 +18,11 @@ from benchmarks.timing import Work, in_new_process, race, resident_megabytes, ro
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import collate
 from sparsetext.integrations.enabled_model import set_native
-from sparsetext.models.causal_loss import LossTerms
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.entmax import Entmax
 from sparsetext.training.calibrate import calibrated
 from sparsetext.training.dp_gan import DpGan
+from sparsetext.training.objectives import loss_of
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -106,6 +106,27 @@ def lora_step() -> None:
     row("its peak memory", ours[1], "TRL's `SFTTrainer`", theirs[1], "MB", at_most=1)
 
 
+def unlikelihood_run() -> None:
+    """One layer leaves little but the loss, so this is the most that the penalty can cost."""
+
+    def run(unlikelihood: str | None) -> None:
+        model, tokenizer = sparsetext.load(DISTILGPT2, device="cpu")
+        del model.transformer.h[1:]
+        model.config.n_layer = 1
+        with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
+            settings = {"distribution": "floormax", "unlikelihood": unlikelihood, "max_steps": 6, "batch_size": 2}
+            sparsetext.train((model, tokenizer), [text()[:40_000]], out, **settings)
+
+    ends: list[float] = []
+    steps: dict[str | None, list[float]] = {"token": [], None: []}
+    with register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
+        for unlikelihood in (*steps, *steps):
+            run(unlikelihood)
+            steps[unlikelihood] += [1e3 * (later - earlier) for earlier, later in itertools.pairwise(ends[-6:])]
+    ours, plain = map(statistics.median, steps.values())
+    row("step with token unlikelihood, distilgpt2 cut to one layer", ours, "one without", plain, at_most=1.15)
+
+
 def dp_gan_step() -> None:
     """Its parts are our sampling, the discriminator's step, and a stock step on the samples."""
     source, stock = LanguageModel(DISTILGPT2, "cpu"), LanguageModel(DISTILGPT2, "cpu").model.eval()
@@ -115,8 +136,8 @@ def dp_gan_step() -> None:
 
     def ours() -> None:
         (batch,) = objective.batches([{"input_ids": tokens, "labels": tokens}])
-        objective.add_to(terms := LossTerms(native=False), batch)
-        _update(model(**batch, use_cache=False, loss_terms=terms).loss, ours_adam)
+        inputs = {key: batch[key] for key in ("input_ids", "attention_mask", "labels")}
+        _update(model(**inputs, use_cache=False, causal_loss=loss_of([objective], batch)).loss, ours_adam)
 
     def parts() -> None:
         stretches = tokens.view(2, -1)

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from sparsetext.common.errors import InputError
 from sparsetext.ops.dense_entmax import entmax_of_any_alpha, loss_of_small_alpha
 from sparsetext.ops.entmax import Entmax, entmax
-from sparsetext.ops.loss import row_losses
+from sparsetext.ops.loss import native_loss
 from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets
+from sparsetext.ops.sweep import Head
 
 __all__ = [
     "Entmax15",
@@ -62,7 +63,7 @@ def _losses(X: Tensor, target: Tensor, alpha: float | Tensor, with_support: bool
     if 0 < alpha < 1:
         losses, support = loss_of_small_alpha(rows, flat, alpha, ignore_index), rows.isfinite().sum(-1)
     else:
-        losses, support, _ = row_losses(rows, flat, Entmax(alpha).row_map, ignore_index)
+        losses, support = native_loss(Head(rows), flat, Entmax(alpha), ignore_index, summed=False)
     return (losses.view(target.shape), support.view(*target.shape, 1)) if with_support else losses.view(target.shape)
 
 

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import peft
 import pytest
@@ -76,6 +78,27 @@ def test_copies_keep_the_loss_and_other_models_do_not_get_it():
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         truth.assert_near(other(TOKENS, labels=LABELS).loss, expected, 1e-5)
     truth.assert_near(tiny.model()(TOKENS, labels=LABELS).loss, dense_loss(tiny.model(), "entmax:1"), 1e-5)
+
+
+def test_two_threads_in_one_model_each_get_their_own_loss():
+    model, inside = enable_entmax(tiny.model(), 1.3), threading.Barrier(2, timeout=60)
+    expected = [model(row[None], labels=row[None]).loss.item() for row in TOKENS]
+    before = set(vars(model))
+
+    def meet(*_):
+        inside.wait()
+
+    model.transformer.register_forward_hook(meet)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda row: model(row[None], labels=row[None]).loss.item(), TOKENS)) == expected
+    assert set(vars(model)) == before
+    assert "forward" not in vars(model.lm_head)
+
+
+def test_a_compiled_model_has_the_same_loss_and_gradients():
+    model, twin = enable(tiny.model("llama"), "floormax:3e-3"), tiny.model("llama")
+    loss = torch.compile(model, backend="aot_eager")(TOKENS, labels=LABELS, use_cache=False).loss
+    assert_same_gradients(loss, model, dense_loss(twin, "floormax:3e-3"), twin)
 
 
 def test_encoders_and_encoder_decoders_are_refused():

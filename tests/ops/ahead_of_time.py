@@ -11,12 +11,13 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from sparsetext.ops import entmax, floormax
 from sparsetext.ops.backends import cuda
-from sparsetext.ops.backends.interface import RowMap
+from sparsetext.ops.backends.waits import Guessing
 
 # Between them: every type, every form of the power, and rows that are long, unaligned and short.
 SHAPES = [(torch.bfloat16, 128_256), (torch.float16, 50_257), (torch.float32, 100)]
-VALUES = {"entmax": (1.2, 1.3, 2.0), "floormax": (2e-5, 0.0, 0.1)}
+VALUES = {"entmax": (1.2, 1.3, 2.0), "floormax": (2e-5, 0.1, 0.0)}
 
 
 def compile_instead_of_launching(capability):
@@ -36,16 +37,15 @@ def compile_instead_of_launching(capability):
     triton.JITFunction.run = compile_only
 
 
-def call_every_kernel(dtype, classes, row_map):
-    logits = torch.zeros(2, classes, dtype=dtype)
-    cuda.probabilities(logits, row_map)
-    cuda.jacobian_product(logits.float(), logits.float(), row_map)
-    cuda.losses(logits, torch.zeros(2, dtype=torch.int64), row_map, gradient=classes > 100)
-    cuda.sample(logits, row_map, torch.zeros(2, dtype=torch.float64))
+def call_every_kernel(dtype, classes, native):
+    logits, rows = torch.zeros(16, classes, dtype=dtype), torch.zeros(16, dtype=torch.int64)
+    cuda.probabilities(logits, native)
+    cuda.solve(logits, native, Guessing(logits.device), rows[:, None])
+    cuda._add_rows(torch.zeros(15, 576), torch.zeros(2, 576, dtype=dtype), rows, rows, rows.to(dtype))
 
 
 if __name__ == "__main__":
     compile_instead_of_launching(int(sys.argv[1]))
-    for name, values in VALUES.items():
-        for shape, value in zip(SHAPES, values, strict=True):
-            call_every_kernel(*shape, RowMap(name, value))
+    for name, kind in {"entmax": entmax.Entmax, "floormax": floormax.Floormax}.items():
+        for shape, value in zip(SHAPES, VALUES[name], strict=True):
+            call_every_kernel(*shape, kind(value))

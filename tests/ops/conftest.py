@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from sparsetext.ops import sweep
+from sparsetext.ops.backends import waits
 from tests.ops.interpreter import interpreted_kernels
 
 _ON_CPU = ["numba", "portable"]
@@ -16,6 +18,14 @@ def backend(request, monkeypatch, two_threads):
     if device:
         request.getfixturevalue("on_gpu")
     return name
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """A few dozen rows of a few thousand classes then take several chunks, and are listed as a real model's are."""
+    monkeypatch.setattr(sweep, "chunk_rows", lambda width: 16)
+    monkeypatch.setattr(waits, "ROOM", 512)
+    monkeypatch.setattr(waits, "SPARE_ROOM", 512)
 
 
 @pytest.fixture

@@ -3,20 +3,14 @@ import torch
 from torch.nn import functional
 
 from sparsetext import linear_entmax_loss, linear_floormax_loss
-from sparsetext.ops import linear_loss
 from tests import truth
 from tests.truth import assert_near
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "small_chunks")
 
 
-@pytest.fixture(autouse=True)
-def several_chunks(monkeypatch):
-    monkeypatch.setattr(linear_loss, "chunk_rows", lambda width: 16)
-
-
-def layer(dtype=torch.float32, classes=4203):
-    tensors = torch.randn(2, 21, 19), torch.randn(classes, 19), torch.randn(classes)
+def layer(dtype=torch.float32, classes=4203, width=64):
+    tensors = torch.randn(2, 21, width) * (19 / width) ** 0.5, torch.randn(classes, width), torch.randn(classes)
     target = torch.randint(classes, (2, 21))
     target[0, :5], target[1, 0] = -100, classes - 1
     return [tensor.to(dtype).requires_grad_() for tensor in tensors], target
@@ -50,8 +44,9 @@ def test_loss_and_gradients_match_the_dense_truth(value, temperature, reduction,
 
 
 @pytest.mark.parametrize("trained", [0, 1, 2])
-def test_frozen_inputs_and_a_second_backward_pass(trained):
-    tensors, target = layer()
+@pytest.mark.parametrize("width", [19, 128])
+def test_frozen_inputs_and_a_second_backward_pass(trained, width):
+    tensors, target = layer(width=width)
     hidden, weight, bias = (tensor.requires_grad_(index == trained) for index, tensor in enumerate(tensors))
     loss = linear_entmax_loss(hidden, weight, target, 1.5, bias=bias, reduction="sum") * 0.25
     loss.backward(retain_graph=True)
@@ -62,12 +57,12 @@ def test_frozen_inputs_and_a_second_backward_pass(trained):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [True, False])
-@pytest.mark.parametrize("value", [1, 1.5, 2e-5])
-def test_half_precision_survives_logits_far_from_zero(dtype, autocast, value):
-    hidden, weight = torch.randn(24, 32) * 0.3, torch.randn(600, 32)
+@pytest.mark.parametrize(("value", "classes"), [(1, 600), (1.5, 600), (2e-5, 600), (1.5, 4203)])
+def test_half_precision_survives_logits_far_from_zero(dtype, autocast, value, classes):
+    hidden, weight = torch.randn(24, 64) * 0.21, torch.randn(classes, 64)
     hidden[:, 0], weight[:, 0] = 16, -16  # every logit near -256, where bfloat16 steps by 1 or 2
     tensors = [tensor.to(torch.float32 if autocast else dtype).requires_grad_() for tensor in (hidden, weight)]
-    target = torch.randint(600, (24,))
+    target = torch.randint(classes, (24,))
     with torch.autocast(hidden.device.type, dtype, enabled=autocast):
         actual = fused_loss(value)(*tensors, target, value, reduction="none")
     expected = dense_losses(tensors, target, value, 1)

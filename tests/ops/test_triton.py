@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -11,16 +12,17 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from benchmarks import synthetic
 from sparsetext import entmax, entmax_loss, entmax_sample, floormax, floormax_loss, floormax_sample, linear_entmax_loss
-from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.interface import RowMap
-from sparsetext.ops.loss import row_losses
+from sparsetext.ops.backends import portable, summarise
+from sparsetext.ops.backends.sparse_rows import Lists
+from sparsetext.ops.entmax import Entmax
 from tests import truth
 from tests.truth import assert_near
 
 triton = pytest.importorskip("triton")
 ROOT = Path(__file__).parents[2]
-ENTMAX = RowMap("entmax", 1.2)
+ENTMAX = Entmax(1.2)
 GPU_TILE = pytest.importorskip("sparsetext.ops.backends.cuda").MIN_TILE
 
 
@@ -28,7 +30,7 @@ GPU_TILE = pytest.importorskip("sparsetext.ops.backends.cuda").MIN_TILE
 def cuda(triton_backend, monkeypatch):
     """The back end with the tiles that a GPU gets, and a fallback that fails."""
     monkeypatch.setattr(triton_backend, "MIN_TILE", GPU_TILE)
-    for name in ("probabilities", "jacobian_product", "losses", "sample"):
+    for name in ("probabilities", "solve"):
         monkeypatch.setattr(portable, name, Mock(side_effect=AssertionError(f"{name} fell back to plain PyTorch")))
     return triton_backend
 
@@ -43,14 +45,14 @@ def run_python(*arguments, **variables):
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_kernel_compiles(capability, tmp_path):
     from sparsetext.ops.backends.cuda import kernels
-    from tests.ops.ahead_of_time import SHAPES, VALUES
 
     own = [name for name, value in vars(kernels).items() if isinstance(value, triton.KernelInterface)]
     public = [name for name in own if getattr(kernels, name).fn.__module__ == kernels.__name__ and name[0] != "_"]
     printed = run_python("-m", "tests.ops.ahead_of_time", str(capability), TRITON_CACHE_DIR=str(tmp_path))
     assert public
-    cases = {name: len(SHAPES) * (1 if name.startswith(tuple(VALUES)) else len(VALUES)) for name in public}
-    assert Counter(printed.splitlines()) == {f"{name} sm_{capability}": count for name, count in cases.items()}
+    counts = Counter(printed.splitlines())
+    assert counts.keys() == {f"{name} sm_{capability}" for name in public}
+    assert counts[f"lists sm_{capability}"] == 4  # the long rows, for both distributions
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -101,12 +103,14 @@ def test_the_other_cases_go_to_plain_pytorch(cuda):
 def test_long_rows_match_the_truth(cuda, classes, alpha):
     logits = torch.randn(3, classes) * torch.tensor([[0.01], [1], [4]]) - 100
     target, p = torch.tensor([0, classes - 1, int(logits[2].argmax())]), truth.entmax(logits / 2, alpha)
-    assert_near(cuda.probabilities(logits, RowMap("entmax", alpha, 0.5)), p, 2e-6)
-    rows = cuda.losses(logits.clone(), target, RowMap("entmax", alpha, 0.5), gradient=True)
-    assert_near(rows.loss, truth.loss(logits / 2, target, alpha), 5e-6)
-    assert_near(rows.gradient, p - torch.nn.functional.one_hot(target, classes), 2e-6)
-    assert_near(rows.support / (p > 0).sum(-1), torch.ones(3), 1e-3)
-    assert torch.equal(rows.covered, p.gather(1, target[:, None])[:, 0] > 0)
+    native, solved = Entmax(alpha, 2), Entmax(alpha, 2).solve(logits)
+    assert_near(cuda.probabilities(logits, native), p, 2e-6)
+    assert_near(summarise(solved).support / (p > 0).sum(-1), torch.ones(3), 1e-3)
+    assert torch.equal(solved.prob(target[:, None]) > 0, p.gather(1, target[:, None]) > 0)
+    halved = (logits / 2).requires_grad_()
+    losses = entmax_loss(halved, target, alpha, reduction="none")
+    assert_near(losses, truth.loss(logits / 2, target, alpha), 5e-6)
+    assert_near(torch.autograd.grad(losses.sum(), halved)[0], p - torch.nn.functional.one_hot(target, classes), 2e-6)
 
 
 def test_the_gradient_of_a_long_row_matches_the_truth(cuda):
@@ -129,19 +133,16 @@ def test_the_lanes_spare_most_passes_over_the_row(cuda, monkeypatch, spread, sup
 
     monkeypatch.setattr(solver, "_sums_of_lanes", Mock(wraps=solver._sums_of_lanes))
     logits = (torch.randn(1, 128_256) * spread).bfloat16()
-    assert int(row_losses(logits, torch.tensor([0]), ENTMAX).support) in support
+    assert int(summarise(ENTMAX.solve(logits)).support) in support
     assert solver._sums_of_lanes.call_count == passes
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_16_bit_logits_are_overwritten_only_when_the_gradient_is_wanted(cuda, dtype):
-    logits, target = (torch.randn(2, 5000) * 3 - 100).to(dtype), torch.tensor([4999, 0])
-    before = logits.clone()
-    assert_near(cuda.losses(logits, target, ENTMAX, gradient=False).loss, truth.loss(before, target, 1.2), 5e-6)
-    assert torch.equal(logits, before)
-    assert cuda.losses(logits, target, ENTMAX, gradient=True).gradient.data_ptr() == logits.data_ptr()
-    expected = truth.entmax(before, 1.2) - torch.nn.functional.one_hot(target, 5000)
-    torch.testing.assert_close(logits.double(), expected, atol=1e-7, rtol=torch.finfo(dtype).eps)
+def test_16_bit_logits_are_listed_in_float32(cuda, dtype):
+    logits = (torch.randn(2, 5000) * 3 - 100).to(dtype)
+    solved = ENTMAX.solve(logits)
+    assert isinstance(solved.layout, Lists)
+    assert_near(solved.dense(), truth.entmax(logits, 1.2), 2e-6)
 
 
 def test_a_draw_inverts_the_cumulative_distribution_across_blocks(cuda):
@@ -150,7 +151,7 @@ def test_a_draw_inverts_the_cumulative_distribution_across_blocks(cuda):
     p = truth.entmax(row, 1.2)
     kept, likely = p.nonzero()[:, 0], p.topk(6).indices
     uniform = torch.cat([(p.cumsum(0) - p / 2)[likely], torch.tensor([0, 1 - 2**-53], dtype=torch.float64)])
-    assert cuda.sample(row.repeat(8, 1), ENTMAX, uniform).tolist() == [*likely.tolist(), kept[0], kept[-1]]
+    assert cuda.draw(row.repeat(8, 1), ENTMAX, uniform).tokens.tolist() == [*likely.tolist(), kept[0], kept[-1]]
 
 
 def test_invalid_long_rows_are_marked_alone(cuda):
@@ -158,8 +159,8 @@ def test_invalid_long_rows_are_marked_alone(cuda):
     logits[0], logits[1, 9], logits[2, -1] = -math.inf, math.nan, math.inf
     invalid = [True, True, True, False]
     assert entmax(logits, 1.2).isnan().all(-1).tolist() == invalid
-    assert row_losses(logits, torch.zeros(4, dtype=torch.int64), ENTMAX).loss.isnan().tolist() == invalid
-    assert (cuda.sample(logits, ENTMAX, torch.rand(4, dtype=torch.float64)) == -1).tolist() == invalid
+    assert entmax_loss(logits, torch.zeros(4, dtype=torch.int64), 1.2, reduction="none").isnan().tolist() == invalid
+    assert (cuda.draw(logits, ENTMAX, torch.rand(4, dtype=torch.float64)).tokens == -1).tolist() == invalid
 
 
 @pytest.mark.usefixtures("on_gpu")
@@ -171,10 +172,20 @@ def test_rows_beyond_two_billion_logits(cuda):
     p, loss = truth.entmax(logits[-1], 1.5), truth.loss(logits[-1], target[-1], 1.5)
     torch.testing.assert_close(entmax(logits, 1.5)[-1].double(), p, atol=1e-7, rtol=torch.finfo(torch.bfloat16).eps)
     assert p[entmax_sample(logits, 1.5)[-1]] > 0
-    assert_near(row_losses(logits, target, RowMap("entmax", 1.5)).loss[-1], loss, 5e-6)
+    assert_near(entmax_loss(logits, target, 1.5, reduction="none")[-1], loss, 5e-6)
 
 
 def test_the_benchmark_runs_at_a_tiny_size():
     interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
-    printed = run_python("-m", "benchmarks.gpu", "--smoke", **interpret)
-    assert all(name in printed for name in ("portable", "triton", "softmax", "cross_entropy", "floormax", "stock step"))
+    printed = run_python("-m", "benchmarks.gpu", "--tiny", **interpret)
+    assert "failed" not in printed
+    assert [printed.count(f"| {name} |") for name in ("compiled cross-entropy", "floormax, triton")] == [2, 3]
+    errors = [float(error) for error in re.findall(r"(\S+) in the (?:states|weight)", printed)]
+    assert len(errors) >= 14
+    assert 0 < min(errors) <= max(errors) < 0.1
+
+
+def test_the_benchmarks_rows_overlap_as_a_language_models_do():
+    figures = synthetic.overlap(*synthetic.output_layer(512, 128, 49_152)[:2])
+    of_smollm2 = {"mean support": 769, "median": 514, "hot share at 0.8%": 0.36, "cold entries at 3.2%": 257}
+    assert {name: figures[name] for name in of_smollm2} == pytest.approx(of_smollm2, rel=0.2)

@@ -31,6 +31,7 @@ BUDGET = {"block_size": 96, "max_steps": 6, "lr": 3e-3, "batch_size": 2}
 RUNS = {
     "model": ("text.txt", {**BUDGET, "learn_temperature": True, "unlikelihood": "both", "eval_data": "valid.txt"}),
     "adapter": ("chats.jsonl", {**BUDGET, "lora_rank": 2, "alpha": 1.3}),
+    "floormax": ("text.txt", {**BUDGET, "distribution": "floormax:2e-3", "unlikelihood": "token", "dp_gan": True}),
 }
 _TRUNCATIONS = "top-k:5 top-p:0.9@0.8 min-p:0.05 typical:0.9 epsilon:3e-3 eta:3e-3 softmax greedy"
 _DECODERS = " ".join(f"--decoder {spec}" for spec in ("entmax", "entmax:1.5@1", *_TRUNCATIONS.split()))
@@ -44,6 +45,10 @@ COMMANDS = {
     "self-play": "self-play adapter --data chats.jsonl --conversations 2 --max-new-tokens 4 --decoder top-k:3",
     "generate": "generate model --prompt The --prompt A --samples 2 --seed 1 --max-new-tokens 12",
     "chat-generate": "generate adapter --prompt Hello --chat --decoder top-p:0.9 --seed 2 --max-new-tokens 12",
+    "floormax-evaluate": "evaluate floormax --data valid.txt --decoder floormax --decoder p-less --decoder top-h:0.4",
+    "floormax-generate": "generate floormax --prompt The --prompt A --samples 2 --seed 3 --max-new-tokens 12",
+    "mirostat-generate": "generate floormax --prompt The --decoder mirostat:3 --seed 4 --max-new-tokens 12",
+    "beams-generate": "generate floormax --prompt The --beams 3 --max-new-tokens 12",
 }
 
 

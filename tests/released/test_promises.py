@@ -10,19 +10,23 @@ import torch
 import sparsetext
 from tests.released import snapshot
 
-RELEASES = ["76f0869"]
+# Each with the runs and commands of `snapshot` that came after it.
+RELEASES = {
+    "76f0869": {"floormax", "floormax-evaluate", "floormax-generate", "mirostat-generate", "beams-generate"},
+    "875cdeb": set(),
+}
 # Corrected since: these counted whatever white space separates as a word.
 WORD_FIGURES = {"unique_words", "mean_words", *(f"distinct_{n}" for n in (1, 2, 3, 4))}
 
 
+def of_each_release(names):
+    cases = [(release, name) for release, later in RELEASES.items() for name in names if name not in later]
+    return pytest.mark.parametrize(("release", "name"), cases)
+
+
 @pytest.fixture(scope="module", params=RELEASES)
-def release(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def surfaces(release):
-    return json.loads((snapshot.HERE / f"{release}.json").read_text()), snapshot.surface()
+def surfaces(request):
+    return json.loads((snapshot.HERE / f"{request.param}.json").read_text()), snapshot.surface()
 
 
 @pytest.fixture
@@ -70,14 +74,19 @@ def test_every_command_takes_the_flags_that_it_took(surfaces):
 
 
 @pytest.mark.usefixtures("stored")
-@pytest.mark.parametrize("name", snapshot.COMMANDS)
+@of_each_release(snapshot.COMMANDS)
 def test_stored_models_give_the_same_keys_figures_and_samples(name):
     printed = snapshot.printed_json(snapshot.COMMANDS[name]), Path(f"{name}.json").read_text(encoding="utf-8")
-    assert_holds(*([json.loads(line) for line in text.splitlines()] for text in printed))
+    now, then = ([json.loads(line) for line in text.splitlines()] for text in printed)
+    if name == "tune":  # softmax had 18 settings, and now gets as many as its rivals
+        tried = [row["decoder"] for row in now[0]["sweep"] if row["family"] == "softmax"]
+        assert len(tried) == 8
+        then[0]["sweep"] = [row for row in then[0]["sweep"] if row["family"] != "softmax" or row["decoder"] in tried]
+    assert_holds(now, then)
 
 
 @pytest.mark.usefixtures("stored")
-@pytest.mark.parametrize("name", snapshot.RUNS)
+@of_each_release(snapshot.RUNS)
 @pytest.mark.parametrize("out", ["{}-interrupted", "{}", "anew"])
 def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
     then, before = json.loads(Path(name, "sparsetext-summary.json").read_text()), logits(name)
@@ -90,12 +99,13 @@ def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
 
 
 @pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("release", RELEASES)
 def test_a_stored_adapter_merges_and_stored_results_make_a_page(cli):
     assert cli("merge", "adapter", "--out", "whole").status == 0
     (row,) = sparsetext.evaluate("whole", "chats.jsonl")["decoders"]
     assert_holds(row, json.loads(Path("replies.json").read_text())["decoders"][0])
 
-    results = [f"{name}.json" for name in snapshot.COMMANDS if not name.endswith("generate")]
+    results = [path for path in Path().glob("*.json") if not path.stem.endswith("generate")]
     assert cli("report", *results).status == 0
     page = Path("report.html").read_text(encoding="utf-8")
     assert all(f"{row['js']:.4f}" in page for row in json.loads(Path("evaluate.json").read_text())["decoders"])

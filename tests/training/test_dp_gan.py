@@ -10,6 +10,8 @@ from safetensors.torch import load_file
 import sparsetext
 from sparsetext.ops.entmax import Entmax
 from sparsetext.ops.floormax import Floormax
+from sparsetext.ops.loss import objective_loss
+from sparsetext.ops.sweep import Head
 from sparsetext.training import dp_gan
 from sparsetext.training.trainer import SparseTrainer
 from tests import tiny, truth
@@ -57,9 +59,11 @@ def test_the_expected_policy_gradient_is_the_exact_one(native, exact):
     weights, returns, logits = chances(table), dp_gan.returns(rewards), table.clone().requires_grad_()
     for text, own, weight, mine in zip(texts, rows, weights, returns, strict=True):
         advantage = weights @ torch.stack([dp_gan.advantages(torch.stack([mine, other]))[0] for other in returns])
-        tokens, advantage = torch.tensor([[1, *text]]), torch.cat([torch.zeros(1), advantage[: len(text)]])[None]
-        penalty = dp_gan.policy_penalty(tokens, advantage)(native.probabilities(logits[own]), torch.arange(len(text)))
-        (weight * penalty).backward()
+
+        def policy(solved, advantage=advantage):
+            return dp_gan.policy_loss(solved.solved.prob(solved.target)[:, 0], advantage[solved.positions]), {}
+
+        (weight * objective_loss(Head(logits[own]), torch.tensor(text), native, policy, len(text))[0]).backward()
     assert bool((weights == 0).any()) == native.is_sparse
     assert slopes.abs().max() > 0.05
     torch.testing.assert_close(-logits.grad, slopes, atol=1e-6, rtol=1e-4)
@@ -79,7 +83,8 @@ def test_the_log_shows_generated_text_earning_less_and_the_folder_is_ordinary(ba
 
 def test_a_step_of_its_own_moves_the_model_towards_what_is_rewarded(base, corpus, tmp_path, monkeypatch):
     def low_tokens_pay(self, generated, true):
-        return [[1.0 + 5 * (torch.tensor(text) < 160) for text in batch] for batch in generated]
+        rewards = [[1.0 + 5 * (torch.tensor(text) < 160) for text in batch] for batch in generated]
+        return rewards, [torch.zeros(1) for _ in true]
 
     def low_share(folder):
         samples = sparsetext.generate(folder, "The cat", decoder="softmax", samples=64, max_new_tokens=20, seed=0)

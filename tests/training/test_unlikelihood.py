@@ -2,29 +2,32 @@ import pytest
 import torch
 
 import sparsetext
-from sparsetext.data.examples import Example, collate
-from sparsetext.models.causal_loss import LossTerms
+from sparsetext.data.examples import Example
+from sparsetext.ops.entmax import Entmax
+from sparsetext.ops.loss import objective_loss
+from sparsetext.ops.sweep import Head
+from sparsetext.training.objectives import NativeLoss, loss_of, training_batch
 from sparsetext.training.unlikelihood import (
     LEAST_COMPLEMENT,
+    SequenceUnlikelihood,
+    TokenUnlikelihood,
     greedy_batch,
     repeated_tokens,
-    sequence_penalty,
-    token_penalty,
 )
 from tests import tiny, truth
 
 ROWS = [Example([5, 9, 5, 7, 9, 9, 3, 5, 8], [[1, 9]]), Example([4, 6, 4, 2, 6], [[2, 5]])]
 SPECS = "entmax:1@1.5", "entmax:1.2@1.5", "floormax:3e-3@1.5"
-BATCH = collate(ROWS)
+BATCH = training_batch(ROWS)
 
 
 def unlikely(p):
     return -(1 - p).clamp(min=LEAST_COMPLEMENT).log()
 
 
-def assert_matches(terms, dense, family, spec, rows=ROWS):
+def assert_matches(objectives, dense, family, spec, rows=ROWS, batch=BATCH):
     model, twin = sparsetext.enable(tiny.model(family), spec), tiny.model(family).double()
-    loss = model(**collate(rows), loss_terms=terms).loss
+    loss = model(batch["input_ids"], labels=batch["labels"], causal_loss=loss_of(objectives, batch)).loss
     expected = 0
     for row, example in enumerate(rows):
         logits = twin(torch.tensor([example.tokens])).logits[0]
@@ -42,13 +45,13 @@ def assert_matches(terms, dense, family, spec, rows=ROWS):
 @pytest.mark.parametrize("spec", SPECS)
 @pytest.mark.parametrize("family", ["gpt2", "phi", "granite"])
 def test_the_token_term_matches_a_dense_computation(family, spec, monkeypatch):
-    monkeypatch.setattr("sparsetext.ops.chunked_head._ROWS", 4)
+    monkeypatch.setattr("sparsetext.ops.sweep.chunk_rows", lambda width: 4)
 
     def dense(row, at, tokens, logits, p):
         penalty = sum(unlikely(p[candidate]) for candidate in set(tokens[:at]) - {tokens[at]})
         return truth.loss_of(spec)(logits, torch.tensor(tokens[at])) + 30 * penalty
 
-    assert_matches(LossTerms(penalties={"token": token_penalty(BATCH["input_ids"], 30)}), dense, family, spec)
+    assert_matches([NativeLoss(), TokenUnlikelihood(30)], dense, family, spec)
 
 
 @pytest.mark.parametrize("spec", SPECS)
@@ -67,8 +70,7 @@ def test_the_sequence_term_matches_a_dense_computation(spec):
         inside = any(gram in grams[:i] and i <= at - start < i + 4 for i, gram in enumerate(grams))
         return 2 * unlikely(p[tokens[at]]) * inside
 
-    terms = LossTerms(native=False, penalties={"sequence": sequence_penalty(batch["input_ids"], batch["repeated"], 2)})
-    assert_matches(terms, dense, "gpt2", spec, rows)
+    assert_matches([SequenceUnlikelihood(2, None, None)], dense, "gpt2", spec, rows, batch)
 
 
 def test_only_later_occurrences_of_a_4_gram_count():
@@ -76,9 +78,14 @@ def test_only_later_occurrences_of_a_4_gram_count():
 
 
 def test_a_certain_candidate_costs_a_finite_amount_and_one_outside_the_support_nothing():
-    penalty = token_penalty(torch.tensor([[0, 1, 2]]), 1)
-    assert penalty(torch.tensor([[1.0, 0, 0]]), torch.tensor([1])) == pytest.approx(11.5129, abs=1e-3)
-    assert penalty(torch.tensor([[0.0, 0, 1]]), torch.tensor([1])) == 0
+    def penalty(logits):
+        def objective(rows):
+            return TokenUnlikelihood(1).loss(rows, {"input_ids": torch.tensor([[0, 2]])})
+
+        return objective_loss(Head(torch.tensor([logits])), torch.tensor([2]), Entmax(2), objective, 1)[0]
+
+    assert penalty([5.0, 0, 0]) == pytest.approx(11.5129, abs=1e-3)
+    assert penalty([0.0, 0, 5]) == 0
 
 
 @pytest.mark.parametrize("level", ["sequence", "both"])

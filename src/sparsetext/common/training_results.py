@@ -1,12 +1,34 @@
 """What training returns and stores: the summaries of a model and of discriminators."""
 
-from typing import NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
 
 from sparsetext.common.results import Interval, TokenFigures
 
 
 class ModelFigures(TokenFigures):
     tokens: int
+
+
+def model_figures(row: Mapping[str, Any]) -> ModelFigures:
+    """Those that a model's summary keeps, of a row that has more."""
+    return ModelFigures(
+        tokens=row["tokens"],
+        sparsemax_score=row["sparsemax_score"],
+        js=row["js"],
+        epsilon_perplexity=row["epsilon_perplexity"],
+        coverage=row["coverage"],
+        accuracy=row["accuracy"],
+        support_mean=row["support_mean"],
+        rep=row["rep"],
+        wrep=row["wrep"],
+    )
+
+
+class DistributionSettings(TypedDict):
+    alpha: NotRequired[float]
+    floor: NotRequired[float]
+    temperature: float
 
 
 class StandIn(TypedDict):
@@ -21,14 +43,11 @@ class Progress(TypedDict):
     history: NotRequired[list[dict[str, float]]]
 
 
-class ModelSummary(Progress):
+class ModelSummary(Progress, DistributionSettings):
     format: int
     base_model: str
     data: list[str]
     distribution: str
-    alpha: NotRequired[float]
-    floor: NotRequired[float]
-    temperature: float
     metrics_are_held_out: bool
     metrics: ModelFigures
     stand_in: StandIn

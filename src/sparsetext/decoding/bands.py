@@ -30,6 +30,7 @@ class Softmax(Rows):
 
     def __init__(self, chunk: Chunk, temperature: float) -> None:
         self._chunk, self._temperature = chunk, temperature
+        self.on_host = backend_for(chunk.values).ON_HOST  # so a look at the data, to skip some work, costs no wait
         total, squares, gaps = backend_for(chunk.values).softmax_sums(chunk.values, chunk.top, temperature)[..., None]
         self.wide_total, self.dtype = total, chunk.values.dtype
         self.total, self.squares, self.mean_gap = (v.to(self.dtype) for v in (total, squares / total**2, gaps / total))
@@ -108,8 +109,9 @@ class Band(Rows):
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
         kept = self._holds(self._whole.gaps).mul_(self._whole.dense)
-        if self._size is not None:
-            kept[self._dropped_ties(self._surplus() > 0)] = 0
+        if self._size is not None and (not self._whole.on_host or (self._surplus() > 0).any()):
+            ties = self._whole.gaps == self._low
+            kept.masked_fill_(ties & (ties.cumsum(-1, dtype=torch.int32) <= self._surplus()), 0)
         return kept.div_(kept.sum(-1, keepdim=True))
 
     def answer(self, question: Question) -> Answer:

@@ -10,7 +10,7 @@ from torch import Tensor
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.families import FAMILIES, Family, Spec
-from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.logits import NOT_FINITE, Logits
 from sparsetext.decoding.own import as_family, with_distinct_names
 from sparsetext.decoding.rows import NativeRows, Rows
 from sparsetext.decoding.specs import format_number, parse_spec
@@ -47,11 +47,18 @@ class Decoder:
     def draw(
         self, values: Tensor, context_of: Callable[[int], Sequence[int]], states: list[float], uniform: list[float]
     ) -> tuple[Rows, Draws]:
-        """The distribution of each row of logits, and the token where its cumulative sum reaches `uniform`."""
+        """The distribution of each row of logits, and the token where its cumulative sum reaches `uniform`.
+
+        A built-in decoder waits for the device once, and learns of invalid logits with the tokens.
+        """
         numbers = torch.tensor([states, uniform], dtype=widest_dtype(values.device), device="cpu")
         numbers = numbers.to(values.device, non_blocking=True)
-        rows = self(Logits(values, context_of), numbers[0, :, None] if self.family.feedback else None)
-        return rows, rows.draw(numbers[1])
+        logits = Logits(values, context_of, check=self.family.is_own)
+        rows = self(logits, numbers[0, :, None] if self.family.feedback else None)
+        draws = rows.draw(numbers[1].where(logits.is_valid, torch.nan))
+        if draws.tokens.min() < 0:
+            raise InputError(NOT_FINITE)
+        return rows, draws
 
 
 def check_scorable(family: Family) -> None:

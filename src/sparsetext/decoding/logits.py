@@ -13,16 +13,21 @@ from sparsetext.decoding.bands import Chunk, Softmax
 from sparsetext.decoding.rows import BestOnly, Rows
 from sparsetext.ops.backends.interface import working_dtype
 
+NOT_FINITE = "The model's logits hold NaN or infinity. Check its weights, or use a wider precision."
+
 
 class Logits:
     """[rows, vocabulary], and the work that decoders share on it. `context_of` gives the tokens before a row."""
 
-    def __init__(self, values: Tensor, context_of: Callable[[int], Sequence[int]] = lambda row: ()) -> None:
+    def __init__(
+        self, values: Tensor, context_of: Callable[[int], Sequence[int]] = lambda row: (), check: bool = True
+    ) -> None:
         self.context_of = context_of
         self.values = values.to(working_dtype(values.dtype))
         self._chunk = Chunk(self.values, self.values.amax(-1, keepdim=True))
-        if not self._chunk.top.isfinite().all():
-            raise InputError("The model's logits hold NaN or infinity. Check its weights, or use a wider precision.")
+        self.is_valid = self._chunk.top[:, 0].isfinite()
+        if check and not self.is_valid.all():  # it waits for the device
+            raise InputError(NOT_FINITE)
         self._softmaxes: dict[float, Softmax] = {}
 
     @cached_property

@@ -1,12 +1,13 @@
-"""What a decoder returns: distributions that are asked, and are made whole only for whoever needs that."""
+"""What a decoder returns: distributions that give what scoring needs, and are built in full only on demand."""
 
 from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
 
-from sparsetext.ops.backends import backend_for, portable
+from sparsetext.ops.backends import backend_for, summarise
 from sparsetext.ops.backends.interface import Draws
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
 
 
@@ -40,8 +41,8 @@ class Rows:
         return Answer(self.dense.gather(1, question.tokens), best[:, 0] == question.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
-        """Where each row's cumulative distribution reaches its `uniform`."""
-        return portable.draw_from(self.dense, uniform)
+        """Where each row's cumulative distribution reaches its `uniform`, which is NaN for an invalid row."""
+        return Draws.of(*SparseRows(Layout(), self.dense, uniform[:, None]).draw(uniform).tolist())
 
 
 class BestOnly(Rows):
@@ -66,9 +67,9 @@ class NativeRows(Rows):
         return self._native.probabilities(self._logits)
 
     def answer(self, question: Question) -> Answer:
-        tokens, logits = question.tokens, self._logits.contiguous()
-        probabilities, squares, support = backend_for(logits).look_up(logits, self._native.row_map, tokens)
-        return Answer(probabilities, question.best[:, 0] == tokens[:, 0], squares, support)
+        solved = self._native.solve(self._logits)
+        _, squares, support = summarise(solved)
+        return Answer(solved.prob(question.tokens), question.best[:, 0] == question.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
-        return backend_for(self._logits).draw(self._logits.contiguous(), self._native.row_map, uniform)
+        return backend_for(self._logits).draw(self._logits.contiguous(), self._native, uniform)

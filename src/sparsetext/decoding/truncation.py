@@ -20,10 +20,9 @@ def top_p(whole: Softmax, share: float) -> Band:
     if share == 1:
         return _above(whole, -math.inf)
     wanted, classes = share * whole.wide_total / whole.total, whole.costs.shape[1]
-    for ranks in *range(_RANKS_AT_A_TIME, classes, _RANKS_AT_A_TIME), classes:
-        if ((mass := whole.sums(1, ranks))[:, -1:] >= wanted).all():
-            break
-    return _leading(whole, torch.searchsorted(mass, wanted).clamp_(1, classes))
+    trials = range(_RANKS_AT_A_TIME, classes, _RANKS_AT_A_TIME) if whole.on_host else ()
+    enough = next((ranks for ranks in trials if (whole.sums(1, ranks)[:, -1:] >= wanted).all()), classes)
+    return _leading(whole, torch.searchsorted(whole.sums(1, enough), wanted).clamp_(1, classes))
 
 
 def typical(whole: Softmax, share: float) -> Band:
@@ -32,7 +31,7 @@ def typical(whole: Softmax, share: float) -> Band:
         return _above(whole, -math.inf)
     costs, centre = whole.costs, -whole.mean_gap[:, :, None]
     mass, last = whole.sums(1, costs.shape[1]), costs.shape[1] - 1
-    outwards = torch.tensor([[-1], [1]], device=costs.device)
+    outwards = torch.arange(-1, 2, 2, device=costs.device)[:, None]
     innermost = torch.searchsorted(costs, centre[:, 0])[:, :, None] + outwards.clamp(max=0)
 
     def ends(steps: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,12 +2,15 @@
 
 import functools
 import inspect
+import threading
+import weakref
 from contextlib import nullcontext
 from pathlib import Path
 from types import MethodType
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 
 from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
@@ -17,11 +20,14 @@ from sparsetext.integrations.custom_generate import write_custom_generate
 from sparsetext.integrations.processors import native_processor
 from sparsetext.integrations.stock_generate import generate_exactly, sampling_settings
 from sparsetext.models.adapters import check_adapters, save_record_with_adapters
-from sparsetext.models.causal_loss import CausalLoss, LossFigures, LossTerms
+from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.head import deferred_head
 from sparsetext.models.kinds import check_causal, core_model
 from sparsetext.models.record import enabled_native, write_native
 from sparsetext.ops.distribution import Distribution
+
+_calls = threading.local()  # `losses` maps each model that this thread is running with labels to its loss function
+_told_of_real_logits = weakref.WeakSet[Any]()
 
 
 def set_native(model: Any, native: Distribution) -> Any:
@@ -48,33 +54,36 @@ class _Enabled:
 
     accepts_loss_kwargs = True
     _stock: Any
-    _told_of_real_logits = False
     _sampling_defaults: dict[str, Any] | None = None
-    last_loss_figures: LossFigures
 
-    def forward_with_native_loss(self: Any, kwargs: dict[str, Any], per_token: bool = False) -> tuple[Any, CausalLoss]:
-        items, terms = kwargs.pop("num_items_in_batch", None), kwargs.pop("loss_terms", None) or LossTerms()
-        loss = self._loss_function = CausalLoss(enabled_native(self.config), items, terms, per_token)
-        fuse = (torch.is_grad_enabled() or per_token) and not torch.compiler.is_compiling()
+    def _loss_function_of_this_call(self: Any) -> Any:
+        return getattr(_calls, "losses", {}).get(id(self)) or PreTrainedModel.loss_function.fget(self)
+
+    loss_function = property(_loss_function_of_this_call, PreTrainedModel.loss_function.fset)
+
+    def forward_with_native_loss(self: Any, kwargs: dict[str, Any]) -> Any:
+        """A trainer may pass a `causal_loss` of its own, and read its figures afterwards."""
+        loss, outer = kwargs.pop("causal_loss", None) or CausalLoss(), getattr(_calls, "losses", {})
+        compute = functools.partial(loss.compute, enabled_native(self.config), kwargs.pop("num_items_in_batch", None))
+        fuse = (torch.is_grad_enabled() or loss.per_token) and not torch.compiler.is_compiling()
+        _calls.losses = {**outer, id(self): compute}
         try:
             with deferred_head(self) if fuse else nullcontext():
                 output = self._stock.forward(self, **{**kwargs, "return_dict": True})
         finally:
-            del self._loss_function
-        if loss.report is None:  # older models compute cross-entropy themselves
-            output.loss = loss(output.logits, kwargs["labels"], shift_labels=kwargs.get("shift_labels"))
+            _calls.losses = outer
+        if loss.losses is None:  # older models compute cross-entropy themselves
+            output.loss = compute(output.logits, kwargs["labels"], shift_labels=kwargs.get("shift_labels"))
         elif output.get("aux_loss") is not None:
             output.loss = loss.with_share_of_the_rest(output.loss)
-        assert loss.report is not None
-        self.last_loss_figures = LossFigures(loss.report.support, loss.report.covered, loss.penalties)
-        if fuse and not loss.fused and not self._told_of_real_logits:
-            self._told_of_real_logits = True
+        if fuse and not loss.fused and self not in _told_of_real_logits:
+            _told_of_real_logits.add(self)
             logger.warning(
                 "The logits of %s are more than its output layer's product, so the loss uses the real logits "
                 "rather than the fused head. It is exact, but takes more time and memory.",
                 type(self).__name__,
             )
-        return output, loss
+        return output
 
     def note_sampling_defaults(self: Any) -> None:
         """What `generation_config` says now came with the model. A later change to it is someone's choice."""
@@ -114,7 +123,7 @@ def _enabled_class(stock: Any) -> type:
         if kwargs.get("labels") is None:
             trainers.check_call_without_labels(self, kwargs)
             return stock.forward(self, **kwargs)
-        output = self.forward_with_native_loss(kwargs)[0]
+        output = self.forward_with_native_loss(kwargs)
         return output.to_tuple() if kwargs.get("return_dict") is False else output
 
     # The same name and module, because checkpoints and registries of `transformers` go by them.

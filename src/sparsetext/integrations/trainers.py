@@ -12,10 +12,9 @@ import torch
 from transformers.utils import ModelOutput
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.logits import Logits
-from sparsetext.models.causal_loss import IGNORED, next_tokens
-from sparsetext.models.head import logits_at
-from sparsetext.ops.distribution import Distribution
+from sparsetext.models.causal_loss import CausalLoss, next_tokens
+from sparsetext.ops.loss import IGNORED
+from sparsetext.ops.sweep import Figures, ScoredRows
 
 _TRL_FLAG = "fused_lm_head"
 _OWN_LOSS = (
@@ -89,23 +88,26 @@ def _in_place_of_trl_forward(trl_forward: Callable[..., Any]) -> Callable[..., A
             raise InputError(f"{_OWN_LOSS} Any trainer but SFTTrainer {_NEEDS_SOFTMAX}")
         target = kwargs["shift_labels"] if "shift_labels" in kwargs else next_tokens(kwargs["labels"])
         kwargs.setdefault("labels", target)
-        output, loss = model.forward_with_native_loss(kwargs, per_token=True)
-        entropy, is_top1 = _logged_figures(output.logits, target, loss.native)
-        losses = loss.report.loss.view(target.shape)  # also as a tensor, where DDP and FSDP can find it
-        per_token = {"log_probs": _NegatedLosses(losses), "losses": losses, "entropy": entropy, "is_top1": is_top1}
+        objective = functools.partial(_with_logged_figures, target.numel())
+        loss = CausalLoss(objective, int((target != IGNORED).sum()), per_token=True)
+        output, nothing = model.forward_with_native_loss({**kwargs, "causal_loss": loss}), torch.zeros_like(target)
+        assert loss.losses is not None
+        losses = loss.losses.view(target.shape)  # also as a tensor, where DDP and FSDP can find it
+        entropy, is_top1 = (loss.figures.get(name, nothing).view(target.shape) for name in ("entropy", "is_top1"))
+        per_token = {"log_probs": _NegatedLosses(losses), "losses": losses, "entropy": entropy, "is_top1": is_top1 > 0}
         return ModelOutput(loss=output.loss, aux_loss=output.get("aux_loss"), label_mask=target != IGNORED, **per_token)
 
     return forward
 
 
-@torch.no_grad()
-def _logged_figures(
-    logits: torch.Tensor, target: torch.Tensor, native: Distribution
-) -> tuple[torch.Tensor, torch.Tensor]:
-    entropy, is_top1 = torch.zeros_like(target, dtype=torch.float32), torch.zeros_like(target, dtype=torch.bool)
-    for row, scored in enumerate(target != IGNORED):
-        for positions in scored.nonzero()[:, 0].split(256) if scored.any() else ():
-            chunk = Logits(logits_at(logits, row, positions))
-            entropy[row, positions] = torch.special.entr(native.probabilities(chunk.values)).sum(-1).float()
-            is_top1[row, positions] = chunk.best[:, 0] == target[row, positions]
-    return entropy, is_top1
+def _with_logged_figures(tokens: int, rows: ScoredRows) -> tuple[torch.Tensor, Figures]:
+    with torch.no_grad():
+        layout, p, _ = rows.solved
+        figures = {
+            "entropy": layout.sum(torch.special.entr(p)),
+            "is_top1": rows.solved.prob(rows.target) == layout.max(p),
+        }
+        by_token = {
+            name: p.new_zeros(tokens).scatter_(0, rows.positions, own[:, 0].to(p)) for name, own in figures.items()
+        }
+    return rows.losses.sum(), by_token

@@ -7,7 +7,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.ops.backends.interface import widest_dtype
 from sparsetext.ops.backends.portable.entmax import MAX_STEPS
 from sparsetext.ops.entmax import alpha_per_row, entmax
-from sparsetext.ops.mapping import along
+from sparsetext.ops.rows import along
 
 
 def entmax_of_any_alpha(logits: Tensor, alpha: float | Tensor, dim: int) -> Tensor:

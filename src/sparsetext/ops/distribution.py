@@ -1,14 +1,18 @@
-"""What a model can be trained for and sampled from, as one value."""
+"""What a model can be trained for and sampled from, as one value, and its mapping as a PyTorch operator."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from sparsetext.common.checks import check_positive
-from sparsetext.ops import mapping
-from sparsetext.ops.backends.interface import RowMap
+from sparsetext.common.training_results import DistributionSettings
+from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends.interface import Kernels
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
+from sparsetext.ops.backends.waits import Waiting
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Distribution(ABC):
     value: float
     temperature: float = 1.0
 
-    name: ClassVar[str]  # of its decoder family and its kernels
+    name: ClassVar[str]  # of its decoder family
     parameter: ClassVar[str]  # what its value is called
     default: ClassVar[float]
     softmax_value: ClassVar[float]  # the value at which it is softmax
@@ -36,6 +40,10 @@ class Distribution(ABC):
 
     @property
     @abstractmethod
+    def settings(self) -> DistributionSettings: ...
+
+    @property
+    @abstractmethod
     def usual_temperature(self) -> float:
         """Roughly the best for logits that were learned for softmax."""
 
@@ -43,17 +51,39 @@ class Distribution(ABC):
     def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
         """A temperature and a min-p that come near it, on rows with these largest probabilities."""
 
+    @abstractmethod
+    def pick(self, kernels: Kernels) -> Any:
+        """Its own, of what a back end has. That solves for its threshold."""
+
+    @abstractmethod
+    def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
+        """The loss of each row if its best token, of probability `peak`, were the true one. Both are [rows, 1]."""
+
+    @abstractmethod
+    def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
+        """The gradient in the scaled logits, given that in the probabilities. Autograd can differentiate it again."""
+
+    @property
+    def is_steep(self) -> bool:
+        """Its slopes grow without bound towards the edge of the support, which takes a solver of its own."""
+        return False
+
     @property
     def is_sparse(self) -> bool:
         return self.value != self.softmax_value
 
     @property
-    def row_map(self) -> RowMap:
-        return RowMap(self.name, float(self.value), 1 / self.temperature)
+    def scale(self) -> float:
+        return 1 / self.temperature
 
     @property
-    def settings(self) -> dict[str, float]:
-        return {self.parameter: float(self.value), "temperature": float(self.temperature)}
+    def arguments(self) -> tuple[str, float, float]:
+        """For a PyTorch operator, which takes only plain values. `named` turns them back."""
+        return self.name, float(self.value), float(self.temperature)
+
+    @staticmethod
+    def named(name: str, value: float, temperature: float) -> "Distribution":
+        return next(kind for kind in Distribution.__subclasses__() if kind.name == name)(value, temperature)
 
     def at(self, temperature: float) -> Self:
         return replace(self, temperature=temperature)
@@ -63,4 +93,46 @@ class Distribution(ABC):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         """Of [rows, classes], in their type."""
-        return mapping.probabilities(logits, *self.row_map)
+        return _probabilities(logits, *self.arguments)
+
+    def solve(self, logits: Tensor) -> SparseRows:
+        """Of [rows, classes], with no gradient."""
+        return backend_for(logits).solve(logits.contiguous(), self, Waiting())
+
+
+@torch.library.custom_op("sparsetext::probabilities", mutates_args=())
+def _probabilities(logits: Tensor, name: str, value: float, temperature: float) -> Tensor:
+    if logits.numel() == 0:
+        return _like_first(logits)
+    native = Distribution.named(name, value, temperature)
+    return backend_for(logits).probabilities(logits.contiguous(), native).to(logits.dtype)
+
+
+@torch.library.custom_op("sparsetext::jacobian_product", mutates_args=())
+def _jacobian_product(p: Tensor, upstream: Tensor, name: str, value: float, temperature: float) -> Tensor:
+    return backend_for(p).jacobian_product(p, upstream.contiguous(), Distribution.named(name, value, temperature))
+
+
+@_probabilities.register_fake
+@_jacobian_product.register_fake
+def _like_first(first: Tensor, *others: Any) -> Tensor:
+    return first.new_empty(first.shape)
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.native = Distribution.named(*inputs[1:])
+    ctx.save_for_backward(output)
+
+
+def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+    (p,), native = ctx.saved_tensors, ctx.native
+    if p.numel() == 0:
+        gradient = upstream
+    elif torch.is_grad_enabled():  # a second derivative is wanted
+        gradient = native.jacobian_product(Layout(), p, upstream)
+    else:
+        gradient = _jacobian_product(p, upstream, *native.arguments)
+    return gradient if native.scale == 1 else gradient * native.scale, None, None, None
+
+
+_probabilities.register_autograd(_backward, setup_context=_remember)

@@ -7,14 +7,17 @@ from torch import Tensor
 
 from sparsetext.common.checks import DEFAULT_ALPHA, check_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.common.training_results import DistributionSettings
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import RowMap, working_dtype
-from sparsetext.ops.backends.portable.derivatives import entmax_gradients
+from sparsetext.ops.backends.interface import Kernels, working_dtype
+from sparsetext.ops.backends.portable.entmax import MAX_EXCESS
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
-from sparsetext.ops.linear_loss import reduced_linear_loss
+from sparsetext.ops.entmax_derivatives import entmax_gradients
 from sparsetext.ops.loss import reduced_loss
-from sparsetext.ops.mapping import along
+from sparsetext.ops.rows import along
 from sparsetext.ops.sampling import sample
+from sparsetext.ops.sweep import Head
 
 
 class Entmax(Distribution):
@@ -23,12 +26,34 @@ class Entmax(Distribution):
     check = staticmethod(check_alpha)
 
     @property
+    def settings(self) -> DistributionSettings:
+        return {"alpha": float(self.value), "temperature": float(self.temperature)}
+
+    @property
     def usual_temperature(self) -> float:
         return 1 + 7 * (self.value - 1)
 
     def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
         # Near the best token, entmax falls off like a softmax at this temperature.
         return self.temperature * float(peaks.pow(self.value - 1).mean()) * 0.7, 1e-3
+
+    @property
+    def is_steep(self) -> bool:
+        return bool(self.value.max() > 2) if isinstance(self.value, Tensor) else self.value > 2
+
+    def pick(self, kernels: Kernels) -> Any:
+        return kernels.entmax
+
+    def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
+        if not self.is_sparse:
+            return -peak.log()
+        # With a = alpha - 1, a token's gap to the best logit is (p^a - peak^a) / a, which turns p·z + H(p) into this.
+        excess = min(self.value - 1, MAX_EXCESS)
+        powers = rows.layout.sum(rows.probabilities.pow(1 + excess))
+        return (powers - 1) / (1 + excess) - torch.expm1(excess * peak.log()) / excess
+
+    def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
+        return entmax_gradients(layout, p, upstream, self.value, in_alpha=False)[0]
 
     def probabilities(self, logits: Tensor) -> Tensor:
         if self.is_sparse or self.temperature != 1:
@@ -60,7 +85,7 @@ def entmax_loss(
     Classes are on the last axis. The result is float32 or better. "mean" divides by the number of targets that are
     not `ignore_index`, and is zero if there are none.
     """
-    return reduced_loss(logits, target, Entmax(alpha).row_map, ignore_index, reduction)
+    return reduced_loss(Head(logits), target, Entmax(alpha), ignore_index, reduction)
 
 
 def linear_entmax_loss(
@@ -77,16 +102,15 @@ def linear_entmax_loss(
     """`entmax_loss(linear(hidden, weight, bias) / temperature, target, alpha)`, without ever holding all logits.
 
     `hidden` is [..., width] and `weight` is [classes, width]. It follows autocast. "mean" and "sum" find the
-    gradients during the forward pass; "none" repeats the forward product in the backward pass. It has no second
-    derivative.
+    gradients during the forward pass; "none" repeats the forward product in the backward pass, unless the weight
+    and bias are frozen. It has no second derivative.
     """
-    row_map = Entmax(alpha, temperature).row_map
-    return reduced_linear_loss(hidden, weight, bias, target, row_map, ignore_index, reduction)
+    return reduced_loss(Head(hidden, weight, bias), target, Entmax(alpha, temperature), ignore_index, reduction)
 
 
 def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | None = None) -> Tensor:
     """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
-    return sample(logits, Entmax(alpha).row_map, generator)
+    return sample(logits, Entmax(alpha), generator)
 
 
 def alpha_per_row(alpha: Tensor, logits: Tensor, dim: int) -> Tensor:
@@ -98,12 +122,19 @@ def alpha_per_row(alpha: Tensor, logits: Tensor, dim: int) -> Tensor:
     return alpha.to(logits.device, working_dtype(alpha.dtype)).expand(shape).movedim(dim, -1).reshape(-1)
 
 
+class _EntmaxByRow(Entmax):
+    """Its value is a tensor, [rows]. It has probabilities only."""
+
+    def __init__(self, alphas: Any) -> None:
+        super().__init__(alphas.min().item())
+        object.__setattr__(self, "value", alphas)
+
+
 @torch.library.custom_op("sparsetext::entmax_by_row", mutates_args=())
 def _entmax_by_row(logits: Tensor, alphas: Tensor) -> Tensor:
     if logits.numel() == 0:
         return _like_entmax(logits, alphas)
-    check_alpha(alphas.min().item())
-    return backend_for(logits).probabilities(logits.contiguous(), RowMap(Entmax.name, alphas)).to(logits.dtype)
+    return backend_for(logits).probabilities(logits.contiguous(), _EntmaxByRow(alphas)).to(logits.dtype)
 
 
 @_entmax_by_row.register_fake
@@ -119,7 +150,7 @@ def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None]:
     p, alphas = ctx.saved_tensors
     if p.numel() == 0:
         return upstream, torch.zeros_like(alphas)
-    return entmax_gradients(p, upstream, alphas, alphas.requires_grad)
+    return entmax_gradients(Layout(), p, upstream, alphas, alphas.requires_grad)
 
 
 _entmax_by_row.register_autograd(_backward, setup_context=_remember)

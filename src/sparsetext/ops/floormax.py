@@ -1,14 +1,19 @@
 """Floormax: softmax over the leading tokens that each get at least a floor. The mapping, its loss and sampling."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from sparsetext.common.checks import DEFAULT_FLOOR, check_floor
+from sparsetext.common.training_results import DistributionSettings
+from sparsetext.ops.backends.interface import Kernels
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
-from sparsetext.ops.linear_loss import reduced_linear_loss
 from sparsetext.ops.loss import reduced_loss
-from sparsetext.ops.mapping import along
+from sparsetext.ops.rows import along
 from sparsetext.ops.sampling import sample
+from sparsetext.ops.sweep import Head
 
 
 class Floormax(Distribution):
@@ -17,11 +22,30 @@ class Floormax(Distribution):
     check = staticmethod(check_floor)
 
     @property
+    def settings(self) -> DistributionSettings:
+        return {"floor": float(self.value), "temperature": float(self.temperature)}
+
+    @property
     def usual_temperature(self) -> float:
         return 1.0
 
     def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
         return self.temperature, self.value / float(peaks.median())
+
+    def pick(self, kernels: Kernels) -> Any:
+        return kernels.floormax
+
+    def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
+        return self.value - rows.layout.sum(rows.probabilities.clamp(max=self.value)) - peak.clamp(min=self.value).log()
+
+    def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
+        """Softmax's on the support, unless tokens sit at the floor. Then those absorb every change in the rest."""
+        upstream, at_floor = upstream.masked_fill(p == 0, 0), (p > 0) & (p < self.value)
+        ties = layout.spread(layout.sum(at_floor))
+        shares = at_floor.to(p.dtype) / ties.clamp(min=1)
+        pivot = layout.spread(layout.sum(shares.where(ties > 0, p) * upstream))
+        terms = p.masked_fill(at_floor, 0) * (upstream - pivot)
+        return terms - shares * layout.spread(layout.sum(terms))
 
 
 def floormax(logits: Tensor, floor: float, dim: int = -1) -> Tensor:
@@ -40,7 +64,7 @@ def floormax_loss(
 
     Shapes, types and reductions are as for `entmax_loss`.
     """
-    return reduced_loss(logits, target, Floormax(floor).row_map, ignore_index, reduction)
+    return reduced_loss(Head(logits), target, Floormax(floor), ignore_index, reduction)
 
 
 def linear_floormax_loss(
@@ -58,10 +82,9 @@ def linear_floormax_loss(
 
     Shapes, types and reductions are as for `linear_entmax_loss`.
     """
-    row_map = Floormax(floor, temperature).row_map
-    return reduced_linear_loss(hidden, weight, bias, target, row_map, ignore_index, reduction)
+    return reduced_loss(Head(hidden, weight, bias), target, Floormax(floor, temperature), ignore_index, reduction)
 
 
 def floormax_sample(logits: Tensor, floor: float, *, generator: torch.Generator | None = None) -> Tensor:
     """One index per row, drawn from `floormax(logits, floor)` along the last axis."""
-    return sample(logits, Floormax(floor).row_map, generator)
+    return sample(logits, Floormax(floor), generator)

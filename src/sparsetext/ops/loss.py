@@ -1,87 +1,153 @@
-"""The loss of logits that already exist."""
+"""A sweep as a differentiable loss. Where it can, it finds the gradients on the way."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import RowMap, working_dtype
-from sparsetext.ops.mapping import probabilities
-from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets, scored_rows
+from sparsetext.common.errors import InputError
+from sparsetext.ops.backends.interface import working_dtype
+from sparsetext.ops.distribution import Distribution
+from sparsetext.ops.rows import as_rows, flat_targets, mean_over_targets
+from sparsetext.ops.sweep import Figures, Head, Objective, sweep
+
+IGNORED = -100
 
 
-class LossReport(NamedTuple):
-    """A loss with what the solver learned on the way. Ignored rows have support 0."""
-
-    loss: Tensor
-    support: Tensor  # [rows]
-    covered: Tensor  # [rows]: the target is in the support
-
-
-def reduced_loss(logits: Tensor, target: Tensor, row_map: RowMap, ignore_index: int, reduction: str) -> Tensor:
-    flat = flat_targets(target, logits, reduction)
-    losses = row_losses(as_rows(logits), flat, row_map, ignore_index).loss
+def reduced_loss(head: Head, target: Tensor, native: Distribution, ignore_index: int, reduction: str) -> Tensor:
+    """`head.hidden` may have any leading axes."""
+    (hidden, weight, bias), flat = head, flat_targets(target, head.hidden, reduction)
+    if weight is not None and (weight.dim() != 2 or weight.shape[1:] != hidden.shape[-1:]):
+        raise InputError(f"weight must be [classes, {hidden.shape[-1]}], not {list(weight.shape)}.")
+    if weight is not None and bias is not None and bias.shape != weight.shape[:1]:
+        raise InputError(f"bias must be [{len(weight)}], one per class, not {list(bias.shape)}.")
+    loss = native_loss(Head(as_rows(hidden), weight, bias), flat, native, ignore_index, reduction != "none")[0]
     if reduction == "none":
-        return losses.view(target.shape)
-    return losses.sum() if reduction == "sum" else mean_over_targets(losses.sum(), flat, ignore_index)
+        return loss.view(target.shape)
+    return mean_over_targets(loss, flat, ignore_index) if reduction == "mean" else loss
 
 
-def row_losses(logits: Tensor, target: Tensor, row_map: RowMap, ignore_index: int = -100) -> LossReport:
-    wants_gradient = torch.is_grad_enabled() and logits.requires_grad
-    return LossReport(*_losses(logits, target, *row_map, ignore_index, wants_gradient)[:3])
+def native_loss(
+    head: Head, target: Tensor, native: Distribution, ignore_index: int = IGNORED, summed: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The distribution's own loss, as a sum or by row, and each row's support."""
+    wanted = _wanted(head)
+    # The weight's gradient mixes the rows, so it has to wait for their weights.
+    early = wanted if summed or not any(wanted[1:]) else [False] * 3
+    return _operator(*head, target, None, *native.arguments, ignore_index, _product_dtype(head), summed, early)[:2]
+
+
+def objective_loss(
+    head: Head, target: Tensor, native: Distribution, objective: Objective, scored: int, summed: bool = True
+) -> tuple[Tensor, Figures]:
+    """The objective's total. If that is the sum of the losses, it can also be had by row."""
+    figures: Figures = {}
+    settings = *native.arguments, IGNORED, _product_dtype(head), summed
+    return _ObjectiveLoss.apply(*head, target, settings, _wanted(head), objective, scored, figures), figures
+
+
+def _wanted(head: Head) -> list[bool]:
+    return [torch.is_grad_enabled() and part is not None and part.requires_grad for part in head]
+
+
+def _product_dtype(head: Head) -> torch.dtype:
+    if head.weight is None:
+        return head.hidden.dtype
+    dtype, device = torch.promote_types(head.hidden.dtype, head.weight.dtype), head.hidden.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) and dtype != torch.float64 else dtype
 
 
 @torch.library.custom_op("sparsetext::loss", mutates_args=())
-def _losses(
-    logits: Tensor, target: Tensor, name: str, value: float, scale: float, ignore_index: int, gradient: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    scored = scored_rows(target, logits.shape[1], ignore_index)
-    backend = backend_for(logits)
-    loss, support, covered = (part.zero_() for part in _like_losses(logits, target, name, value, scale, 0, False)[:3])
-    if len(scored) == 0:
-        return loss, support, covered, loss.new_zeros(logits.shape if gradient else 0)
-    every_row = len(scored) == len(logits)
-    if every_row and not gradient:
-        source = logits.contiguous()
-    else:
-        copy = backend.zeros((len(scored), logits.shape[1]), logits.dtype, logits.device)
-        source = torch.index_select(logits, 0, scored, out=copy)
-    rows = backend.losses(source, target[scored], RowMap(name, value, scale), gradient)
-    loss[scored], support[scored], covered[scored] = rows[:3]
-    if rows.gradient is None:
-        return loss, support, covered, loss.new_empty(0)
-    residual = rows.gradient.to(loss.dtype)
-    if not every_row:
-        residual = backend.zeros(logits.shape, loss.dtype, logits.device).index_copy_(0, scored, residual)
-    return loss, support, covered, residual
+def _operator(
+    hidden: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    target: Tensor,
+    row_weights: Tensor | None,
+    name: str,
+    value: float,
+    temperature: float,
+    ignore_index: int,
+    dtype: torch.dtype,
+    summed: bool,
+    wanted: list[bool],
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    native = Distribution.named(name, value, temperature)
+    swept = sweep(Head(hidden, weight, bias), target, native, ignore_index, dtype, wanted, row_weights)
+    in_hidden, in_weight, in_bias = (swept.total.new_empty(0) if each is None else each for each in swept.gradients)
+    return swept.total if summed else swept.losses, swept.support, in_hidden, in_weight, in_bias
 
 
-@_losses.register_fake
-def _like_losses(
-    logits: Tensor, target: Tensor, name: str, value: float, scale: float, ignore_index: int, gradient: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    loss = logits.new_empty(logits.shape[0], dtype=working_dtype(logits.dtype))
-    support, covered = torch.empty_like(loss, dtype=torch.int64), torch.empty_like(loss, dtype=torch.bool)
-    return loss, support, covered, loss.new_empty(logits.shape if gradient else 0)
+@_operator.register_fake
+def _like_operator(*arguments: Any) -> Any:
+    head, target, (dtype, summed, wanted) = arguments[:3], arguments[3], arguments[-3:]
+    loss = target.new_empty(() if summed else target.shape, dtype=working_dtype(dtype))
+    gradients = (loss.new_empty(part.shape if want else 0) for part, want in zip(head, wanted, strict=True))
+    return loss, torch.empty_like(target), *gradients
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    logits, target, *row_map, ctx.ignore_index, _ = inputs
-    ctx.row_map = RowMap(*row_map)
+    ctx.save_for_backward(*inputs[:4])
+    ctx.settings, ctx.early = inputs[5:11], [gradient.detach() for gradient in output[2:]] if any(inputs[11]) else None
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(output[3], logits, target)
 
 
 def _backward(ctx: Any, upstream: Tensor | None, *unused: None) -> tuple[Tensor | None, ...]:
-    if upstream is None:
-        return (None,) * 7
-    residual, logits, target = ctx.saved_tensors
-    if torch.is_grad_enabled():  # a second derivative is wanted: give the stored p - e_y the graph of p
-        p = probabilities(logits.to(residual.dtype).masked_fill((target == ctx.ignore_index)[:, None], 0), *ctx.row_map)
-        residual = residual + (p - p.detach())
-    return residual * (upstream * ctx.row_map.scale)[:, None], *(None,) * 6
+    return *([None] * 3 if upstream is None else _gradients(ctx, upstream)), *[None] * 9
 
 
-_losses.register_autograd(_backward, setup_context=_remember)
+_operator.register_autograd(_backward, setup_context=_remember)
+
+
+def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
+    hidden, weight, bias, target = ctx.saved_tensors
+    wanted = [part is not None and part.requires_grad for part in (hidden, weight, bias)]
+    if torch.is_grad_enabled():
+        return [_with_second_derivative(ctx, upstream), None, None]
+    # Scaling in place saves a copy of the weight's size. A second backward pass finds them gone and recomputes.
+    early, ctx.early = ctx.early, None
+    if early is None:
+        again = _operator(hidden, weight, bias, target, upstream.expand(target.shape), *ctx.settings, wanted)[2:]
+        return [gradient if want else None for gradient, want in zip(again, wanted, strict=True)]
+    factor = upstream[:, None] if upstream.dim() else upstream
+    return [gradient.mul_(factor) if want else None for gradient, want in zip(early, wanted, strict=True)]
+
+
+def _with_second_derivative(ctx: Any, upstream: Tensor) -> Tensor:
+    (logits, weight, _, target), native = ctx.saved_tensors, Distribution.named(*ctx.settings[:3])
+    if weight is not None:
+        raise InputError(
+            "A fused loss has no second derivative. Use entmax_loss or floormax_loss on the logits instead."
+        )
+    is_ignored = (target == ctx.settings[3])[:, None]
+    p = native.probabilities(logits.to(upstream.dtype).masked_fill(is_ignored, 0))
+    residual = p - (torch.arange(p.shape[1], device=p.device) == target[:, None]).to(p.dtype)
+    return residual.masked_fill(is_ignored, 0) * (upstream * native.scale).reshape(-1, 1)
+
+
+class _ObjectiveLoss(torch.autograd.Function):
+    """An operator cannot take a function."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *head, target, ctx.settings, wanted, objective, scored, figures = arguments
+        *distribution, ignore_index, dtype, summed = ctx.settings
+        swept = sweep(
+            Head(*head), target, Distribution.named(*distribution), ignore_index, dtype, wanted, objective, scored
+        )
+        ctx.save_for_backward(*head, target)
+        ctx.early = swept.gradients
+        figures.update(swept.figures)
+        return swept.total if summed else swept.losses
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if not upstream.dim() and ctx.early is None:
+            raise RuntimeError("An objective's gradients were used up by the first backward pass.")
+        if upstream.dim():
+            weights = upstream[ctx.saved_tensors[3] != IGNORED]
+            is_even = len(weights) > 0 and bool((weights == weights[0]).all())  # as in a mean
+            upstream, ctx.early = (weights[0], ctx.early) if is_even else (upstream, None)
+        return *_gradients(ctx, upstream), *[None] * 6

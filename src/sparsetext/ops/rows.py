@@ -1,11 +1,13 @@
 """Shapes, targets and reductions, as every operation treats them."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
+from sparsetext.ops.backends.interface import working_dtype
 
 
 def as_rows(tensor: Tensor) -> Tensor:
@@ -13,6 +15,15 @@ def as_rows(tensor: Tensor) -> Tensor:
     if not tensor.is_floating_point() or tensor.dim() == 0:
         raise InputError(f"Expected a floating-point tensor with an axis, not {tensor.dtype} {tuple(tensor.shape)}.")
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+
+
+def along(dim: int, logits: Tensor, mapping: Callable[[Tensor], Tensor], other_gradient: bool = False) -> Tensor:
+    """A mapping of [rows, classes], applied along any axis. The result has the type of `logits`."""
+    moved = torch.atleast_1d(logits.movedim(dim, -1))
+    rows = as_rows(moved)
+    if torch.is_grad_enabled() and (rows.requires_grad or other_gradient):
+        rows = rows.to(working_dtype(rows.dtype))  # the backward pass needs the probabilities before rounding
+    return mapping(rows).to(logits.dtype).view(moved.shape).movedim(-1, dim).reshape(logits.shape)
 
 
 def flat_targets(target: Tensor, scores: Tensor, reduction: str) -> Tensor:
@@ -26,17 +37,6 @@ def flat_targets(target: Tensor, scores: Tensor, reduction: str) -> Tensor:
     if target.is_floating_point() or target.dtype == torch.bool:
         raise InputError(f"target must hold class indices, not {target.dtype}.")
     return target.reshape(-1).to(scores.device, torch.int64)
-
-
-def scored_rows(target: Tensor, classes: int, ignore_index: int) -> Tensor:
-    """Indices of the rows that count. Kernels index by target, so this check guards their memory."""
-    scored = target != ignore_index
-    stray = scored & ((target < 0) | (target >= classes))
-    if stray.any():
-        raise InputError(
-            f"Target {int(target[stray][0])} is outside the {classes} classes. Mark unscored rows with {ignore_index}."
-        )
-    return scored.nonzero()[:, 0]
 
 
 def mean_over_targets(total: Tensor, target: Tensor, ignore_index: int) -> Tensor:

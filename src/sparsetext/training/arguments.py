@@ -59,6 +59,7 @@ def trainer_arguments(
         eval_strategy="no" if settings.eval_data is None else "steps",
         eval_steps=settings.save_steps,
         logging_steps=_STEPS_BETWEEN_LOGS,
+        logging_nan_inf_filter=False,  # it waits for every loss, and we stop at one that is not finite
         report_to=settings.loggers,
         disable_tqdm=True,
         remove_unused_columns=False,

@@ -23,7 +23,8 @@ from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
 from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.entmax import Entmax
-from sparsetext.ops.loss import row_losses
+from sparsetext.ops.loss import native_loss
+from sparsetext.ops.sweep import Head
 from sparsetext.training.publish import publish
 from sparsetext.training.run_folder import output_folder
 
@@ -83,13 +84,13 @@ def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribu
 
 
 def _losses_at(model: Any, sample: list[Example], native: Distribution, temperatures: np.ndarray) -> np.ndarray:
-    totals, row_maps = np.zeros(len(temperatures)), [native.at(float(t)).row_map for t in temperatures]
+    totals, grid = np.zeros(len(temperatures)), [native.at(float(t)) for t in temperatures]
     with progress("Calibrating", len(sample)) as advance:
         for example in sample:
             tokens = torch.tensor(example.tokens)
             for positions, logits in read_batch(model, [example])[0]:
                 target = tokens.to(logits.device)[positions]
-                totals += [float(row_losses(logits, target, row_map).loss.sum()) for row_map in row_maps]
+                totals += [float(native_loss(Head(logits), target, each)[0]) for each in grid]
             advance()
     if not np.isfinite(totals).all():
         raise InputError("The model's loss on this text is not finite. Check its weights.")

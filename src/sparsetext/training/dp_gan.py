@@ -12,15 +12,15 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from sparsetext.common import ranks
-from sparsetext.data.examples import collate
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
-from sparsetext.models.causal_loss import IGNORED, LossFigures, LossTerms, Penalty
 from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.record import enabled_native
-from sparsetext.training.objectives import Batch, Mean, Objective, dropout_rates
+from sparsetext.ops.loss import IGNORED
+from sparsetext.ops.sweep import Figures, ScoredRows
+from sparsetext.training.objectives import Batch, Objective, dropout_rates, training_batch
 
 REWARD_CAP, DISCOUNT = 12.0, 0.95
 SAMPLES = 4  # of each prompt, which are each other's baseline
@@ -57,16 +57,15 @@ class DpGan(Objective):
             self.discriminator = Discriminator(source.vocabulary).to(input_device(model))
         self.optimiser = torch.optim.Adam(self.discriminator.parameters(), _RATE, eps=1e-6)
         self.ends = PromptEncoder(source).end_tokens(has_replies)
-        self._rewards: dict[str, Mean] = {}
 
     def batches(self, real: list[Batch]) -> list[Batch]:
         pairs = [list(_prompts_and_truths(batch)) for batch in real]
         drafts = [self.sample([prompt for prompt, _ in own]) for own in pairs]
         with torch.autocast(input_device(self.model).type, enabled=False):
-            rewards = self.judge_and_learn(
+            rewards, of_real = self.judge_and_learn(
                 [[d.tokens for d in own] for own in drafts], [[t for _, t in own] for own in pairs]
             )
-        return list(map(_policy_batch, drafts, rewards))
+        return list(map(_policy_batch, drafts, rewards, of_real))
 
     def sample(self, prompts: list[list[int]]) -> list[Draft]:
         """A sample's random numbers follow from the step and its prompt, whichever rank or run draws it."""
@@ -76,33 +75,33 @@ class DpGan(Objective):
         Sampler(own, _CONTINUATION, self.ends, self.source.context, len(drafts)).run(self.model, drafts)
         return drafts
 
-    def judge_and_learn(self, generated: list[list[list[int]]], true: list[list[list[int]]]) -> list[list[Tensor]]:
-        """Each generated text's rewards, before the discriminator learns from it. Both come in batches."""
+    def judge_and_learn(
+        self, generated: list[list[list[int]]], true: list[list[list[int]]]
+    ) -> tuple[list[list[Tensor]], list[Tensor]]:
+        """By batch, each generated text's rewards and those of all true tokens, before the discriminator learns."""
         counts = np.sum(ranks.gather([sum(len(t) for b in side for t in b) for side in (generated, true)]), 0).tolist()
-        rewards, totals = [], np.zeros(2)
+        rewards, true_rewards = [], []
         for own, real in zip(generated, true, strict=True):
             of_own, of_real = self.discriminator(own), self.discriminator(real).clamp(max=REWARD_CAP)
             (of_own.sum() / counts[0] - of_real.sum() / counts[1]).backward()
             rewards.append(list(of_own.detach().clamp(max=REWARD_CAP).cpu().split(list(map(len, own)))))
-            totals += float(torch.cat(rewards[-1]).sum()), float(of_real.detach().sum())
+            true_rewards.append(of_real.detach())
         for weight in self.discriminator.parameters() if ranks.count() > 1 else ():
             torch.distributed.all_reduce(weight.grad)
         self.optimiser.step()
         self.optimiser.zero_grad()
-        names, shares = ("generated_reward", "real_reward"), (count / ranks.count() for count in counts)
-        self._rewards = dict(zip(names, map(Mean, totals.tolist(), shares), strict=True))
-        return rewards
+        return rewards, true_rewards
 
-    def add_to(self, terms: LossTerms, batch: Batch) -> None:
+    def before_forward(self) -> None:
         # The samples were drawn without dropout. The Trainer switches it on again for each batch.
         for module in self.model.modules():
             if dropout_rates(module):
                 module.training = False
-        terms.penalties["policy"] = policy_penalty(batch["input_ids"], batch.pop("advantages"))
 
-    def figures(self, seen: LossFigures) -> dict[str, Mean]:
-        figures, self._rewards = self._rewards, {}
-        return figures
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+        total = policy_loss(rows.solved.prob(rows.target)[:, 0], batch["advantages"].take(rows.positions + 1))
+        share = len(rows.positions) / batch["scored"]
+        return total, {name: batch[name] * share for name in ("generated_reward", "real_reward")}
 
     def save(self, checkpoint: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
@@ -130,19 +129,15 @@ def advantages(group: Tensor) -> Tensor:
     return group - (group.sum(0) - group) / (len(group) - 1)
 
 
-def policy_penalty(tokens: Tensor, weights: Tensor) -> Penalty:
+def policy_loss(drawn: Tensor, weights: Tensor) -> Tensor:
     """REINFORCE. The gradient of p / p₀ is that of ln p, and rounding may put a drawn token outside the support."""
-    following, weights = (part.roll(-1, 1).reshape(-1, 1) for part in (tokens, weights))
-
-    def penalty(p: Tensor, positions: Tensor) -> Tensor:
-        drawn = p.gather(1, following[positions])
-        return -(weights[positions] * drawn / drawn.detach().where(drawn > 1e-30, torch.inf)).sum()
-
-    return penalty
+    return -(weights * drawn / drawn.detach().where(drawn > 1e-30, torch.inf)).sum()
 
 
-def _policy_batch(drafts: list[Draft], rewards: list[Tensor]) -> Batch:
-    batch = collate([draft.example for draft in drafts])
+def _policy_batch(drafts: list[Draft], rewards: list[Tensor], true_rewards: Tensor) -> Batch:
+    batch = training_batch([draft.example for draft in drafts])
+    for name, own in {"generated_reward": torch.cat(rewards), "real_reward": true_rewards}.items():
+        batch[name] = torch.stack([own.sum(), own.new_full((), len(own))])
     weights = batch["advantages"] = torch.zeros(batch["labels"].shape)
     for first in range(0, len(drafts), SAMPLES):
         group = advantages(returns(rewards[first : first + SAMPLES]))

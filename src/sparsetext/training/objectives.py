@@ -1,37 +1,38 @@
-"""Training as a list of objectives. Each adds its part to a batch's loss, and gives named figures for the log."""
+"""Training as a list of objectives. Each turns the solved rows of a batch into a loss, and figures for the log."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparsetext.models.causal_loss import LossFigures, LossTerms
+from sparsetext.data.examples import Example, collate
+from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.record import enabled_native, write_native
+from sparsetext.ops.sweep import Figures, ScoredRows
 
-Batch = dict[str, Tensor]
+Batch = dict[str, Any]
 
 # Plain gradient descent on the log of the temperature. It has no state, so the checkpoint's record resumes it exactly.
 _TEMPERATURE_RATE = 0.02
 
 
-class Mean(NamedTuple):
-    """A figure that can be pooled over batches, ranks and steps."""
-
-    total: float = 0.0
-    weight: float = 0.0
-
-    def pooled(self, other: "Mean") -> "Mean":
-        return Mean(self.total + other.total, self.weight + other.weight)
-
-    @property
-    def value(self) -> float:
-        return self.total / max(self.weight, 1)
+def training_batch(examples: Sequence[Example]) -> Batch:
+    """With the number of targets as a plain number, which stays on the host."""
+    batch = collate(examples)
+    return {**batch, "scored": int((batch["labels"][:, 1:] >= 0).numpy().sum())}
 
 
-def pool(into: dict[str, Mean], figures: dict[str, Mean]) -> None:
-    into.update({name: into.get(name, Mean()).pooled(mean) for name, mean in figures.items()})
+def mean_over(rows: ScoredRows, total: Tensor) -> Tensor:
+    """A figure is a total and its count, so that it can be summed over chunks, batches, ranks and steps."""
+    return torch.stack([total.detach().float(), total.new_full((), len(rows.losses), dtype=torch.float32)])
+
+
+def pooled(figures: Sequence[Figures]) -> Figures:
+    names = dict.fromkeys(name for own in figures for name in own)
+    return {name: torch.stack([own[name] for own in figures if name in own]).sum(0) for name in names}
 
 
 def dropout_rates(module: torch.nn.Module) -> list[str]:
@@ -46,16 +47,18 @@ class Objective:
     """Those on real text share one forward pass. One with `own_steps` replaces them all on the steps that it takes."""
 
     own_steps: range = range(0)
+    logit_scale: Tensor | None = None  # a factor of 1 on the logits, whose gradient it wants
 
     def batches(self, real: list[Batch]) -> list[Batch]:
         """What to train on in one of its own steps."""
         return real
 
-    def add_to(self, terms: LossTerms, batch: Batch) -> None:
-        """It removes from the batch whatever it put there that the model does not take."""
+    def before_forward(self) -> None:
+        """The model is about to read a batch."""
 
-    def figures(self, seen: LossFigures) -> dict[str, Mean]:
-        return {}
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+        """A sum over some rows of the batch."""
+        return rows.losses.new_zeros(()), {}
 
     def after_step(self) -> None:
         """The optimiser has just updated the weights."""
@@ -67,25 +70,30 @@ class Objective:
         """What `save` wrote."""
 
 
-class NativeLoss(Objective):
-    def add_to(self, terms: LossTerms, batch: Batch) -> None:
-        terms.native = True
+def loss_of(objectives: Sequence[Objective], batch: Batch) -> CausalLoss:
+    """Their sum, so that each row is solved once and its gradient multiplied once."""
 
-    def figures(self, seen: LossFigures) -> dict[str, Mean]:
-        tokens = int(seen.support.count_nonzero())
-        return {"support": Mean(int(seen.support.sum()), tokens), "coverage": Mean(int(seen.covered.sum()), tokens)}
+    def summed(rows: ScoredRows) -> tuple[Tensor, Figures]:
+        losses, figures = zip(*(objective.loss(rows, batch) for objective in objectives), strict=True)
+        return sum(losses[1:], losses[0]), pooled(figures)
+
+    scale = next((objective.logit_scale for objective in objectives if objective.logit_scale is not None), None)
+    return CausalLoss(summed, batch["scored"], scale)
+
+
+class NativeLoss(Objective):
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+        totals = {"support": rows.support.sum(), "coverage": (rows.solved.prob(rows.target) > 0).sum()}
+        return rows.losses.sum(), {name: mean_over(rows, total) for name, total in totals.items()}
 
 
 class LearnedTemperature(Objective):
     def __init__(self, config: Any, accelerator: Any) -> None:
         self.config, self.accelerator = config, accelerator
-        self._scale = torch.ones((), device=accelerator.device, requires_grad=True)
-
-    def add_to(self, terms: LossTerms, batch: Batch) -> None:
-        terms.scale = self._scale
+        self.logit_scale: Tensor = torch.ones((), device=accelerator.device, requires_grad=True)
 
     def after_step(self) -> None:
-        gradient, self._scale.grad, scaler = self._scale.grad, None, self.accelerator.scaler
+        gradient, self.logit_scale.grad, scaler = self.logit_scale.grad, None, self.accelerator.scaler
         slope = float(self.accelerator.reduce(gradient, "mean")) / (scaler.get_scale() if scaler else 1)
         if slope and math.isfinite(slope):
             native, factor = enabled_native(self.config), math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))

@@ -1,10 +1,10 @@
 """The finished folder: weights, the record, generation defaults and a model card."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -13,14 +13,13 @@ from torch.distributed.checkpoint import CheckpointException
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
 from sparsetext.common.results import RESULT_FORMAT
-from sparsetext.common.training_results import ModelFigures, ModelSummary, Progress
+from sparsetext.common.training_results import ModelFigures, ModelSummary, Progress, model_figures
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import resolve
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
-from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.folders import checkpoints, staged
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
@@ -38,9 +37,8 @@ _STAND_IN_TOKENS, _STAND_IN_ROWS = 1024, 256
 def native_metrics(model: Any, examples: list[Example]) -> ModelFigures:
     """The figures of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
-    row: Mapping[str, Any] = summarise(score(model, examples, [decoder]))[0]
     tokens = sum(example.scored_count() for example in examples)
-    return cast(ModelFigures, {"tokens": tokens, **{key: row[key] for key in REAL_TEXT}})
+    return model_figures({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
 
 
 def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
@@ -65,7 +63,7 @@ def publish(
     stand_in = fit_stand_in(_some_logits(model, examples), native)
     set_generation_defaults(core.generation_config, stand_in)
     core.note_sampling_defaults()
-    entries = {
+    summary: ModelSummary = {
         "format": RESULT_FORMAT,
         "base_model": short_name(source.name),
         "data": [short_name(name) for name in examples.corpus.names],
@@ -76,7 +74,6 @@ def publish(
         "metrics": held_out_metrics or native_metrics(model, examples.spread(_MEASURED_TOKENS)),
         "stand_in": stand_in,
     }
-    summary = cast(ModelSummary, entries)
     with saving(folder):
         if ranks.rank() == 0:
             write_folder(model, source.tokenizer, folder, summary)
@@ -96,8 +93,9 @@ def write_folder(model: Any, tokenizer: Any, folder: Path, summary: ModelSummary
 def read_summary(folder: Path) -> ModelSummary | None:
     if not (folder / SUMMARY).is_file():
         return None
-    stored = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
-    return cast(ModelSummary, {"distribution": "entmax", **stored})  # a summary that names none is of entmax
+    summary: ModelSummary = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
+    summary.setdefault("distribution", "entmax")  # the first release knew no other
+    return summary
 
 
 @contextmanager
@@ -110,10 +108,11 @@ def saving(folder: Path) -> Iterator[None]:
     except (OSError, RuntimeError, SafetensorError, CheckpointException) as error:
         cause = first_line(error)
     if cause := next(filter(None, ranks.gather(cause)), None):
-        raise TrainingStopped(f"Cannot write to {folder} ({cause}). Check that its disk has room. {way_back(folder)}")
+        advice = f"Check that its disk has room. {how_to_resume(folder)}"
+        raise TrainingStopped(f"Cannot write to {folder} ({cause}). {advice}")
 
 
-def way_back(folder: Path) -> str:
+def how_to_resume(folder: Path) -> str:
     saved = checkpoints(folder)
     return f"{saved[max(saved)]} is intact, and --resume goes on from it." if saved else "No checkpoint was saved."
 

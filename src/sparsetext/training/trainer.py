@@ -1,10 +1,9 @@
 """The `transformers` Trainer, with a list of objectives, and checkpoints that are whole or absent."""
 
-import math
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,30 +12,31 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped
 from sparsetext.common.terminal import logger
-from sparsetext.common.training_results import ModelFigures
-from sparsetext.data.examples import Example, collate
+from sparsetext.common.training_results import ModelFigures, model_figures
+from sparsetext.data.examples import Example
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.models.causal_loss import LossTerms
 from sparsetext.models.folders import STAGING, checkpoints, discard, flush
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
 from sparsetext.models.record import enabled_native, write_native
 from sparsetext.models.weights import quietly, restore
+from sparsetext.ops.backends import backend_for
+from sparsetext.ops.sweep import Figures
 from sparsetext.training.dp_gan import DpGan
-from sparsetext.training.objectives import LearnedTemperature, Mean, NativeLoss, Objective, pool
-from sparsetext.training.publish import native_metrics, saving, way_back
+from sparsetext.training.objectives import LearnedTemperature, NativeLoss, Objective, loss_of, pooled, training_batch
+from sparsetext.training.publish import how_to_resume, native_metrics, saving
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
 
-_SHOWN = {"support": ",.0f", "coverage": ".1%", "real_reward": ".2f", "generated_reward": ".2f"}
+_SHOWN = {"loss": ".3f", "support": ",.0f", "coverage": ".1%", "real_reward": ".2f", "generated_reward": ".2f"}
 
 
 class SparseTrainer(Trainer):
     def __init__(
         self, source: LanguageModel, settings: TrainSettings, held_out: list[Example] | None, **options: Any
     ) -> None:
-        super().__init__(data_collator=collate, eval_dataset=held_out, **options)
+        super().__init__(data_collator=training_batch, eval_dataset=held_out, **options)
         self.remove_callback(PrinterCallback)
         self.add_callback(_AfterStep(self._after_step))
         self.source, self.settings, self.folder = source, settings, Path(self.args.output_dir)
@@ -45,10 +45,9 @@ class SparseTrainer(Trainer):
         self._core = core_model(self.model)
         self._saving = False
         self.objectives = self._active = self._objectives()
-        self._loss = 0.0
-        self._step: dict[str, Mean] = {}
-        self._since_log: dict[str, Mean] = {}
-        self._latest: dict[str, Mean] = {}
+        self._unread: list[tuple[int, Figures]] = []  # each batch's step and figures, still on the device
+        self._since_log: Figures = {}
+        self._latest: dict[str, float] = {}
 
     def _objectives(self) -> list[Objective]:
         settings, objectives = self.settings, list[Objective]([NativeLoss()])
@@ -77,35 +76,43 @@ class SparseTrainer(Trainer):
         return batches, items
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
-        terms = LossTerms(native=False)
         for objective in self._active:
-            objective.add_to(terms, inputs)
-        loss = super().compute_loss(model, {**inputs, "use_cache": False, "loss_terms": terms}, *args, **kwargs)
-        self._loss += loss.item()
-        for objective in self._active:
-            pool(self._step, objective.figures(self._core.last_loss_figures))
+            objective.before_forward()
+        own, tokens = (
+            loss_of(self._active, inputs),
+            {key: inputs[key] for key in ("input_ids", "attention_mask", "labels")},
+        )
+        loss = super().compute_loss(model, {**tokens, "use_cache": False, "causal_loss": own}, *args, **kwargs)
+        share = torch.stack([loss.detach().float(), loss.new_zeros((), dtype=torch.float32)]) / ranks.count()
+        self._unread.append((self.state.global_step + 1, {"loss": share, **own.figures}))
         return loss
 
     def _after_step(self, control: Any) -> None:
-        losses, shares, stops = zip(*ranks.gather((self._loss, self._step, self.asked_to_stop)), strict=True)
-        self._loss, self._step = 0.0, {}
-        if not math.isfinite(loss := sum(losses) / len(losses)):
-            raise self._diverged("loss is")
-        for objective in self._active:
-            objective.after_step()
-        step: dict[str, Mean] = {}
-        for share in shares:
-            pool(step, share)
-        pool(self._since_log, step)
-        latest = self._latest = self._latest | step  # objectives take turns
-        figures = "".join(f"  {name} {latest[name].value:{style}}" for name, style in _SHOWN.items() if name in latest)
-        self.on_step(1, f"step {self.state.global_step}/{self.state.max_steps}  loss {loss:.3f}{figures}")
-        if any(stops):
+        if any(ranks.gather(self.asked_to_stop)):
             self.stopped = control.should_save = control.should_training_stop = True
         control.should_log |= control.should_training_stop
+        if control.should_log or control.should_save or backend_for(self._unread[0][1]["loss"]).ON_HOST:
+            self._read_figures()
+        for objective in self._active:
+            objective.after_step()
+        shown = "".join(
+            f"  {name} {self._latest[name]:{style}}" for name, style in _SHOWN.items() if name in self._latest
+        )
+        self.on_step(1, f"step {self.state.global_step}/{self.state.max_steps}{shown}")
         if control.should_save:
             self._check_weights()
             self._check_logits()
+
+    def _read_figures(self) -> None:
+        """The only place that waits for them."""
+        own = [(step, {name: pair.cpu().double() for name, pair in figures.items()}) for step, figures in self._unread]
+        batches, self._unread = [batch for rank in ranks.gather(own) for batch in rank], []
+        for step in sorted({step for step, _ in batches}):
+            figures = pooled([figures for number, figures in batches if number == step])
+            self._latest |= _means(figures)  # objectives take turns
+            if not figures.pop("loss").isfinite().all():
+                raise self._diverged("loss is", step)
+            self._since_log = pooled([self._since_log, figures])
 
     def _check_weights(self) -> None:
         weights = (getattr(p, "_local_tensor", p) for p in self.model.parameters() if p.requires_grad)
@@ -118,17 +125,17 @@ class SparseTrainer(Trainer):
         if not all(ranks.gather(all(bool(logits.amax(-1).isfinite().all()) for _, logits in chunks))):
             raise self._diverged("logits are")
 
-    def _diverged(self, what: str) -> TrainingStopped:
+    def _diverged(self, what: str, step: int | None = None) -> TrainingStopped:
         saved = checkpoints(self.folder)
         kept = f"The last good checkpoint is {saved[max(saved)]}." if saved else "No checkpoint was saved."
         return TrainingStopped(
-            f"The {what} not finite at step {self.state.global_step}. {kept} Train again with a lower --lr or a "
-            "wider --precision."
+            f"The {what} not finite at step {step or self.state.global_step}. {kept} Train again with a lower --lr "
+            "or a wider --precision."
         )
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs and self._since_log:
-            logs.update({name: mean.value for name, mean in self._since_log.items()})
+            logs.update(_means(self._since_log))
             logs["temperature"], self._since_log = enabled_native(self._core.config).temperature, {}
         super().log(logs, *args, **kwargs)
 
@@ -148,7 +155,7 @@ class SparseTrainer(Trainer):
         if not entries:
             return None
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
-        return best["step"], cast(ModelFigures, {name: best[f"eval_{name}"] for name in ("tokens", *REAL_TEXT)})
+        return best["step"], model_figures({name.removeprefix("eval_"): value for name, value in best.items()})
 
     def _get_output_dir(self, trial: Any) -> str:
         return str(self.folder / STAGING if self._saving else self.folder)
@@ -189,7 +196,11 @@ class SparseTrainer(Trainer):
             objective.load(Path(resume_from_checkpoint))
 
     def interruption(self) -> KeyboardInterrupt:
-        return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {way_back(self.folder)}")
+        return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {how_to_resume(self.folder)}")
+
+
+def _means(figures: Figures) -> dict[str, float]:
+    return {name: float(pair[0] / pair[1].clamp(min=1)) for name, pair in figures.items()}
 
 
 class _AfterStep(TrainerCallback):

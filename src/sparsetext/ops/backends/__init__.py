@@ -3,12 +3,12 @@
 import functools
 import os
 from importlib import import_module
-from typing import cast
 
 import torch
 
 from sparsetext.common.errors import InputError
-from sparsetext.ops.backends.interface import Backend
+from sparsetext.ops.backends.interface import Backend, RowSummaries
+from sparsetext.ops.backends.sparse_rows import SparseRows
 
 _MODULES = {"numba": "cpu", "portable": "portable", "triton": "cuda"}
 
@@ -31,6 +31,11 @@ def backend_for(tensor: torch.Tensor) -> Backend:
     return _backend(backend_name(tensor.device))
 
 
+def summarise(rows: SparseRows) -> RowSummaries:
+    peak, squares, support = (part[:, None] for part in backend_for(rows.top).summaries(rows.probabilities))
+    return RowSummaries(rows.layout.max(peak)[:, 0], rows.layout.sum(squares)[:, 0], rows.layout.sum(support)[:, 0])
+
+
 @functools.cache
 def _backend(name: str) -> Backend:
-    return cast(Backend, import_module(f"{__name__}.{_MODULES[name]}"))
+    return import_module(f"{__name__}.{_MODULES[name]}")

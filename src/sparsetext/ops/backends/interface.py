@@ -1,4 +1,4 @@
-"""What a back end provides.
+"""What a back end provides: it solves, multiplies and draws.
 
 Logits arrive as contiguous [rows, classes], not empty, in any floating type, and arguments are already checked. A row
 with a NaN, a +inf or nothing but -inf is *invalid*: it gives NaN and leaves other rows alone.
@@ -6,23 +6,34 @@ with a NaN, a +inf or nothing but -inf is *invalid*: it gives NaN and leaves oth
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-
-class RowMap(NamedTuple):
-    """A native distribution as the kernels see it: the mapping `name` of the logits times `scale`."""
-
-    name: str
-    value: Any  # its alpha or floor. For the probabilities of entmax alone, it may be a tensor, [rows]
-    scale: float = 1.0
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
+from sparsetext.ops.backends.waits import Waiting
 
 
-class RowLosses(NamedTuple):
-    loss: Tensor  # [rows], float32 or better
-    support: Tensor  # [rows], int64
-    covered: Tensor  # [rows], bool: the target is in the support
-    gradient: Tensor | None  # [rows, classes]: p - e_y, maybe rounded to the logits' type
+class Kernels(NamedTuple):
+    """What a back end has for each distribution, which picks its own."""
+
+    entmax: Any
+    floormax: Any
+
+
+class Native(Protocol):
+    """A distribution, as a back end sees it: a mapping of the logits times `scale`."""
+
+    @property
+    def value(self) -> Any: ...  # for the probabilities of entmax alone, it may be a tensor, [rows]
+    @property
+    def scale(self) -> float: ...
+    @property
+    def is_sparse(self) -> bool: ...
+    @property
+    def is_steep(self) -> bool: ...
+    def pick(self, kernels: Kernels) -> Any: ...
+    def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor: ...
 
 
 class RowSummaries(NamedTuple):
@@ -32,53 +43,53 @@ class RowSummaries(NamedTuple):
 
 
 class Draws(NamedTuple):
-    tokens: Tensor  # [rows], int64
-    probabilities: Tensor  # [rows]: of those tokens
-    support: Tensor  # [rows], int64
+    """On the host, each [rows]."""
+
+    tokens: np.ndarray  # -1 for an invalid row
+    probabilities: np.ndarray
+    support: np.ndarray
+
+    @classmethod
+    def of(cls, tokens: list[float], probabilities: list[float], support: list[float]) -> "Draws":
+        return cls(np.array(tokens, np.int64), np.array(probabilities), np.array(support, np.int64))
 
 
-class HeadGradients(NamedTuple):
-    """Where one chunk adds its share, in float32 or better. None means not wanted."""
+class Products(NamedTuple):
+    """What one chunk's gradient is multiplied with, and where that is added. None means not wanted."""
 
-    hidden: Tensor | None  # [rows, width]
-    weight: Tensor | None  # [classes, width]
+    hidden: Tensor  # [rows, width], float32 or better, as are both sums
+    weight: Tensor  # [classes, width]
+    operand: Tensor  # the weight as the forward product used it. A row's gradient sums to zero, so either one serves
+    in_hidden: Tensor | None
+    in_weight: Tensor | None
 
 
 class Backend(Protocol):
+    ON_HOST: bool  # its results can be read with no wait
+
     def zeros(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
         """A large buffer, allocated the cheapest way this back end knows."""
 
     def product(self, hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tensor:
         """`hidden @ weight.T`, contiguous and with no gradient. It may be written into `spare`, of that shape."""
 
-    def probabilities(self, logits: Tensor, row_map: RowMap) -> Tensor:
-        """Each row's distribution, in float32 or better, or rounded to the logits' type."""
+    def solve(self, logits: Tensor, native: Native, host: Waiting, target: Tensor | None = None) -> SparseRows:
+        """With a `target`, [rows, 1], each row lists that token too, and the logits may be overwritten."""
 
-    def jacobian_product(self, probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
-        """The gradient in the scaled logits, given the gradient in the probabilities."""
+    def multiply(self, layout: Layout, gradient: Tensor, products: Products, host: Waiting) -> None:
+        """Add `gradient @ weight` and `gradient.T @ hidden`: densely for the hot tokens, by gathers for the rest."""
 
-    def losses(self, logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
-        """Each row's loss. With `gradient`, the logits may be overwritten."""
+    def draw(self, logits: Tensor, native: Native, uniform: Tensor) -> Draws:
+        """As `SparseRows.draw`."""
 
-    def backpropagate(
-        self, rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
-    ) -> None:
-        """With G the rows' gradient times their weights, add `G @ weight` and `G.T @ hidden`.
+    def probabilities(self, logits: Tensor, native: Native) -> Tensor:
+        """Whole rows, in float32 or better, or rounded to the logits' type."""
 
-        `operand` is the weight as the forward product used it. Rows of G sum to zero, so either one serves.
-        """
-
-    def sample(self, logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
-        """Per row, the index where the cumulative distribution reaches `uniform`; -1 for an invalid row."""
-
-    def draw(self, logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
-        """`sample` of valid rows, with what a decoder reports of a draw."""
+    def jacobian_product(self, probabilities: Tensor, upstream: Tensor, native: Native) -> Tensor:
+        """The distribution's own, on whole rows."""
 
     def summaries(self, probabilities: Tensor) -> RowSummaries:
-        """What the metrics need of whole rows, for any decoder."""
-
-    def look_up(self, logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Of valid rows: the probabilities of `tokens`, [rows, any], the sum of all squared ones, and the support."""
+        """Of each whole row, or each block."""
 
     def softmax_sums(self, logits: Tensor, top: Tensor, temperature: float) -> Tensor:
         """[3, rows], in the widest type. With x = (logits - top) / temperature: Σ e^x, Σ e^2x and Σ x e^x."""

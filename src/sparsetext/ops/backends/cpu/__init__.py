@@ -1,4 +1,4 @@
-"""The CPU back end: Numba kernels on the tensors' own memory."""
+"""The CPU back end: Numba kernels on the tensors' own memory. Plain PyTorch takes alpha above 2."""
 
 import math
 from typing import Any
@@ -11,14 +11,16 @@ from torch import Tensor
 from sparsetext.ops.backends import portable
 from sparsetext.ops.backends.cpu import products, reductions, rows, sorting
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
-from sparsetext.ops.backends.interface import Draws, HeadGradients, RowLosses, RowMap, RowSummaries, working_dtype
+from sparsetext.ops.backends.cpu.vector import SLICE
+from sparsetext.ops.backends.interface import Draws, Native, Products, RowSummaries, working_dtype
+from sparsetext.ops.backends.portable.products import multiply_hot
+from sparsetext.ops.backends.sparse_rows import BLOCK, Layout, Lists, SparseRows, longest_lists
+from sparsetext.ops.backends.waits import Waiting
 
+ON_HOST = True
 _LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
-# The share of non-zero gradient entries up to which the sparse products beat two dense ones. Dense 16-bit products
-# run about four times as fast as 32-bit ones, where the processor has instructions for them.
-_MAX_DENSITY = 0.25
-_MAX_DENSITY_16_BIT = 0.1
+_HOT = 0.5  # a token in more than this share of the rows costs less in a dense product than in gathers
 _FEW_ROWS = range(8, 33)  # as in batched generation, where the product is faster with the weight on the left
 # PyTorch multiplies float32 with MKL, which on AMD's processors takes about twice as long as its oneDNN.
 _ON_AMD = torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
@@ -58,69 +60,77 @@ def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
     launch(serial, threaded, parts_for(first.shape[0], first.numel()), *arguments)
 
 
-def _for_kernel(row_map: RowMap) -> tuple[Any, ...]:
-    return *rows.KINDS[row_map.name], row_map.value, float(row_map.scale)
+def probabilities(logits: Tensor, native: Native) -> Tensor:
+    if native.is_steep:
+        return portable.probabilities(logits, native)
+    logits = _widened(logits)
+    return _whole_rows(logits, native, zeros(logits.shape, logits.dtype, logits.device)).probabilities
 
 
-def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
-    logits, (*kind, value, scale) = _widened(logits), _for_kernel(row_map)
+def _whole_rows(logits: Tensor, native: Native, result: Tensor) -> SparseRows:
+    value, top = native.value, logits.new_empty(len(logits), 1)
     values = value.detach().double().contiguous() if isinstance(value, Tensor) else np.full(len(logits), value)
-    result = zeros(logits.shape, logits.dtype, logits.device)
-    _over_rows(rows.probabilities, rows.probabilities_threaded, logits, *kind, values, scale, result)
-    return result
+    kernels = rows.probabilities, rows.probabilities_threaded
+    _over_rows(*kernels, logits, *native.pick(rows.FLAGS), values, native.scale, result, top)
+    return SparseRows(Layout(), result, top)
 
 
-def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
-    if row_map.name == "entmax" and row_map.value > 2:
-        return portable.jacobian_product(probabilities, upstream, row_map)
+def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None = None) -> SparseRows:
+    if native.is_steep:
+        return portable.solve(logits, native, host, target)
+    logits = _widened(logits)
+    (count, _), values, parts = logits.shape, logits.numpy(), parts_for(len(logits), logits.numel())
+    # Memory that is never touched costs nothing.
+    tokens, p = (np.empty((parts, longest_lists(logits.shape) // parts), kind) for kind in (np.int32, values.dtype))
+    sizes, top = np.full(count, -1), np.empty((count, 1), values.dtype)
+    if native.is_sparse:
+        targets = np.zeros((count, 1), np.int64) if target is None else target.contiguous().numpy()
+        arguments = *native.pick(rows.FLAGS), native.value, native.scale, targets, tokens, p, sizes, top
+        launch(rows.lists, rows.lists_threaded, parts, values, *arguments)
+    if sizes.min() < 0:
+        return _whole_rows(
+            logits, native, zeros(logits.shape, logits.dtype, logits.device) if target is None else logits
+        )
+    starts = np.concatenate([[0], sizes.cumsum()])
+    ends = np.diff(starts[np.arange(parts + 1) * count // parts]) * BLOCK
+    listed, shares = (
+        torch.from_numpy(np.concatenate([own[:end] for own, end in zip(each, ends, strict=True)])).view(-1, BLOCK)
+        for each in (tokens, p)
+    )
+    return SparseRows(Lists(torch.from_numpy(starts), listed, logits.shape), shares, torch.from_numpy(top))
+
+
+def multiply(layout: Layout, gradient: Tensor, given: Products, host: Waiting) -> None:
+    if not isinstance(layout, Lists) or given.hidden.shape[1] % SLICE:  # real models have whole slices
+        portable.multiply(layout, gradient, given, host)
+        return
+    weight = _widened(given.weight).to(gradient.dtype)
+    entries = layout.tokens.numpy(), layout.owners.numpy(), gradient.numpy()
+    hot, dense, *cold = products.split(*entries, tuple(layout.shape), _HOT * layout.shape[0])
+    multiply_hot(torch.from_numpy(dense).T, torch.from_numpy(hot), given._replace(operand=weight))
+    in_hidden = torch.zeros_like(given.hidden) if given.in_hidden is None else given.in_hidden
+    arrays = (each if each is None else each.numpy() for each in (given.hidden, weight, in_hidden, given.in_weight))
+    parts = parts_for(weight.shape[1] // SLICE, len(cold[-1]) * weight.shape[1])
+    launch(products.gathers, products.gathers_threaded, parts, *cold, *arrays)
+
+
+def draw(logits: Tensor, native: Native, uniform: Tensor) -> Draws:
+    """In one kernel, as making the lists would take longer than the draw."""
+    if native.is_steep:
+        return portable.draw(logits, native, uniform)
+    draws = Draws(np.empty(len(logits), np.int64), np.empty(len(logits)), np.empty(len(logits), np.int64))
+    arguments = *native.pick(rows.FLAGS), native.value, native.scale, uniform, *draws
+    _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *arguments)
+    return draws
+
+
+def jacobian_product(probabilities: Tensor, upstream: Tensor, native: Native) -> Tensor:
+    if native.is_steep:
+        return portable.jacobian_product(probabilities, upstream, native)
     result = zeros(probabilities.shape, probabilities.dtype, probabilities.device)
     kernels = rows.jacobian_products, rows.jacobian_products_threaded
-    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *_for_kernel(row_map)[:-1], result)
+    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *native.pick(rows.FLAGS), native.value, result)
     return result
-
-
-def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
-    logits = _widened(logits)
-    loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (logits.dtype, torch.int64, torch.bool))
-    arguments = target.contiguous(), *_for_kernel(row_map), gradient, loss, support, covered
-    _over_rows(rows.losses, rows.losses_threaded, logits, *arguments)
-    return RowLosses(loss, support, covered, logits if gradient else None)
-
-
-def backpropagate(
-    rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
-) -> None:
-    gradient = rows.gradient
-    assert gradient is not None
-    limit = _MAX_DENSITY_16_BIT if operand.dtype.itemsize == 2 else _MAX_DENSITY
-    if rows.support.sum() > limit * gradient.numel():
-        portable.backpropagate(rows, row_weights, hidden, weight, operand, into)
-        return
-    tokens, classes = gradient.shape
-    # Each thread holds a hidden gradient; together they stay below the size of the weight.
-    parts = parts_for(classes // max(tokens, products.TILE), gradient.numel())
-    hidden_sums = zeros((parts, 0 if into.hidden is None else tokens, hidden.shape[1]), gradient.dtype, hidden.device)
-    weight_sum = gradient.new_empty(0, 0) if into.weight is None else into.weight
-    weight = _widened(weight).to(gradient.dtype)
-    arrays = (t.contiguous().numpy() for t in (gradient, row_weights, hidden, weight, hidden_sums, weight_sum))
-    launch(products.sparse_products, products.sparse_products_threaded, parts, *arrays)
-    if into.hidden is not None:
-        into.hidden.add_(hidden_sums.sum(0))
-
-
-def _draws(logits: Tensor, row_map: RowMap, uniform: Tensor) -> tuple[np.ndarray, ...]:
-    count = logits.shape[0]
-    results = np.empty(count, np.int64), np.empty(count), np.empty(count, np.int64)
-    _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *_for_kernel(row_map), uniform, *results)
-    return results
-
-
-def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
-    return torch.from_numpy(_draws(logits, row_map, uniform)[0])
-
-
-def draw(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
-    return Draws(*map(torch.from_numpy, _draws(logits, row_map, uniform)))
 
 
 def summaries(probabilities: Tensor) -> RowSummaries:
@@ -129,17 +139,6 @@ def summaries(probabilities: Tensor) -> RowSummaries:
     bits = (tensor.numpy().view(f"i{p.itemsize}") for tensor in (p, result.peak))
     _over_rows(reductions.summaries, reductions.summaries_threaded, p, *bits, *result[1:])
     return result
-
-
-def look_up(logits: Tensor, row_map: RowMap, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    logits = _widened(logits)
-    results = (
-        logits.new_empty(tokens.shape),
-        logits.new_empty(len(logits), dtype=torch.float64),
-        tokens.new_empty(len(logits)),
-    )
-    _over_rows(rows.look_up, rows.look_up_threaded, logits, *_for_kernel(row_map), tokens.contiguous(), *results)
-    return results
 
 
 def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.vector import MASK_BITS, bit_count, lowest_bit, mask_at_least
+from sparsetext.ops.backends.cpu.vector import MASK_BITS, bit_count, load, lowest_bit, mask_at_least
 from sparsetext.ops.backends.portable.candidates import LANE_DEPTH, MIN_LANES
 
 VECTOR = 8
@@ -65,7 +65,7 @@ def gather(values: ndarray, top: float, width: float, scale: float, scratch: Scr
     # in memory that is not yet in use, and take several columns at a time whether they are there or not.
     masks, starts, blocks, count = weights.view(np.uint64), gaps.view(np.int64), 0, 0
     for start in range(0, whole, MASK_BITS):
-        mask = mask_at_least(values, start, bound)
+        mask = mask_at_least(load(values, start), bound)
         masks[np.uintp(blocks)], starts[np.uintp(blocks)] = mask, start
         blocks += mask != 0
     for block in range(blocks):

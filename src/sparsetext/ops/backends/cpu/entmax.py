@@ -1,4 +1,4 @@
-"""Entmax of one row, as indices and values. The mathematics is that of `portable/entmax.py`."""
+"""Entmax of one row for alpha <= 2, as indices and values. The mathematics is that of `portable/entmax.py`."""
 
 import math
 
@@ -8,47 +8,26 @@ from numpy import ndarray
 from sparsetext.ops.backends.cpu.candidates import VECTOR, Scratch, gather
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.vector import exp_nonpositive, log_near_one
-from sparsetext.ops.backends.portable.entmax import MAX_EXCESS, MAX_STEPS, MIN_EXCESS
+from sparsetext.ops.backends.portable.entmax import MAX_STEPS, MIN_EXCESS
 
 _MAX_INTEGER_POWER = 32
 
 
 @kernel(forceinline=True)
-def _excess(alpha: float) -> float:
-    return min(max(alpha - 1, MIN_EXCESS), MAX_EXCESS)
-
-
-@kernel(forceinline=True)
 def solve(row: ndarray, top: float, alpha: float, scale: float, scratch: Scratch) -> tuple[int, float]:
     lanes, _, gaps, weights = scratch
-    excess = _excess(alpha)
+    excess = max(alpha - 1, MIN_EXCESS)
     width = 1 / excess
-    if len(lanes) and excess <= 1:
+    if len(lanes):
         count = gather(lanes, top, width, scale, scratch)
         width = _newton(gaps, weights, count, excess, width, 0.05)[0]
     count = gather(row, top, width, scale, scratch)
-    if excess > 1:
-        return count, _solve_steep(gaps[:count], weights, excess)
     return count, _newton(gaps, weights, count, excess, width, np.finfo(row.dtype).eps)[1]
-
-
-@kernel()
-def potential(gaps: ndarray, weights: ndarray, total: float, alpha: float) -> float:
-    excess, mean_gap, best = _excess(alpha), 0.0, 0.0
-    for i in range(len(weights)):
-        mean_gap += weights[i] * gaps[i] if weights[i] > 0 else 0.0
-    if excess <= 1:
-        best = 1.0
-    else:
-        for weight in weights:
-            best = max(best, weight)
-    level = -math.expm1(excess * math.log(best / total)) / excess
-    return mean_gap / total * (1 - 1 / alpha) + level / alpha
 
 
 @kernel(forceinline=True)
 def jacobian_product(p: ndarray, upstream: ndarray, alpha: float, slopes: ndarray) -> None:
-    """For alpha <= 2, where the slopes p ** (2 - alpha) are at most 1. The result replaces them."""
+    """The slopes p ** (2 - alpha) are at most 1. The result replaces them."""
     if alpha == 1.5:
         for i in range(len(p)):
             slopes[i] = np.sqrt(p[i])
@@ -127,43 +106,3 @@ def _weigh(gaps: ndarray, weights: ndarray, count: int, inverse: float, power: f
         total += weight
         slope += lower
     return total, slope
-
-
-@kernel(reorder=False)
-def _solve_steep(gaps: ndarray, weights: ndarray, excess: float) -> float:
-    """Above alpha = 2: bracket the last token of the support, then solve for its probability."""
-    inside, outside = 0.0, -math.inf
-    probe = 0
-    while True:
-        # Any undecided gap serves as the pivot; a scattered choice halves the bracket on average.
-        undecided = 0
-        for gap in gaps:
-            if outside < gap < inside:
-                weights[undecided] = gap
-                undecided += 1
-        if undecided == 0:
-            break
-        probe += 2654435761
-        pivot = weights[probe % undecided]
-        mass = 0.0
-        for gap in gaps:
-            if gap > pivot and mass < 1:
-                mass += (excess * (gap - pivot)) ** (1 / excess)
-        inside, outside = (pivot, outside) if mass < 1 else (inside, pivot)
-
-    least = total = 1.0
-    for _ in range(MAX_STEPS):
-        floor = least**excess
-        total = slope = 0.0
-        for i, gap in enumerate(gaps):
-            weights[i] = least if gap == inside else 0.0
-            if gap > inside:
-                weights[i] = max((excess * (gap - inside) + floor) ** (1 / excess), least)
-            if gap >= inside:
-                total += weights[i]
-                slope += (least / weights[i]) ** (excess - 1)
-        step = (total - 1) / slope
-        if total - 1 <= 1e-15 or step <= 1e-15 * least:
-            break
-        least = max(least - step, 1e-8 * least)
-    return total

@@ -9,8 +9,8 @@ from sparsetext.ops.backends.cpu.candidates import Scratch, gather
 from sparsetext.ops.backends.cpu.jit import kernel
 from sparsetext.ops.backends.cpu.vector import exp_nonpositive, rough_exp
 from sparsetext.ops.backends.portable.candidates import SLACK
-from sparsetext.ops.backends.portable.floormax import GUESSES
 
+_GUESSES = 6  # 2 to 4 are usual; after these, the search only halves its bracket
 _ROUGH_SLACK = 0.01  # in nats: more than twice the error of `rough_exp`
 _LEAST_PRUNED_FLOOR = 1e-30  # below it, `rough_exp` cannot tell what lies above the floor
 
@@ -62,7 +62,11 @@ def _rough_mass_that_fits(lanes: ndarray, top: float, floor: float, scale: float
 
 @kernel()
 def _find_edge(gaps: ndarray, weights: ndarray, sure_mass: float, floor: float) -> tuple[float, float, int]:
-    """The mass of the tokens that fit, the edge's gap, and how many tokens have that gap."""
+    """The mass of the tokens that fit, the edge's gap, and how many tokens have that gap.
+
+    It tries a cut, checks the tokens on either side of it, and moves the cut to where the mass above it puts the floor.
+    That can cycle on flat rows, so it keeps a bracket: tokens up to `low` do not fit, and those from `high` on do.
+    """
     cut, low, high, step = -math.inf, -math.inf, math.inf, 0
     while True:
         mass, least, edge, ties = sure_mass, math.inf, -math.inf, 0
@@ -80,16 +84,8 @@ def _find_edge(gaps: ndarray, weights: ndarray, sure_mass: float, floor: float) 
         else:
             return mass, edge, ties
         guess, middle = np.log(floor * mass), (low + high) / 2
-        cut = guess if step < GUESSES and low < guess <= high else middle if middle > low else high
+        cut = guess if step < _GUESSES and low < guess <= high else middle if middle > low else high
         step += 1
-
-
-@kernel()
-def potential(weights: ndarray, total: float, floor: float) -> float:
-    capped, cap = 0.0, floor * total
-    for i in range(len(weights)):
-        capped += weights[i] if weights[i] < cap else cap
-    return math.log(total) + (cap - capped) / total
 
 
 @kernel()

@@ -1,8 +1,7 @@
-"""Both backward products of the output layer, visiting only the non-zero entries of the gradient.
+"""The gathers of both backward products, for the tokens that are not hot.
 
-Threads take turns at tiles of the vocabulary. A tile's weights and weight gradients stay in the core's cache while all
-tokens pass by, and belong to that thread alone. Each thread sums its own copy of the hidden gradient, so no sum
-depends on timing.
+Threads share out slices of the width. A slice of all hidden states and of their gradient stays in the core's cache
+while the tokens pass by, and belongs to that thread alone, so no sum depends on timing.
 """
 
 from typing import Any
@@ -12,72 +11,74 @@ from numba import prange
 from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.vector import MASK_BITS, lowest_bit, mask_unequal, prefetch
+from sparsetext.ops.backends.cpu.rows import share
+from sparsetext.ops.backends.cpu.vector import SLICE, add_scaled, load, prefetch, store
+from sparsetext.ops.backends.sparse_rows import BLOCK
 
-TILE = MASK_BITS
-_ROWS_AHEAD = 4  # a tile's rows lie far apart, in a pattern that the hardware does not prefetch
-
-
-@kernel(forceinline=True)
-def _nonzero_columns(row: ndarray, start: int, columns: ndarray) -> int:
-    count = 0
-    if start + TILE <= len(row):
-        mask = mask_unequal(row, start, 0.0)
-        while mask:
-            columns[count] = start + lowest_bit(mask)
-            count += 1
-            mask &= mask - np.uint64(1)
-    else:
-        for column in range(start, len(row)):
-            columns[count] = column
-            count += row[column] != 0
-    return count
-
-
-@kernel(forceinline=True)
-def _add_rows(total: ndarray, source: ndarray, rows: ndarray, factors: ndarray, count: int) -> None:
-    """Four at a time, since loading and storing the total is most of the work."""
-    for at in range(0, count - 3, 4):
-        a, b, c, d = source[rows[at]], source[rows[at + 1]], source[rows[at + 2]], source[rows[at + 3]]
-        fa, fb, fc, fd = factors[at], factors[at + 1], factors[at + 2], factors[at + 3]
-        for i in range(len(total)):
-            total[i] += fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
-    for at in range(count - count % 4, count):
-        a, fa = source[rows[at]], factors[at]
-        for i in range(len(total)):
-            total[i] += fa * a[i]
+_TOKENS_AHEAD = 8  # their slices of the weight lie far apart, in a pattern that the hardware does not prefetch
 
 
 @kernel()
-def sparse_products(part: int, parts: int, arguments: Any) -> None:
-    """An empty `hidden_sums` or `weight_sum` means that gradient is not wanted."""
-    gradient, row_weights, hidden, weight, hidden_sums, weight_sum = arguments
-    rows, classes = gradient.shape
-    columns, factors = np.empty(TILE, np.intp), np.empty(TILE, gradient.dtype)
-    # Each column's rows wait here until there are four.
-    waiting_rows, waiting_factors = np.empty((TILE, 4), np.intp), np.empty((TILE, 4), gradient.dtype)
-    for start in range(part * TILE, classes, parts * TILE):
-        waiting = np.zeros(TILE, np.intp)
-        for row in range(rows):
-            for offset in range(0, TILE + 1, 16):
-                prefetch(gradient, (row + _ROWS_AHEAD) * classes + start + offset)
-            count = _nonzero_columns(gradient[row], start, columns)
-            for i in range(count):
-                factors[i] = gradient[row, columns[i]] * row_weights[row]
-            if hidden_sums.size:
-                _add_rows(hidden_sums[part, row], weight, columns, factors, count)
-            for i in range(count if weight_sum.size else 0):
-                at = columns[i] - start
-                waiting_rows[at, waiting[at]], waiting_factors[at, waiting[at]] = row, factors[i]
-                waiting[at] = (waiting[at] + 1) % 4
-                if waiting[at] == 0:
-                    _add_rows(weight_sum[start + at], hidden, waiting_rows[at], waiting_factors[at], 4)
-        for at in range(TILE):
-            if waiting[at]:
-                _add_rows(weight_sum[start + at], hidden, waiting_rows[at], waiting_factors[at], waiting[at])
+def split(tokens: ndarray, owners: ndarray, gradient: ndarray, shape: tuple[int, int], most: float) -> Any:
+    """The tokens in more than `most` rows, with their dense gradient; the other tokens; and all entries by token."""
+    starts = np.zeros(shape[1] + 2, np.uint32)
+    for block in range(len(tokens)):
+        for i in range(BLOCK):
+            starts[np.uintp(tokens[block, i] + 2)] += gradient[block, i] != 0
+    hot, cold = np.nonzero(starts[2:] > most)[0], np.nonzero((starts[2:] > 0) & (starts[2:] <= most))[0]
+    starts[:] = np.cumsum(starts)
+    entries = np.empty((starts[-1], 2), gradient.dtype)  # a row's number and its gradient, which share a cache line
+    for block, row in enumerate(owners):
+        for i in range(BLOCK):
+            if gradient[block, i] != 0:
+                after = np.uintp(tokens[block, i] + 1)
+                entries[starts[after], 0], entries[starts[after], 1] = row, gradient[block, i]
+                starts[after] += 1
+    dense = np.zeros((len(hot), shape[0]), gradient.dtype)
+    for column, token in enumerate(hot):
+        for entry in range(starts[token], starts[token + 1]):
+            dense[column, int(entries[entry, 0])] = entries[entry, 1]
+    return hot, dense, cold, starts, entries
+
+
+@kernel()
+def gathers(part: int, parts: int, arguments: Any) -> None:
+    """The width is whole slices. `in_weight` is None if that gradient is not wanted."""
+    cold, starts, entries, hidden, weight, in_hidden, in_weight = arguments
+    count, width = hidden.shape
+    memory = np.empty((2 * count + 1) * SLICE, hidden.dtype)
+    first_line = -np.int64(memory.ctypes.data) % 64 // hidden.itemsize
+    pairs = memory[first_line:][: 2 * count * SLICE].reshape(count, 2, SLICE)  # a row's states, and their gradient
+    for number in share(part, parts, width // SLICE):
+        first = number * SLICE
+        pairs[:, 0], pairs[:, 1] = hidden[:, first : first + SLICE], 0
+        _add_slices(cold, starts, entries, pairs, weight, first, in_weight)
+        in_hidden[:, first : first + SLICE] += pairs[:, 1]
+
+
+@kernel()
+def _add_slices(
+    cold: ndarray, starts: ndarray, entries: ndarray, pairs: ndarray, weight: ndarray, first: int, sums: Any
+) -> None:
+    for at, token in enumerate(cold):
+        place, ahead = token * weight.shape[1] + first, cold[min(at + _TOKENS_AHEAD, len(cold) - 1)] * weight.shape[1]
+        for offset in range(0, SLICE, 16):
+            prefetch(weight, ahead + first + offset)
+            if sums is not None:
+                prefetch(sums, ahead + first + offset)
+        own = total = load(weight, place)
+        if sums is not None:
+            total = load(sums, place)
+        for entry in range(starts[token], starts[token + 1]):
+            row, factor = int(entries[entry, 0]) * 2 * SLICE, entries[entry, 1]
+            store(pairs, row + SLICE, add_scaled(load(pairs, row + SLICE), factor, own))
+            if sums is not None:
+                total = add_scaled(total, factor, load(pairs, row))
+        if sums is not None:
+            store(sums, place, total)
 
 
 @kernel(parallel=True)
-def sparse_products_threaded(parts: int, arguments: Any) -> None:
+def gathers_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
-        sparse_products(np.intp(part), parts, arguments)
+        gathers(np.intp(part), parts, arguments)

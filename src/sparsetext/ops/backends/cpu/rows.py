@@ -10,9 +10,12 @@ from numpy import ndarray
 from sparsetext.ops.backends.cpu import entmax, floormax
 from sparsetext.ops.backends.cpu.candidates import Scratch, best_logit, new_scratch
 from sparsetext.ops.backends.cpu.jit import kernel
+from sparsetext.ops.backends.interface import Kernels
+from sparsetext.ops.backends.sparse_rows import BLOCK
 
-# A flag for each distribution. Numba drops the branch of an argument that is None, and so compiles only the one in use.
-KINDS = {"entmax": (True, None), "floormax": (None, True)}
+# Numba drops the branch of an argument that is None, and so compiles only the distribution in use.
+FLAGS = Kernels(entmax=(True, None), floormax=(None, True))
+_ROWS_OF_GRACE = 8  # so that one wide row does not count as all
 
 
 @kernel(forceinline=True)
@@ -34,16 +37,6 @@ def _solve(
 
 
 @kernel(forceinline=True)
-def _potential(gaps: ndarray, weights: ndarray, total: float, is_entmax: Any, is_floormax: Any, value: float) -> float:
-    potential = math.nan
-    if is_entmax is not None:
-        potential = entmax.potential(gaps, weights, total, value)
-    if is_floormax is not None:
-        potential = floormax.potential(weights, total, value)
-    return potential
-
-
-@kernel(forceinline=True)
 def _jacobian_product(p: ndarray, push: ndarray, is_entmax: Any, is_floormax: Any, value: float, out: ndarray) -> None:
     if is_entmax is not None:
         entmax.jacobian_product(p, push, value, out)
@@ -58,14 +51,15 @@ def share(part: int, parts: int, rows: int) -> range:
 
 @kernel()
 def probabilities(part: int, parts: int, arguments: Any) -> None:
-    logits, is_entmax, is_floormax, values, scale, zeroed = arguments
+    """The result is zeroed, or else is the logits themselves."""
+    logits, is_entmax, is_floormax, values, scale, result, tops = arguments
     scratch = new_scratch(logits)
     _, columns, _, weights = scratch
     for row in share(part, parts, len(logits)):
-        count, total, _ = _solve(logits[row], is_entmax, is_floormax, values[row], scale, scratch)
-        out, inverse = zeroed[row], 1 / total
-        if count == 0:
-            out[:] = math.nan
+        count, total, tops[row, 0] = _solve(logits[row], is_entmax, is_floormax, values[row], scale, scratch)
+        out, inverse = result[row], 1 / total
+        if count == 0 or result.ctypes.data == logits.ctypes.data:
+            out[:] = 0.0 if count else math.nan
         for i in range(count):
             out[columns[i]] = weights[i] * inverse
 
@@ -77,36 +71,34 @@ def probabilities_threaded(parts: int, arguments: Any) -> None:
 
 
 @kernel()
-def losses(part: int, parts: int, arguments: Any) -> None:
-    logits, targets, is_entmax, is_floormax, value, scale, overwrite, loss, support, covered = arguments
-    scratch = new_scratch(logits)
-    _, columns, gaps, weights = scratch
-    kept = np.empty(logits.shape[1], logits.dtype)
-    for row in share(part, parts, len(logits)):
-        values, target = logits[row], targets[row]
-        count, total, top = _solve(values, is_entmax, is_floormax, value, scale, scratch)
-        inverse = 1 / total
-        size = hits = 0
+def lists(part: int, parts: int, arguments: Any) -> None:
+    """Each part fills blocks of its own, and notes how many each row took. It gives up on wide rows, and leaves -1."""
+    logits, is_entmax, is_floormax, value, scale, targets, all_tokens, all_p, sizes, tops = arguments
+    scratch, own = new_scratch(logits), share(part, parts, len(logits))
+    _, columns, _, weights = scratch
+    tokens, p, end, classes = all_tokens[part], all_p[part], 0, logits.shape[1]
+    for done, row in enumerate(own):
+        count, total, tops[row, 0] = _solve(logits[row], is_entmax, is_floormax, value, scale, scratch)
+        if end + count + 2 * BLOCK > min(len(p), (done + _ROWS_OF_GRACE) * len(p) // len(own)):
+            return
+        start, inverse = end, 1 / total
         for i in range(count):
-            kept[i] = weights[i] * inverse
-            size += kept[i] > 0
-            hits += (kept[i] > 0) & (columns[i] == target)
-        potential = _potential(gaps, weights[:count], total, is_entmax, is_floormax, value)
-        result = potential - (np.float64(values[target]) - top) * scale
-        loss[row] = 0.0 if result < 0 else result
-        support[row] = size
-        covered[row] = hits > 0
-        if overwrite:
-            values[:] = 0.0 if count else math.nan
-            for i in range(count):
-                values[columns[i]] = kept[i]
-            values[target] -= 1
+            tokens[np.uintp(end)], p[np.uintp(end)] = columns[i], weights[i] * inverse
+            end += weights[i] > 0
+        at = start + np.searchsorted(tokens[start:end], targets[row, 0])
+        if at == end or tokens[at] != targets[row, 0]:
+            for i in range(end, at, -1):
+                tokens[i], p[i] = tokens[i - 1], p[i - 1]
+            tokens[at], p[at], end = targets[row, 0], 0, end + 1
+        filled = end + -end % BLOCK
+        tokens[end:filled], p[end:filled] = classes - 1, 0
+        sizes[row], end = (filled - start) // BLOCK, filled
 
 
 @kernel(parallel=True)
-def losses_threaded(parts: int, arguments: Any) -> None:
+def lists_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
-        losses(np.intp(part), parts, arguments)
+        lists(np.intp(part), parts, arguments)
 
 
 @kernel(reorder=False)
@@ -136,33 +128,6 @@ def draws(part: int, parts: int, arguments: Any) -> None:
 def draws_threaded(parts: int, arguments: Any) -> None:
     for part in prange(parts):
         draws(np.intp(part), parts, arguments)
-
-
-@kernel()
-def look_up(part: int, parts: int, arguments: Any) -> None:
-    logits, is_entmax, is_floormax, value, scale, tokens, found, squares, support = arguments
-    scratch, by_token = new_scratch(logits), np.zeros(logits.shape[1], logits.dtype)
-    _, columns, _, weights = scratch
-    for row in share(part, parts, len(logits)):
-        count, total, _ = _solve(logits[row], is_entmax, is_floormax, value, scale, scratch)
-        inverse, squared, size = 1 / total, 0.0, 0
-        for i in range(count):
-            p = logits.dtype.type(weights[i] * inverse)
-            squared += p * p
-            size += p > 0
-        for i in range(count):
-            by_token[columns[i]] = weights[i] * inverse
-        for i in range(tokens.shape[1]):
-            found[row, i] = by_token[np.uintp(tokens[row, i])]
-        for i in range(count):
-            by_token[columns[i]] = 0
-        squares[row], support[row] = squared, size
-
-
-@kernel(parallel=True)
-def look_up_threaded(parts: int, arguments: Any) -> None:
-    for part in prange(parts):
-        look_up(np.intp(part), parts, arguments)
 
 
 @kernel()

@@ -1,4 +1,4 @@
-"""Vector building blocks that Numba lacks: comparison masks, and a logarithm and exponential that vectorise."""
+"""What Numba lacks: slices of numbers as values, masks, and a logarithm and exponential that vectorise."""
 
 import math
 from typing import Any
@@ -7,32 +7,71 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from sparsetext.ops.backends.cpu.jit import kernel
 
-MASK_BITS = 64
+MASK_BITS = SLICE = 64
 
 
-def _comparison_mask(operator: str) -> Any:
-    @intrinsic
-    def mask(typing: Any, array: Any, start: Any, bound: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = ir.VectorType(context.get_value_type(array.dtype), MASK_BITS)
-            data = context.make_array(array)(context, builder, arguments[0]).data
-            values = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=1)
-            first = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
-            bounds = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), MASK_BITS)(None))
-            return builder.bitcast(builder.fcmp_unordered(operator, values, bounds), ir.IntType(MASK_BITS))
+class _Slice(types.Type):
+    """SLICE numbers as one value, which stays in registers."""
 
-        return types.uint64(array, types.intp, array.dtype), generate
-
-    return mask
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Slice({dtype})")
 
 
-# Bit i compares array[start + i] with the bound. All MASK_BITS elements must exist.
-mask_at_least = _comparison_mask(">=")
-mask_unequal = _comparison_mask("!=")
+@register_model(_Slice)
+class _SliceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Slice) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), SLICE))
+
+
+def _slice_at(context: Any, builder: Any, array: Any, value: Any, start: Any) -> Any:
+    first = builder.gep(context.make_array(array)(context, builder, value).data, [start])
+    return builder.bitcast(first, context.get_value_type(_Slice(array.dtype)).as_pointer())
+
+
+def _repeated(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, SLICE)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), SLICE)(None))
+
+
+@intrinsic
+def load(typing: Any, array: Any, start: Any) -> Any:
+    """The slice at a flat offset. All of it must exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_slice_at(context, builder, array, *arguments), align=1)
+
+    return _Slice(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _slice_at(context, builder, array, *arguments[:2]), align=1)
+
+    return types.void(array, types.intp, values), generate
+
+
+@intrinsic
+def add_scaled(typing: Any, total: Any, factor: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scaled = builder.fmul(arguments[2], _repeated(builder, arguments[1]), flags=["contract"])
+        return builder.fadd(arguments[0], scaled, flags=["contract"])
+
+    return total(total, total.dtype, values), generate
+
+
+@intrinsic
+def mask_at_least(typing: Any, values: Any, bound: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.fcmp_unordered(">=", arguments[0], _repeated(builder, arguments[1]))
+        return builder.bitcast(bits, ir.IntType(MASK_BITS))
+
+    return types.uint64(values, values.dtype), generate
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 Plain PyTorch takes the other cases.
 """
 
-from functools import cache
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.interface import Draws, HeadGradients, RowLosses, RowMap
+from sparsetext.ops.backends.interface import Kernels, Native, Products
 from sparsetext.ops.backends.portable.entmax import MIN_EXCESS
+from sparsetext.ops.backends.sparse_rows import BLOCK, Layout, Lists, SparseRows, longest_lists
+from sparsetext.ops.backends.waits import Waiting, usual_entries
 
 try:
     import triton
@@ -21,6 +23,7 @@ except ImportError as error:
 
 from sparsetext.ops.backends.cuda import kernels
 
+ON_HOST = False
 MAX_CLASSES = 262_144
 LANES = 4096  # three logits to a lane then hold nearly all of a support of a few thousand
 MIN_TILE = 512  # short rows share a program until it holds this many logits
@@ -29,23 +32,24 @@ _REGISTER_CAP = {} if torch.version.hip else {"maxnreg": 128}
 _MAX_INTEGER_POWER = 10  # above it, repeated multiplication rounds more than the logarithm does
 _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
-zeros, summaries, look_up, sorted_rows = portable.zeros, portable.summaries, portable.look_up, portable.sorted_rows
-product, softmax_sums = portable.product, portable.softmax_sums
+zeros, summaries, sorted_rows = portable.zeros, portable.summaries, portable.sorted_rows
+product, softmax_sums, jacobian_product = portable.product, portable.softmax_sums, portable.jacobian_product
 
 
-def _has_kernel(rows: Tensor, row_map: RowMap) -> bool:
-    # Alpha 2 is the steepest that Newton's method solves. Every floor is below it.
-    solvable = not isinstance(row_map.value, Tensor) and row_map.value <= 2
+def _has_kernel(rows: Tensor, native: Native) -> bool:
+    solvable = not isinstance(native.value, Tensor) and not native.is_steep
     return solvable and rows.dtype in _DTYPES and rows.shape[1] <= MAX_CLASSES
 
 
-def _for_kernel(row_map: RowMap) -> dict[str, float]:
-    if row_map.name == "floormax":
-        return {"value": row_map.value, "scale": float(row_map.scale), "FLOORMAX": True, "POWER": 0}
-    power = 1 / max(row_map.value - 1, MIN_EXCESS)
+def _for_entmax(alpha: float) -> tuple[float, dict[str, int]]:
+    power = 1 / max(alpha - 1, MIN_EXCESS)
     # 1 / (1.2 - 1) misses 5 only because 1.2 is not a binary fraction. The bound is float32's own rounding.
     integer = round(power) <= _MAX_INTEGER_POWER and abs(power - round(power)) <= power * 2**-24
-    return {"value": power, "scale": float(row_map.scale), "FLOORMAX": False, "POWER": round(power) if integer else 0}
+    return power, {"FLOORMAX": False, "POWER": round(power) if integer else 0}
+
+
+# The kernels' value, and their constants.
+_SETTINGS = Kernels(_for_entmax, lambda floor: (floor, {"FLOORMAX": True, "POWER": 0}))
 
 
 def _launch(kernel: Any, first: Tensor, /, *others: Tensor, **settings: float) -> None:
@@ -58,66 +62,49 @@ def _launch(kernel: Any, first: Tensor, /, *others: Tensor, **settings: float) -
         kernel[grid](first, *others, rows, classes, num_warps=8 if lanes == LANES else 4, **settings)
 
 
-def probabilities(logits: Tensor, row_map: RowMap) -> Tensor:
-    if not _has_kernel(logits, row_map):
-        return portable.probabilities(logits, row_map)
-    result = torch.empty_like(logits)
-    _launch(kernels.probabilities, logits, result, **_for_kernel(row_map))
-    return result
+def probabilities(logits: Tensor, native: Native) -> Tensor:
+    if not _has_kernel(logits, native):
+        return portable.probabilities(logits, native)
+    return _whole_rows(logits, native, logits.dtype).probabilities
 
 
-def jacobian_product(probabilities: Tensor, upstream: Tensor, row_map: RowMap) -> Tensor:
-    if not _has_kernel(probabilities, row_map):
-        return portable.jacobian_product(probabilities, upstream, row_map)
-    result = torch.empty_like(probabilities)
-    if row_map.name == "floormax":
-        _launch(kernels.floormax_jacobian_products, probabilities, upstream, result, floor=row_map.value)
-    else:
-        _launch(kernels.entmax_jacobian_products, probabilities, upstream, result, exponent=2.0 - row_map.value)
-    return result
+def _whole_rows(logits: Tensor, native: Native, dtype: torch.dtype) -> SparseRows:
+    result, top = torch.empty_like(logits, dtype=dtype), logits.new_empty(len(logits), 1, dtype=torch.float32)
+    value, constants = native.pick(_SETTINGS)(native.value)
+    _launch(kernels.probabilities, logits, result, top, value=value, scale=native.scale, **constants)
+    return SparseRows(Layout(), result, top)
 
 
-def losses(logits: Tensor, target: Tensor, row_map: RowMap, gradient: bool) -> RowLosses:
-    if not _has_kernel(logits, row_map):
-        return portable.losses(logits, target, row_map, gradient)
-    loss, support, covered = (logits.new_empty(len(logits), dtype=d) for d in (torch.float32, torch.int64, torch.bool))
-    settings = {"OVERWRITE": gradient, **_for_kernel(row_map)}
-    _launch(kernels.losses, logits, target.contiguous(), loss, support, covered, **settings)
-    return RowLosses(loss, support, covered, logits if gradient else None)
+def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None = None) -> SparseRows:
+    if not _has_kernel(logits, native):
+        return portable.solve(logits, native, host, target)
+    if not native.is_sparse or host.expects_wide(logits.shape):
+        return _whole_rows(logits, native, torch.float32)
+    value, constants = native.pick(_SETTINGS)(native.value)
+    counts = logits.new_zeros(len(logits) + 1, dtype=torch.int64)
+    curves = logits.new_zeros(len(logits), 6, dtype=torch.float32)
+    target = torch.zeros_like(counts) if target is None else target.contiguous()
+    _launch(kernels.thresholds, logits, target, curves, counts[1:], value=value, scale=native.scale, **constants)
+    starts = ((counts + BLOCK - 1) // BLOCK).cumsum(0)
+    blocks = host.size(starts[-1], usual_entries(logits.shape) // BLOCK)
+    if blocks * BLOCK > longest_lists(logits.shape):
+        return _whole_rows(logits, native, torch.float32)
+    tokens, p = counts.new_full((blocks, BLOCK), logits.shape[1] - 1), curves.new_zeros(blocks, BLOCK)
+    _launch(kernels.lists, logits, target, curves, starts.clamp_(max=blocks) * BLOCK, tokens, p, **constants)
+    return SparseRows(Lists(starts, tokens, logits.shape), p, curves[:, 1:2])
 
 
-def backpropagate(
-    rows: RowLosses, row_weights: Tensor, hidden: Tensor, weight: Tensor, operand: Tensor, into: HeadGradients
-) -> None:
-    assert rows.gradient is not None
-    if into.weight is not None and operand.dtype.itemsize == 2 and _adds_into_float32(operand.dtype, operand.device):
-        # Straight into the float32 sum, without a 16-bit temporary of the weight's size.
-        weighted = (hidden * row_weights[:, None]).to(operand.dtype)
-        gradient = rows.gradient.to(operand.dtype)
-        torch.addmm(into.weight, gradient.T, weighted, out_dtype=into.weight.dtype, out=into.weight)
-        into = into._replace(weight=None)
-    portable.backpropagate(rows, row_weights, hidden, weight, operand, into)
+draw = partial(portable.draw, solve=solve)
 
 
-@cache
-def _adds_into_float32(dtype: torch.dtype, device: torch.device) -> bool:
-    """Whether a 16-bit product can be added to float32 in place. That depends on the GPU and on PyTorch's version."""
-    ones, total = (torch.ones(8, 8, dtype=d, device=device) for d in (dtype, torch.float32))
-    try:
-        torch.addmm(total, ones.T, ones, out_dtype=total.dtype, out=total)
-    except RuntimeError:
-        return False
-    return bool((total == 9).all())
+def multiply(layout: Layout, gradient: Tensor, products: Products, host: Waiting) -> None:
+    in_kernel = products.operand.dtype in _DTYPES
+    portable.multiply(layout, gradient, products, host, _add_rows if in_kernel else portable.products.add_rows)
 
 
-def sample(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Tensor:
-    if not _has_kernel(logits, row_map):
-        return portable.sample(logits, row_map, uniform)
-    chosen = logits.new_empty(len(logits), dtype=torch.int64)
-    slots = triton.next_power_of_2(triton.cdiv(logits.shape[1], LANES))
-    _launch(kernels.samples, logits, uniform.contiguous(), chosen, SLOTS=slots, **_for_kernel(row_map))
-    return chosen
-
-
-def draw(logits: Tensor, row_map: RowMap, uniform: Tensor) -> Draws:
-    return portable.draw_from(probabilities(logits, row_map), uniform)
+def _add_rows(into: Tensor, source: Tensor, *entries: Tensor) -> None:
+    bags, width = into.shape
+    tile = {"BAGS": MIN_TILE // 512, "STEP": 8, "COLUMNS": min(triton.next_power_of_2(width), 512)}
+    grid = triton.cdiv(bags, tile["BAGS"]), triton.cdiv(width, tile["COLUMNS"])
+    with torch.cuda.device_of(into):
+        kernels.add_rows[grid](into, source.contiguous(), *entries, bags, width, **tile)

@@ -135,15 +135,3 @@ def _newton_step(
         tl.where(moving, tl.maximum(weight + power * step * drift, 1.0), total),
         moving & unsettled,
     )
-
-
-@triton.jit
-def potential(mean_gap: tl.tensor, total: tl.tensor, power: tl.tensor) -> tl.tensor:
-    """1 / alpha is power / (power + 1). The level, (1 - total ** -a) / a, takes its series where that would cancel."""
-    log_total = tl.log(total)
-    exponent = log_total / power
-    series = 1 - exponent / 12
-    for order in tl.static_range(11, 1, -1):
-        series = 1 - exponent * series / order
-    level = tl.where(exponent < 1, log_total * series, (1 - tl.exp(-exponent)) * power)
-    return (mean_gap + level * power) / (power + 1)

@@ -1,21 +1,21 @@
 """The floormax edge of a tile of rows, in float32. The mathematics and its words are those of `portable/floormax.py`.
 
-Cuts are made in the logits themselves, as float32 gaps would round neighbours into ties.
+The search is that of `cpu/floormax.py`. Cuts are made in the logits themselves, as float32 gaps would round
+neighbours into ties.
 """
 
 import triton
 import triton.language as tl
 
 from sparsetext.ops.backends.cuda.tiles import INF, STAGES, best_of_lanes, block_columns, load_logits
-from sparsetext.ops.backends.portable.floormax import GUESSES
 
-_GUESSES = tl.constexpr(GUESSES)
+_GUESSES = tl.constexpr(6)  # after these, the search only halves its bracket
 _MAX_STEPS = tl.constexpr(300)  # a guard: halving exhausts float32 sooner
 
 
 @triton.jit
 def weigh(logits: tl.tensor, curve: tl.tuple) -> tl.tensor:
-    top, scale, edge, share = curve
+    top, scale, edge, share = curve[0], curve[1], curve[2], curve[3]
     return tl.where(logits > edge, tl.exp((logits - top) * scale), tl.where(logits == edge, share, 0.0))
 
 

@@ -4,50 +4,46 @@ With a = alpha - 1 and gaps x = z - max(z), probabilities are proportional to ma
 `width` is the distance from the best logit to the threshold. This form has no cancellation as alpha nears 1.
 """
 
-# Checkpoints carry a copy of this file, so it imports nothing but torch and `candidates`.
+# Checkpoints carry a copy of this file, so it imports nothing but torch and the other files that they carry.
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.portable.candidates import SLACK, Layout, Solved, candidates, gaps_to, top_and_lanes
+from sparsetext.ops.backends.portable.candidates import SLACK, candidates, gaps_to, top_and_lanes
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
+from sparsetext.ops.backends.waits import Waiting
 
 # Past these bounds the result is softmax, or argmax, to the last bit.
 MIN_EXCESS = 1e-20
 MAX_EXCESS = 1e30
 MAX_STEPS = 100  # a guard: 3 to 6 are usual
 _STEPS_ON_LANES = 3
-_STEPS_BETWEEN_CHECKS = 4  # a check waits for the device
+_USUAL_STEPS, _USUAL_STEPS_UNPRUNED = 5, 9  # before each check, which may wait for the device
 
 
 def probabilities(logits: Tensor, alpha: float | Tensor, scale: float = 1.0) -> Tensor:
     """Entmax of `logits * scale`, [rows, classes], in float32 or better. A tensor alpha is [rows]."""
     if not isinstance(alpha, Tensor):
-        return solve(logits, alpha, scale).dense()
+        return solve(logits, alpha, scale, Waiting()).dense()
     result = torch.empty_like(logits, dtype=torch.promote_types(logits.dtype, torch.float32))
     alpha = alpha.expand(len(logits))
     for is_steep in (True, False):
         if (rows := (alpha > 2) == is_steep).any():
-            result[rows] = _solve(logits[rows], alpha[rows, None] - 1, scale, is_steep).dense()
+            result[rows] = _solve(logits[rows], alpha[rows, None] - 1, scale, is_steep, Waiting(), None).dense()
     return result
 
 
-def solve(logits: Tensor, alpha: float, scale: float) -> Solved:
-    return _solve(logits, alpha - 1, scale, alpha > 2)
+def solve(logits: Tensor, alpha: float, scale: float, host: Waiting, target: Tensor | None = None) -> SparseRows:
+    return _solve(logits, alpha - 1, scale, alpha > 2, host, target)
 
 
-def potential(solved: Solved, alpha: float) -> Tensor:
-    """The loss of each row if its best token were the true one, [rows, 1]."""
-    layout, gaps, p, _ = solved
-    # On the support p^a = p_max^a + a * gap, which turns the entropy into this. At a = 0, `level` is logsumexp.
-    excess = min(max(alpha - 1, MIN_EXCESS), MAX_EXCESS)
-    level = -torch.expm1(excess * layout.max(p).log()) / excess
-    return layout.sum(gaps * p).to(p.dtype) * (1 - 1 / alpha) + level / alpha
-
-
-def _solve(logits: Tensor, given_excess: float | Tensor, scale: float, is_steep: bool) -> Solved:
+def _solve(
+    logits: Tensor, given_excess: float | Tensor, scale: float, is_steep: bool, host: Waiting, target: Tensor | None
+) -> SparseRows:
     top, lanes = top_and_lanes(logits)
     dtype = top.dtype
     # Near alpha = 2, so many tokens can cross the threshold within one float32 step that the others would show it.
-    if lanes is not None and not is_steep and not logits.is_mps and torch.as_tensor(given_excess).max() > 0.5:
+    largest = given_excess.max() if isinstance(given_excess, Tensor) else given_excess
+    if lanes is not None and not is_steep and not logits.is_mps and largest > 0.5:
         top = top.double()
     excess = (torch.zeros_like(top) + given_excess).to(top.dtype).clamp(MIN_EXCESS, MAX_EXCESS)
     width, is_pruned = 1 / excess, lanes is not None and not is_steep
@@ -57,21 +53,21 @@ def _solve(logits: Tensor, given_excess: float | Tensor, scale: float, is_steep:
         for _ in range(_STEPS_ON_LANES):
             width = width * (1 - _newton(Layout(), lanes, excess, width)[0].clamp(min=0))
         width = width * (1 + SLACK)
-    layout, gaps = candidates(logits, top, width if is_pruned else None, scale)
-    weights = (
-        _solve_steep(gaps.where(top.isfinite(), 0), excess) if is_steep else _solve_convex(layout, gaps, excess, width)
-    )
-    return Solved(
-        layout, gaps, weights.div_(layout.spread(layout.sum(weights).clamp(min=1e-30))).to(dtype), top.to(dtype)
-    )
+    layout, gaps = candidates(logits, top, width if is_pruned else None, scale, host, target)
+    if is_steep:
+        weights = _solve_steep(gaps.where(top.isfinite(), 0), excess)
+    else:
+        weights = _solve_convex(layout, gaps, excess, width, host, _USUAL_STEPS if is_pruned else _USUAL_STEPS_UNPRUNED)
+    p = weights.div_(layout.spread(layout.sum(weights).clamp(min=1e-30)))
+    return SparseRows(layout, p.to(dtype), top.to(dtype))
 
 
-def _solve_convex(layout: Layout, gaps: Tensor, excess: Tensor, width: Tensor) -> Tensor:
+def _solve_convex(layout: Layout, gaps: Tensor, excess: Tensor, width: Tensor, host: Waiting, usual: int) -> Tensor:
     """Unnormalised probabilities for alpha <= 2."""
     for count in range(1, MAX_STEPS + 1):
         step, weights, slopes = _newton(layout, gaps, excess, width)
         moving = step > 4 * torch.finfo(gaps.dtype).eps
-        if count % _STEPS_BETWEEN_CHECKS == 0 and not moving.any():
+        if count % usual == 0 and host.is_over(moving):
             break
         width = torch.where(moving, width * (1 - step), width)
     # The last step is too small to show in `width`, but thousands of tokens at the threshold multiply it.

@@ -5,29 +5,31 @@ the summed weight, of the tokens that are at least as good. Those that fit are t
 shape. The best that does not fit is the *edge*. If it would fit but for its own weight and that of its ties, the total
 rises until the edge sits exactly at the floor, and those tokens share what is left.
 
-The search for the edge sorts nothing. It tries a cut, checks the tokens on either side of it, and moves the cut to
-where the mass above it puts the floor. That can cycle on flat rows, so a bracket is kept, and halved when needed.
+The total lies between two masses. The tokens that would fit beside too small a total weigh too much, and the reverse,
+so each bound tightens the other. That can stall on flat rows, so the tokens still in doubt are then sorted.
 """
 
-# Checkpoints carry a copy of this file, so it imports nothing but torch, `candidates` and the standard library.
-import itertools
+# Checkpoints carry a copy of this file, so it imports nothing but torch and the other files that they carry.
 import math
 
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.portable.candidates import SLACK, Layout, Solved, candidates, gaps_to, top_and_lanes
+from sparsetext.ops.backends.portable.candidates import SLACK, candidates, gaps_to, top_and_lanes
+from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
+from sparsetext.ops.backends.waits import Waiting
 
-GUESSES = 6  # 2 to 4 are usual; after these, the search only halves its bracket
-_STEPS_BETWEEN_CHECKS = 3  # a check waits for the device
+_ROUNDS = 2
+# Room for the tokens in doubt in one row, which in 16 bits may be hundreds of ties. A few rows get more.
+_DOUBTS, _SPARE_DOUBTS = 768, 1 << 17
 
 
 def probabilities(logits: Tensor, floor: float, scale: float = 1.0) -> Tensor:
     """Floormax of `logits * scale`, [rows, classes], in float32 or better."""
-    return solve(logits, floor, scale).dense()
+    return solve(logits, floor, scale, Waiting()).dense()
 
 
-def solve(logits: Tensor, floor: float, scale: float) -> Solved:
+def solve(logits: Tensor, floor: float, scale: float, host: Waiting, target: Tensor | None = None) -> SparseRows:
     top, lanes = top_and_lanes(logits)
     least_total = torch.ones_like(top)
     if lanes is not None:
@@ -36,37 +38,35 @@ def solve(logits: Tensor, floor: float, scale: float) -> Solved:
         least_total = weights.mul_(weights >= floor * weights.sum(-1, keepdim=True)).sum(-1, keepdim=True).clamp_(min=1)
     # Float32 gaps would round neighbours into ties, which share differently at the floor.
     wide = torch.float32 if logits.is_mps else torch.float64
-    lowest = (floor * least_total.to(wide)).log() - SLACK
-    layout, gaps = candidates(logits, top.to(wide), None if lanes is None else -lowest, scale)
-    return Solved(layout, gaps, _solve(layout, gaps, floor, lowest).to(top.dtype), top)
+    width = None if lanes is None else SLACK - (floor * least_total.to(wide)).log()
+    layout, gaps = candidates(logits, top.to(wide), width, scale, host, target)
+    room = min(_DOUBTS + _SPARE_DOUBTS // len(logits), logits.shape[1])
+    return SparseRows(layout, _solve(layout, gaps, floor, host, room).to(top.dtype), top)
 
 
-def potential(solved: Solved, floor: float) -> Tensor:
-    """The loss of each row if its best token were the true one, [rows, 1]."""
-    layout, _, p, _ = solved
-    return floor - layout.sum(p.clamp(max=floor)) - layout.max(p).clamp(min=floor).log()
-
-
-def _solve(layout: Layout, gaps: Tensor, floor: float, lowest: Tensor) -> Tensor:
-    """Tokens up to `low` are known not to fit, and those from `high` on to fit."""
+def _solve(layout: Layout, gaps: Tensor, floor: float, host: Waiting, room: int) -> Tensor:
     weights = gaps.exp()
-    low, high = lowest - SLACK, torch.full_like(lowest, math.inf)
-    cut = lowest.maximum((floor * layout.sum(weights)).log().clamp(max=0))
-    for step in itertools.count():
-        above = gaps >= layout.spread(cut)
-        mass = layout.sum(weights * above)
-        least, edge = layout.min(gaps.where(above, math.inf)), layout.max(gaps.masked_fill(above, -math.inf))
-        at_edge = gaps == layout.spread(edge)
-        ties, edge_weight = layout.sum(at_edge), edge.exp()
-        too_low = (least < high) & (least.exp() < floor * mass)
-        too_high = ~too_low & (edge > low) & (edge_weight >= floor * (mass + ties * edge_weight))
-        moving = too_low | too_high
-        if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 and not moving.any():
-            break
-        low, high = least.where(too_low, low), edge.where(too_high, high)
-        guess, middle = (floor * mass).log(), (low + high) / 2
-        usable = (low < guess) & (guess <= high) & (step < GUESSES)
-        cut = guess.where(usable, middle.where(middle > low, high)).where(moving, cut)
-    total = (edge_weight / floor).where(edge_weight > floor * mass, mass)
-    share = ((total - mass) / ties.clamp(min=1)).clamp_(min=0)
-    return weights.where(above, layout.spread(share) * at_edge).div_(layout.spread(total.clamp(min=1e-30)))
+    most = layout.sum(weights)
+    for _ in range(_ROUNDS):
+        is_sure = weights >= layout.spread(most * (floor * (1 + SLACK)))
+        sure_mass = layout.sum(weights.where(is_sure, 0))
+        may_fit = weights >= layout.spread(sure_mass.clamp(min=1) * (floor * (1 - SLACK)))
+        most = layout.sum(weights.where(may_fit, 0))
+    doubts = _sorted_by_row(layout, gaps, may_fit.logical_and_(~is_sure), host, room)
+    own = doubts.exp()
+    edge = doubts.where(own < floor * (sure_mass + own.cumsum(-1)), -math.inf).amax(-1, keepdim=True)
+    mass, ties = sure_mass + own.where(doubts > edge, 0).sum(-1, keepdim=True), (doubts == edge).sum(-1, keepdim=True)
+    total = (edge.exp() / floor).where(edge.exp() > floor * mass, mass)
+    share, edge = layout.spread((total - mass) / ties.clamp(min=1)), layout.spread(edge)
+    weights = weights.where(gaps > edge, share).masked_fill_((gaps < edge) | ~(is_sure | may_fit), 0)
+    return weights.div_(layout.spread(total.clamp(min=1e-30)))
+
+
+def _sorted_by_row(layout: Layout, gaps: Tensor, chosen: Tensor, host: Waiting, room: int) -> Tensor:
+    """[rows, any], falling, and filled up with -inf."""
+    firsts = layout.first_entries(gaps)
+    places = host.nonzero(chosen, (len(firsts) - 1) * room)
+    starts, values = torch.searchsorted(places, firsts)[:, None], gaps.take(places.clamp(max=gaps.numel() - 1))
+    entries = starts[:-1] + torch.arange(max(host.size(starts.diff(dim=0).max(), room), 1), device=gaps.device)
+    values = torch.nn.functional.pad(values, (0, 1), value=-math.inf)
+    return values.take(entries.where(entries < starts[1:], len(places))).sort(descending=True).values
