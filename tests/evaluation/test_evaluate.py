@@ -11,6 +11,7 @@ import sparsetext
 from sparsetext import InputError
 from sparsetext.metrics.text import diversity, f1
 from tests import tiny, truth
+from tests.studies.bare import uses_mauve
 
 TEXT = tiny.text(25, seed=7)
 DISTRIBUTIONS = {
@@ -133,6 +134,7 @@ def test_conversations_score_replies_only_and_get_f1_against_the_true_reply(trai
 
 
 @pytest.mark.download("distilbert/distilgpt2")
+@uses_mauve
 def test_mauve_ranks_sampled_text_above_a_loop(trained, corpus):
     def loop(logits):
         return torch.zeros_like(logits).index_fill_(1, torch.tensor([70]), 1)

@@ -25,8 +25,8 @@ from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.folder import read_samples
 from sparsetext.studies.plan import read_plan
-from sparsetext.studies.run import run_study
 from tests import tiny
+from tests.studies import bare
 
 CASES = [Case(n, tiny.text(1, n).strip(), " " + tiny.text(3, 500 + n).strip()) for n in range(24)]
 OTHERS = [" " + tiny.text(3, 900 + n).strip() for n in range(24)]
@@ -52,8 +52,7 @@ def studied(folder, settings, **files):
     for name, content in files.items():
         (folder / name.replace("_", ".")).write_bytes(content if isinstance(content, bytes) else content.encode())
     (folder / "study.yaml").write_text(settings)
-    (folder / "out").mkdir()
-    return run_study(read_plan(folder / "study.yaml"), folder / "out")
+    return bare.study(folder / "study.yaml", folder / "out")
 
 
 def picked(path):
@@ -78,7 +77,7 @@ def test_nothing_leads_where_nothing_was_written(reader):
     assert summary.verdict()["leader"] is None
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@bare.uses_mauve
 def test_empty_texts_lower_mauve(tmp_path):
     true = [case.reference for case in CASES[:12]]
     systems = {"gaps": true[:3] + [""] * 9, "none": [""] * 12, "all": true}
@@ -168,6 +167,7 @@ def test_texts_that_differ_only_in_how_they_were_saved_get_the_same_figures(read
         "with line ends": lambda text: text.replace("\n", "\r\n") + "\r\n",
         "decomposed": lambda text: unicodedata.normalize("NFD", text),
         "typeset": lambda text: text.replace("'", "\u2019").replace('"new"...', "\u201cnew\u201d\u2026"),
+        "from a terminal": lambda text: f"\x1b[1;32m{text}\x1b[0m\0",
         "from a page": lambda text: "\ufeff" + text.replace(" caf", "\u00a0ca\u00adf"),
     }
     rows, _ = benched(cases, {name: [save(c.reference) for c in cases] for name, save in saved.items()}, judge=reader)
@@ -234,6 +234,19 @@ def test_missing_values_are_named(tmp_path, caplog):
         assert named in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,answer\n0,x\n", r"expected 'id' with 'text', but found 'id', 'answer'\. Rename them\.$"),
+        ("a.jsonl", '[\n {"id": 0, "text": "x"}\n]', r"End its name in \.json"),
+    ],
+)
+def test_a_file_of_texts_in_another_shape_is_told_what_to_change(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_given_texts(tmp_path / name, CASES[:1], "utf-8", False)
+
+
 def test_a_key_means_the_same_in_evaluate_and_in_a_study(trained, tmp_path):
     data = tiny.write_lines(tmp_path / "chats.jsonl", [tiny.chat(tiny.text(1, n), tiny.text(2, n)) for n in range(8)])
     decoders = ["greedy", "top-k:3", "top-k:4"]
@@ -282,9 +295,7 @@ def test_a_family_can_be_tuned_at_a_temperature(cli, base, corpus, tmp_path):
         assert {row["family"] for row in result["decoders"]} == set(names)
         assert all(row["decoder"].partition("@")[2] == row["family"].partition("@")[2] for row in result["sweep"])
     supports = {row["family"]: row["support_mean"] for row in matched["decoders"]}
-    assert [row["family"] for row in matched["decoders"] if row["decoder"] in matched["unmatched"]] == list(supports)[
-        3:
-    ]
+    assert matched["unmatched"] == [row["decoder"] for row in matched["decoders"][3:]]
     assert [supports[name] for name in names[:3]] == pytest.approx([200] * 3, rel=0.02)
     assert {matched["leader"], *matched["leader_tests"]} == {row["decoder"] for row in matched["decoders"][:3]}
     assert matched["leader"] == matched["baseline"]

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-import sparsetext
 from sparsetext.data.cases import Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from tests import tiny
+from tests.studies import bare
 
 pytestmark = pytest.mark.shared
 MODEL = "distilbert/distilgpt2"
@@ -60,7 +60,7 @@ def study(folder, data, prompts, new_tokens, prefix_words, systems, **settings):
         records = ({"id": case.id, "text": text} for case, text in zip(cases, texts, strict=True))
         systems[name] = {"texts": tiny.write_lines(folder / f"{name}.jsonl", records)}
     sizes = {"prompts": prompts, "max_new_tokens": new_tokens, "prefix_words": prefix_words}
-    result = sparsetext.study({"data": data, "systems": systems, **sizes, **settings}, folder / "out")
+    result = bare.study({"data": data, "systems": systems, **sizes, **settings}, folder / "out")
     return result, {name: [doubt["kind"] for doubt in result["warnings"] if doubt["row"] == name] for name in systems}
 
 

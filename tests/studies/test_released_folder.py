@@ -8,6 +8,7 @@ import pytest
 
 import sparsetext
 from sparsetext.studies.folder import read_result, read_samples
+from tests.studies import bare
 
 
 @pytest.fixture
@@ -36,5 +37,5 @@ def test_it_resumes_with_no_work_and_gains_a_verdict(old, tmp_path, work_done):
 
 
 def test_its_texts_are_written_again_as_they_were(old, tmp_path):
-    sparsetext.study(tmp_path / "study.yaml", tmp_path / "anew")
+    bare.study(tmp_path / "study.yaml", tmp_path / "anew")
     assert [s["text"] for s in read_samples(tmp_path / "anew")] == [s["text"] for s in old[1]]

@@ -14,8 +14,10 @@ from scipy import stats
 
 import sparsetext
 from sparsetext.evaluation.judge import Judge
+from sparsetext.metrics.text import tidy
 from sparsetext.studies.folder import read_result, read_samples
 from tests import tiny
+from tests.studies import bare
 
 
 def saved(plan, folder):
@@ -33,7 +35,8 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
     asked = [[(s["id"], s["seed"], s["prompt"], s["reference"]) for s in row] for row in own]
     assert asked == [asked[0]] * 4
     for row, texts in zip(result["rows"], own, strict=True):
-        nll = sum(s["judge_nats"] for s in texts) / sum(len(s["text"].encode()) for s in texts)
+        assert [s["judge_bytes"] for s in texts] == [len(tidy(s["text"]).encode()) for s in texts]
+        nll = sum(s["judge_nats"] for s in texts) / sum(s["judge_bytes"] for s in texts)
         assert (row["judge_nll"], row["judge_gap"]) == pytest.approx((nll, abs(nll - result["true"]["judge_nll"])))
         assert all(low <= row[key] <= high for key, (low, high) in row["intervals"].items())
 
@@ -62,21 +65,21 @@ def test_token_figures_are_not_paired_across_tokenizers(plan, tmp_path):
     tiny.model().save_pretrained(tmp_path / "other")
     tiny.byte_fallback_tokenizer().save_pretrained(tmp_path / "other")
     plan["systems"]["other"] = {"model": tmp_path / "other", "decoder": "top-k:5"}
-    same, *_, other = sparsetext.study(plan, tmp_path / "out")["rows"]
+    same, *_, other = bare.study(plan, tmp_path / "out")["rows"]
     assert {"js", "chrf", "judge_gap"} <= same["differences"].keys()
     assert {"js", "chrf", "judge_gap"} & other["differences"].keys() == {"chrf", "judge_gap"}
     assert other["js"] > 0
 
 
 def test_a_second_run_repeats_and_computes_only_what_is_new(plan, tmp_path, work_done):
-    first = sparsetext.study(plan, tmp_path / "a")
-    assert sparsetext.study(plan, tmp_path / "b") == first
+    first = bare.study(plan, tmp_path / "a")
+    assert bare.study(plan, tmp_path / "b") == first
     assert read_samples(tmp_path / "a") == read_samples(tmp_path / "b")
     work_done.update(written=[], judged=[])
-    assert sparsetext.study(plan, tmp_path / "a") == first
+    assert bare.study(plan, tmp_path / "a") == first
     assert work_done == {"written": [], "judged": []}
     plan["systems"]["new"] = {**plan["systems"]["baseline"], "decoder": "top-k:3"}
-    assert sparsetext.study(plan, tmp_path / "a")["rows"][0]["chrf"] == first["rows"][0]["chrf"]
+    assert bare.study(plan, tmp_path / "a")["rows"][0]["chrf"] == first["rows"][0]["chrf"]
     assert (work_done["written"], len(work_done["judged"])) == (["top-k:3"], 12)
 
 
@@ -89,7 +92,7 @@ def test_a_changed_model_data_file_or_sampler_is_noticed(base, tmp_path, work_do
 
     def run():
         work_done["written"] = []
-        return sparsetext.study(file, tmp_path / "out"), work_done["written"]
+        return bare.study(file, tmp_path / "out"), work_done["written"]
 
     first, _ = run()
     assert run() == (first, [])
@@ -107,21 +110,11 @@ def test_a_killed_study_resumes(plan, tmp_path, work_done):
     code = "import os\ndef fatal(logits):\n    if 'DIE' in os.environ: os.kill(os.getpid(), 9)\n    return logits.exp()"
     (tmp_path / "mine.py").write_text(code)
     plan["systems"]["baseline"]["decoder"] = "mine.py:fatal"
-    command = [
-        "env",
-        "DIE=1",
-        sys.executable,
-        "-m",
-        "sparsetext",
-        "study",
-        saved(plan, tmp_path),
-        "--out",
-        tmp_path / "a",
-    ]
-    assert subprocess.run(command, capture_output=True).returncode == -9
-    resumed = sparsetext.study(tmp_path / "study.yaml", tmp_path / "a")
+    command = ["env", "DIE=1", sys.executable, "-m", "sparsetext", "study", saved(plan, tmp_path)]
+    assert subprocess.run([*command, "--out", tmp_path / "a"], capture_output=True).returncode == -9
+    resumed = bare.study(tmp_path / "study.yaml", tmp_path / "a")
     assert work_done["written"] == ["mine.py:fatal"]
-    assert resumed == sparsetext.study(tmp_path / "study.yaml", tmp_path / "b")
+    assert resumed == bare.study(tmp_path / "study.yaml", tmp_path / "b")
 
 
 def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, tmp_path):
@@ -135,9 +128,9 @@ def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, 
     systems = {"a": {"model": str(base), "decoder": ["top-k:3", "mine.py:noted"]}}
     file = saved(plan | {"systems": systems, "judge": None, "max-new-tokens": 1, "batch-size": 4}, tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        sparsetext.study(file, tmp_path / "a")
-    resumed, steps = sparsetext.study(file, tmp_path / "a"), (tmp_path / "steps").stat().st_size
-    assert resumed == sparsetext.study(file, tmp_path / "b")
+        bare.study(file, tmp_path / "a")
+    resumed, steps = bare.study(file, tmp_path / "a"), (tmp_path / "steps").stat().st_size
+    assert resumed == bare.study(file, tmp_path / "b")
     assert steps == (tmp_path / "steps").stat().st_size - steps + 1
     assert {path.name for path in tmp_path.glob("a/.work/*")} == {path.name for path in tmp_path.glob("b/.work/*")}
 
@@ -154,10 +147,10 @@ def test_an_interrupted_judge_goes_on_from_the_prompt_that_it_was_reading(plan, 
     monkeypatch.setattr(Judge, "nats", interrupted)
     plan |= {"systems": {"one": plan["systems"]["baseline"]}}
     with pytest.raises(KeyboardInterrupt):
-        sparsetext.study(plan, tmp_path / "a")
-    resumed = sparsetext.study(plan, tmp_path / "a")
+        bare.study(plan, tmp_path / "a")
+    resumed = bare.study(plan, tmp_path / "a")
     assert (len(read), len(set(read)), read[3]) == (7, 6, read[4])
-    assert resumed == sparsetext.study(plan, tmp_path / "b")
+    assert resumed == bare.study(plan, tmp_path / "b")
 
 
 def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):
@@ -166,7 +159,7 @@ def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):
     command = [Path(sys.executable).with_name("torchrun"), *local, "-m", "sparsetext", "study", file, "--json"]
     run = subprocess.run([*command, "--out", tmp_path / "two"], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    alone = sparsetext.study(file, tmp_path / "one")
+    alone = bare.study(file, tmp_path / "one")
     assert [s["text"] for s in read_samples(tmp_path / "two")] == [s["text"] for s in read_samples(tmp_path / "one")]
     for row, truth in zip(json.loads(run.stdout)["rows"], alone["rows"], strict=True):
         for key, bounds in truth["intervals"].items():
@@ -185,29 +178,30 @@ def test_one_model_is_in_memory_at_a_time(plan, tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", noted)
     gc.disable()
     try:
-        sparsetext.study(plan, tmp_path)
+        bare.study(plan, tmp_path)
     finally:
         gc.enable()
     assert alive == [0, 0, 0]
 
 
 def test_texts_from_another_tool_get_the_figures_that_they_would_get_here(plan, tmp_path):
-    first = sparsetext.study(plan, tmp_path / "out")
+    first = bare.study(plan, tmp_path / "out")
     keys = "id", "text", "ended"
     texts = [{key: s[key] for key in keys} for s in read_samples(tmp_path / "out") if s["system"] == "baseline"]
     plan["systems"]["elsewhere"] = {"texts": tiny.write_lines(tmp_path / "texts.jsonl", texts)}
-    row = sparsetext.study(plan, tmp_path / "out")["rows"][-1]
+    row = bare.study(plan, tmp_path / "out")["rows"][-1]
     assert {key: row[key] for key in row["intervals"]} == {key: first["rows"][-1][key] for key in row["intervals"]}
     assert "js" not in row
     assert not any(gap["significant"] for gap in row["differences"].values())
 
 
+@bare.uses_mauve
 def test_mirostat_and_stops_and_mauve(plan, base, tmp_path):
     systems = {"steered": {"model": base, "decoder": "mirostat:3"}}
     plan |= {"systems": systems, "stop": "e", "mauve": tiny.save(tmp_path / "gpt2"), "prompts": 24, "judge": None}
     with pytest.raises(sparsetext.InputError, match="in its name"):
-        sparsetext.study({**plan, "mauve": base}, tmp_path / "out")
-    (row,) = sparsetext.study(plan, tmp_path / "out")["rows"]
+        bare.study({**plan, "mauve": base}, tmp_path / "out")
+    (row,) = bare.study(plan, tmp_path / "out")["rows"]
     assert "js" not in row
     assert row["ended"] > 0
     assert not any("e" in sample["text"] for sample in read_samples(tmp_path / "out"))
@@ -247,7 +241,7 @@ def test_the_whole_file_is_checked_before_any_work(cli, plan, base, tmp_path, wo
 def test_a_missing_extra_is_named_before_any_work(plan, base, tmp_path, work_done, monkeypatch):
     monkeypatch.setitem(sys.modules, "mauve", None)
     with pytest.raises(sparsetext.InputError, match="`mauve` extra"):
-        sparsetext.study({**plan, "mauve": base}, tmp_path)
+        bare.study({**plan, "mauve": base}, tmp_path)
     assert not work_done["written"]
 
 

@@ -70,5 +70,7 @@ def json_lines(lines: Iterable[str], name: str) -> Iterator[tuple[Any, str]]:
             try:
                 value = json.loads(line)
             except (ValueError, RecursionError) as error:
+                if line == "[":
+                    raise InputError(f"{name} holds one JSON list, not JSON Lines. End its name in .json.") from error
                 raise bad_json(name, number, error) from error
             yield value, f"{name}, line {number}"

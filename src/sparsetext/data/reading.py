@@ -31,13 +31,12 @@ class ReadOptions:
         return next((layout for layout in layouts if present.issuperset(layout)), ())
 
     def no_layout_error(self, where: str, keys: Iterable[Any]) -> InputError:
-        known = [" with ".join(map(repr, layout)) for layout in self.layouts]
-        expected = repr(self.text_column) if self.text_column else f"{', '.join(known[:-1])} or {known[-1]}"
+        *others, last = (" with ".join(map(repr, layout)) for layout in self.layouts)
+        known = f"{', '.join(others)} or {last}" if others else last
+        expected = repr(self.text_column) if self.text_column else known
         found = ", ".join(reprlib.repr(key) for key in list(keys)[:12]) or "nothing"
-        return InputError(
-            f"{where}: expected {expected}, but found {found}. Rename them, or name a column of plain text with "
-            "--text-column."
-        )
+        other_fix = ", or name a column of plain text with --text-column" if TEXT in self.layouts else ""
+        return InputError(f"{where}: expected {expected}, but found {found}. Rename them{other_fix}.")
 
 
 @dataclass

@@ -13,7 +13,8 @@ _WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|[\w--{_UNSPACED}]+(?:'[\w--{_UNSPAC
 _CLOSED_WORD = regex.compile(rf"(?:{_WORD.pattern})(?:[^\w\s]+[\w--{_UNSPACED}]*)*", regex.VERSION1)
 _BLANK = regex.compile(r"[\s\p{Cc}\p{Cf}]*")
 # Editors and spreadsheets swap these for each other, or slip them in unseen.
-_RETYPED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f", "''\"\"  ", "\u00ad\u200b\u2060\ufeff")
+_RETYPED = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u202f", "''\"\"  ", "\u00ad\u200b\u2060\ufeff\0")
+_COLOUR = regex.compile(r"\x1b\[[\d;]*m")  # of a terminal
 _CLOSES_A_WORD = regex.compile(
     rf"(?:[\w--{_UNSPACED}][.,;:!?%)\]'\"\u2019\u201d\u00bb\u2026]*|(?<=\s)[.,;:!?=])\Z", regex.VERSION1 | regex.REVERSE
 )
@@ -22,12 +23,13 @@ _OPENS_A_WORD = regex.compile(rf"[(\[\"\u201c\u00ab\u00bf\u00a1\p{{Sc}}]*[\w--{_
 
 def is_empty(text: str) -> bool:
     """Nothing of it can be seen."""
-    return bool(_BLANK.fullmatch(text))
+    return bool(_BLANK.fullmatch(_COLOUR.sub("", text)))
 
 
 def tidy(text: str) -> str:
     """One spelling for texts that differ only in how a program saved them."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").translate(_RETYPED).replace("\u2026", "..."))
+    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return unicodedata.normalize("NFC", text.translate(_RETYPED).replace("\u2026", "..."))
 
 
 def joined(prompt: str, text: str) -> str:
