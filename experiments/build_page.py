@@ -1,6 +1,7 @@
 """docs/results.md and its plots, from the committed results."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,23 @@ def show(row: Result, *keys: str) -> str:
     return " | ".join(STUDIED[key].show(row[key]) for key in keys)
 
 
-def paired(row: Result, base: Result, *keys: str) -> str:
-    """Each figure, then its difference from a row on the same blocks, with half of a 95% interval."""
+def paired(row: Result, base: Result) -> str:
+    """The difference in ε-perplexity from a row on the same blocks, with its 95% interval."""
+    if row[PPL] == base[PPL]:
+        return ""
+    gap, low, high = (f"{value:+z,.2f}" for value in (row[PPL] - base[PPL], *paired_interval(row, base, PPL)))
+    return f"{gap} ({low} to {high})"
 
-    def cell(key: str) -> str:
-        (low, high), style = paired_interval(row, base, key), STUDIED[key].format
-        mark = r"\*" if low > 0 or high < 0 else ""
-        return f"{show(row, key)} ({row[key] - base[key]:+{style}} ±{(high - low) / 2:{style}}{mark})"
 
-    return show(row, *keys) if row[PPL] == base[PPL] else " | ".join(map(cell, keys))
+def ranged(row: Result, key: str) -> str:
+    return "{} ({} to {})".format(*map(STUDIED[key].show, (row[key], *row["intervals"][key])))
+
+
+def beside_baseline(study: Result, key: str) -> list[int]:
+    """How many rows the study's own corrected tests find lower than its baseline, level with it, and higher."""
+    gaps = [row["differences"][key] for row in study["rows"] if "differences" in row]
+    signs = [gap["significant"] and math.copysign(1, gap["difference"]) for gap in gaps]
+    return [signs.count(sign) for sign in (-1, 0, 1)]
 
 
 def margin(row: Result, key: str) -> str:
@@ -64,7 +73,8 @@ def rows_of(study: Result, system: str) -> list[Result]:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    helpers = {helper.__name__: helper for helper in (zip, scored, show, paired, margin, changes, rows_of)}
+    functions = zip, scored, show, paired, ranged, beside_baseline, margin, changes, rows_of
+    helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
     recipes = "language-modelling", "floormax", "generated-text", "dull-text", "outside-check"

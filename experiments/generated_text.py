@@ -1,9 +1,11 @@
-"""Is the text good? Studies on stories, on PersonaChat and on a fine-tuned chat model.
+"""Is the text good? Studies of a chat model as it comes, and of models trained on three tasks.
+
+The first is examples/chat-decoders.yaml, and its rule is the study's own verdict.
 
 Each task trains three models with one budget: cross-entropy, floormax and calibrated entmax. The native distributions
 sample their own model, and every truncation samples the cross-entropy model.
 
-The rules, fixed before the runs:
+The rules for the tasks, fixed before the runs:
 - A point is set beside min-p's curve, interpolated at the point's self-BLEU. It is better if that curve's judge NLL
   lies above the point's 95% interval, worse if below, and else level. Beyond the curve's ends nothing is said.
 - The samples shown are those of each task's first prompt and first seed, at the middle value of each curve in SHOWN.
@@ -68,7 +70,13 @@ def run(lab: Lab, name: str) -> None:
     lab.keep(f"{name}.samples", [{key: sample[key] for key in ("id", "decoder", "text")} for sample in middles])
 
 
+def run_untrained(lab: Lab) -> None:
+    lab.measure("chat-decoders", f"study examples/chat-decoders.yaml --out {lab.folder / 'chat-decoders'}")
+
+
 TASKS = "stories", "personachat", "chat"
 
 if __name__ == "__main__":
-    Lab.from_flags("generated-text", __doc__, sizes=["small"]).each(run, TASKS)
+    chosen = Lab.from_flags("generated-text", __doc__, sizes=["small"])
+    run_untrained(chosen)
+    chosen.each(run, TASKS)

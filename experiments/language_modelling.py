@@ -8,7 +8,13 @@ The rules, fixed before the runs:
   if, in both seeds, its ε-perplexity at that support is at most 1% above the rival's.
 - Training adds quality if, in both seeds, the floormax model beats the floormax decoder on the cross-entropy model with
   a paired interval that excludes zero, and by more than the seeds of either arm differ. Otherwise they tie.
+
+The small size also trains distilgpt2 for a whole epoch, with cross-entropy and with floormax. Its rule, fixed before
+those runs: the floormax model's ε-perplexity must be within 1% of the cross-entropy model's under the better of eta and
+epsilon at equal support, and its plain softmax perplexity within 1% too.
 """
+
+from dataclasses import replace
 
 from experiments.lab import Lab, decoder_flags, winners
 
@@ -56,11 +62,27 @@ def score(lab: Lab, job: tuple[Run, list[str]]) -> None:
     lab.measure(f"{arm}-{seed}.test", f"evaluate {lab.folder / f'{arm}-{seed}'} {flags}")
 
 
+def whole_epoch(lab: Lab, seed: int) -> None:
+    dense, sparse = (
+        lab.train(f"{arm}-{seed}", f"distilbert/distilgpt2 {lab.wikitext('train')} {ARMS[arm]} --seed {seed}")
+        for arm in ("cross-entropy", "floormax")
+    )
+    validation = f"{lab.wikitext('validation')} --max-tokens 8192"
+    support = lab.measure(f"{sparse.name}.validation", f"evaluate {sparse} {validation}")["decoders"][0]["support_mean"]
+    rivals = f"--family eta --family epsilon --family floormax --match-support {support:.0f}"
+    matched = winners(lab.measure(f"{dense.name}.tune", f"tune {dense} {validation} {rivals}"))
+    test = f"{lab.wikitext('test')} --max-tokens 66048 --per-block"
+    for model, decoders in ((dense, matched), (sparse, ["floormax"])):
+        lab.measure(f"{model.name}.test", f"evaluate {model} {test} {decoder_flags([*decoders, 'softmax'])}")
+
+
 def main(lab: Lab) -> None:
     runs = [(arm, seed) for seed in SEEDS for arm in ARMS]
     lab.each(train, runs)
     decoders = choose_decoders(lab)
     lab.each(score, [(run, decoders[run[0]]) for run in runs])
+    if lab.small:
+        replace(lab, recipe="floormax").each(whole_epoch, SEEDS)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ def furnished(tmp_path_factory):
     for name, text in {"train.txt": tiny.text(), "valid.txt": tiny.text(100, 1), "prompts.txt": "The\nA\n"}.items():
         (folder / name).write_text(text, encoding="utf-8")
     tiny.write_lines(folder / "chats.jsonl", tiny.conversations())
+    tiny.write_lines(folder / "problems.jsonl", [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(4)])
     sparsetext.calibrate(folder / HUB_NAMES[0], folder / "valid.txt", folder / "my-model")
     task = {"task": "my_task", "dataset_path": "text", "dataset_kwargs": {"data_files": {"test": "prompts.txt"}}}
     scoring = {"test_split": "test", "output_type": "loglikelihood_rolling", "doc_to_text": "", "doc_to_target": "text"}

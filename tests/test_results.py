@@ -13,7 +13,8 @@ def test_committed_results_hold_no_corpus_text():
     paths = [path for path in RESULTS.rglob("*.json") if not path.name.endswith(".samples.json")]
     assert paths
     for path in paths:
-        strings = re.findall(r'"([^"]*)"', path.read_text(encoding="utf-8"))
+        ours = re.sub(r'"(message|reading)":"[^"]*"', "", path.read_text(encoding="utf-8"))  # a verdict's own sentences
+        strings = re.findall(r'"([^"]*)"', ours)
         assert not [text for text in strings if len(text.split()) > 7 and not text.startswith("sparsetext ")], path
 
 
