@@ -145,7 +145,9 @@ def served() -> None:
             def ask(prompt: str) -> None:
                 body = {"model": MODEL, "prompt": prompt, "decoder": "greedy", "max_tokens": length}
                 with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
-                    connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
+                    connection.request(
+                        "POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"}
+                    )
                     assert connection.getresponse().status == 200
 
             def bare(clients: int) -> None:
