@@ -7,6 +7,7 @@ import torch
 
 import sparsetext
 from sparsetext.decoding.decoders import resolve
+from sparsetext.generation import beams
 from sparsetext.generation.beams import BeamSearch
 from sparsetext.generation.sampler import new_drafts
 from sparsetext.models.discriminators import Discriminators
@@ -81,6 +82,14 @@ def test_a_scorer_that_dislikes_a_token_removes_it(temperature):
     ((usual, _),) = Counter(searched(model, "softmax", 8, **options)[0].tokens).most_common(1)
     drafts = searched(model, "softmax", 8, 5, guide=Dislike(usual), **options)
     assert [len(draft.tokens) - draft.tokens.count(usual) for draft in drafts] == [8] * 5
+
+
+@pytest.mark.parametrize("guide", [None, Dislike(0)])
+def test_the_candidates_of_a_wide_search_grow_linearly_with_its_beams(guide, monkeypatch):
+    made, grown = Counter(), beams._grown
+    monkeypatch.setattr(beams, "_grown", lambda beam, *rest: made.update([len(beam.tokens)]) or grown(beam, *rest))
+    searched(tiny.model(), "softmax", 3, beams=256, guide=guide)
+    assert 256 <= max(made.values()) <= 256 * (16 if guide else 1)
 
 
 def test_no_guide_reaches_outside_the_support():

@@ -109,3 +109,24 @@ def test_samples_are_handed_over_in_order_as_they_finish():
     assert [sample for _, sample in handed] == samples
     assert [sample["prompt"] for sample in samples] == prompts
     assert handed[0][0] < len(steps) / 2
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+def test_a_replacement_character_that_the_model_spells_out_stays(name):
+    assert say(TOKENIZERS[name], "a", " ok\ufffd")["text"] == " ok\ufffd"
+    assert say(TOKENIZERS[name], "a", " ok\ufffd港", more=-1)["text"] == " ok\ufffd"
+    assert say(TOKENIZERS[name], "a", " ok\ufffd", more=-1)["text"] == " ok"
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+@pytest.mark.parametrize(("prompt", "completion"), [("say ", "ok"), ("say", " ok"), ("s", "ees"), ("say ", " ok")])
+def test_a_completion_is_read_as_it_follows_its_prompt(name, prompt, completion):
+    tokenizer = TOKENIZERS[name]
+    (row,), _ = tiny.seen([{"prompt": prompt, "completion": completion}], tokenizer)
+    assert tokenizer.decode(row, skip_special_tokens=True) == prompt + completion
+
+
+def test_a_reply_opens_with_a_space_only_if_the_template_has_written_its_own():
+    for tokenizer, expected in (tiny.tokenizer(), "cat"), (tiny.chat_tokenizer(), " cat"):
+        options = {"decoder": scripted(tokenizer.encode(" cat")), "max_new_tokens": 1, "chat": True}
+        assert sparsetext.generate((MODEL, tokenizer), "Hi", **options)[0]["text"] == expected

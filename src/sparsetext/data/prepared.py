@@ -18,7 +18,7 @@ from sparsetext.data.examples import Example
 from sparsetext.data.packing import EMPTY_RECORDS, Packer
 from sparsetext.data.tokens import start_tokens
 
-_CACHE_FORMAT = 2  # raise it whenever the same input would give other examples
+_CACHE_FORMAT = 3  # raise it whenever the same input would give other examples
 _SMALL_ENOUGH_TO_HOLD = 1 << 18
 
 

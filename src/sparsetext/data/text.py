@@ -14,7 +14,18 @@ _MOST_TOKENS_IN_A_CHARACTER = 4
 
 def decode(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
     """The text that `tokens` add to `after`, less a character that they leave unfinished."""
-    return spell(tokenizer, tokens, after).rstrip(_BROKEN)
+    return finished(tokenizer, tokens, spell(tokenizer, tokens, after))
+
+
+def finished(tokenizer: Any, tokens: Sequence[int], spelled: str) -> str:
+    """What `spell` made of these tokens, less the broken characters at its end. A U+FFFD that they spell out stays."""
+    whole = spelled.rstrip(_BROKEN)
+    if not (doubtful := len(spelled) - len(whole)):
+        return spelled
+    tail = b"".join(token_bytes(tokenizer, token, ()) for token in tokens[-_MOST_TOKENS_IN_A_CHARACTER * doubtful :])
+    _, is_spelled_out, rest = tail.rpartition(_BROKEN.encode())
+    broken = len(rest.decode(errors="replace")) if is_spelled_out else doubtful
+    return spelled[: len(spelled) - min(broken, doubtful)]
 
 
 def excerpt(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
@@ -56,7 +67,8 @@ def _following(tokenizer: Any, tokens: Sequence[int], after: Sequence[int]) -> s
 
 
 def _ends_whole(tokenizer: Any, tokens: Sequence[int]) -> bool:
-    return not spell(tokenizer, tokens[-_MOST_TOKENS_IN_A_CHARACTER:]).endswith(_BROKEN)
+    last = tokens[-_MOST_TOKENS_IN_A_CHARACTER:]
+    return decode(tokenizer, last) == spell(tokenizer, last)
 
 
 def whole_cut(tokenizer: Any, tokens: Sequence[int], cut: int) -> int:

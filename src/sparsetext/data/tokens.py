@@ -7,6 +7,7 @@ from typing import Any
 from sparsetext.data.examples import batched
 
 _CONTEXT = 64
+_STAND_INS = "\n", "0"  # few tokenizers join both to what follows
 _CHARACTERS_PER_TOKEN = 8  # more than is usual
 _PIECES_AT_ONCE = 16
 _LONGEST_PIECE = 1 << 18
@@ -47,9 +48,21 @@ def encode_after(tokenizer: Any, pairs: list[tuple[str, str]]) -> list[list[int]
     leads = encode(tokenizer, contexts)
     wholes = encode(tokenizer, [context + text for context, (_, text) in zip(contexts, pairs, strict=True)])
     return [
-        whole[len(lead) :] if whole[: len(lead)] == lead else encode(tokenizer, text)
+        whole[len(lead) :] if whole[: len(lead)] == lead else _encode_apart(tokenizer, text)
         for lead, whole, (_, text) in zip(leads, wholes, pairs, strict=True)
     ]
+
+
+def _encode_apart(tokenizer: Any, text: str) -> list[int]:
+    """Where a token would span the join. If the text alone gets a prefix space, something else stands before it."""
+    alone: list[int] = encode(tokenizer, text)
+    for stand_in in _STAND_INS:
+        lead, whole = encode(tokenizer, [stand_in, stand_in + text])
+        if tokenizer.decode(lead + alone) == tokenizer.decode(whole):
+            break
+        if whole[: len(lead)] == lead:
+            return list(whole[len(lead) :])
+    return alone
 
 
 def encode_stream(tokenizer: Any, pieces: Iterable[str]) -> Iterator[list[int]]:

@@ -14,6 +14,9 @@ from sparsetext.generation.sampler import Draft, OnFinish, Sampler
 from sparsetext.generation.stepper import Stepper
 from sparsetext.ops.backends import backend_for
 
+# A guide keeps a state for each candidate, so without a limit their number would be the square of the beams.
+_GUIDED_CANDIDATES_PER_BEAM = 16
+
 
 class Guide(Protocol):
     """It adds to the score of each candidate, and never more than 0. A state has a row for each sequence."""
@@ -82,13 +85,19 @@ class BeamSearch(Sampler):
         if self.temperature:
             waits = np.stack([beam.draft.random.standard_exponential(p.shape[1], np.float32) for beam in beams])
             keys = p / torch.from_numpy(waits).to(p.device).clamp_(min=1e-30)
-        tokens = keys.topk(min(self.beams, p.shape[1])).indices
-        columns = beams, tokens.tolist(), p.gather(1, tokens).tolist(), backend_for(p).summaries(p).support.tolist()
+        width = min(self.beams, _GUIDED_CANDIDATES_PER_BEAM) if self.guide else self.beams
+        best = keys.topk(min(width, p.shape[1])).indices
+        tokens, shares = best.cpu().numpy(), p.gather(1, best).cpu().double().numpy()
+        supports, places = backend_for(p).summaries(p).support.tolist(), np.argwhere(shares > 0)
+        if not (self.guide or self.temperature):  # the scores are known, so only the survivors need to be made
+            scores = np.log(shares[shares > 0]) + np.array([beam.score for beam in beams])[places[:, 0]]
+            owners = np.array([id(beam.draft) for beam in beams])[places[:, 0]]
+            own = (np.flatnonzero(owners == owner) for owner in np.unique(owners))
+            kept = [each[np.argsort(-scores[each], kind="stable")[: self.beams]] for each in own]
+            places = places[np.sort(np.concatenate(kept))]
         return [
-            _grown(beam, row, token, math.log(share), int(support))
-            for row, (beam, own, shares, support) in enumerate(zip(*columns, strict=True))
-            for token, share in zip(own, shares, strict=True)
-            if share > 0
+            _grown(beams[row], row, int(tokens[row, rank]), math.log(shares[row, rank]), int(supports[row]))
+            for row, rank in places.tolist()
         ]
 
     def _survivors(self, draft: Draft, candidates: list[_Beam]) -> list[int]:

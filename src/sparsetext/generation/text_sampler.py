@@ -34,7 +34,7 @@ class TextDraft(Draft):
 
     def would_stop(self, tokens: list[int]) -> bool:
         """For a search, which tries tokens before it keeps them."""
-        trial = TextStream(self.stream.tokenizer, self.prompt, self.stream.stops)
+        trial = TextStream(self.stream.tokenizer, self.prompt, self.stream.stops, self.stream.is_reply)
         if trial.stops:
             trial.new_text(tokens)
         return trial.stopped or tokens[-1] in self.end_tokens
@@ -64,7 +64,7 @@ class TextSampler:
         on_text: Callable[[str], object] | None = None,
     ) -> TextDraft:
         """A reply also ends at the token that closes a turn."""
-        stream = TextStream(self.source.tokenizer, prompt, self.stops)
+        stream = TextStream(self.source.tokenizer, prompt, self.stops, is_reply=is_chat)
         ends = self._reply_ends if is_chat else self._text_ends
         return TextDraft(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
 
