@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -7,25 +8,15 @@ import torch
 
 import sparsetext
 from tests import tiny, truth
+from tests.integrations.tasks import TASKS, harness_tasks, write_tasks
 
 DOCUMENT = {"question": "The cat sees", "choices": ["the moon.", "zq"], "answer": 0, "long": tiny.text(40)}
-TASKS = {
-    "choose": {"output_type": "multiple_choice", "doc_to_choice": "choices", "doc_to_target": "answer"},
-    "roll": {"output_type": "loglikelihood_rolling", "doc_to_target": "long"},
-    "write": {"output_type": "generate_until", "doc_to_target": "long", "generation_kwargs": {"until": ["a"]}},
-}
 
 
 @pytest.fixture(scope="module")
 def responses(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
-    data = {"data_files": {"test": str(tiny.write_lines(folder / "data.jsonl", [DOCUMENT]))}}
-    for name, task in TASKS.items():
-        common = {"dataset_path": "json", "dataset_kwargs": data, "test_split": "test", "doc_to_text": "question"}
-        metric = {"choose": "acc", "roll": "byte_perplexity", "write": "exact_match"}[name]
-        (folder / f"{name}.yaml").write_text(
-            json.dumps({"task": name, "metric_list": [{"metric": metric}], **common, **task})
-        )
+    write_tasks(folder, DOCUMENT)
     command = [sys.executable, "-m", "sparsetext.integrations.harness", "--model", "sparsetext", "--log_samples"]
     command += ["--model_args", f"pretrained={trained},decoder=entmax:1.5@1,epsilon=1e-4", "--tasks", ",".join(TASKS)]
     run = subprocess.run([*command, "--include_path", folder, "--output_path", folder], capture_output=True, text=True)
@@ -83,3 +74,44 @@ def test_the_harness_can_choose_the_type_of_the_weights(trained):
 
     made = get_model("sparsetext").create_from_arg_string(f"pretrained={trained},dtype=bfloat16")
     assert made.source.model.dtype == torch.bfloat16
+
+
+def run_harness(folder, model, task, gen_kwargs=None, **model_args):
+    import lm_eval
+
+    import sparsetext.integrations.harness  # noqa: F401
+
+    arguments, tasks = {"pretrained": str(model), **model_args}, harness_tasks(folder, DOCUMENT, [task])
+    results = lm_eval.simple_evaluate("sparsetext", arguments, gen_kwargs=gen_kwargs, bootstrap_iters=0, **tasks)
+    return results["samples"][task][0]["filtered_resps"][0], results["config"]
+
+
+@pytest.mark.parametrize(
+    ("named", "gen_kwargs", "meant"),
+    [
+        ("top-k:9", "temperature=3", "top-k:9@3"),
+        ("softmax", "top_k=2,do_sample=True", "top-k:2"),
+        (None, "do_sample=False", "greedy"),
+        ("top-k:9", "temperature=0", "top-k:9"),
+    ],
+)
+def test_generation_settings_apply_and_the_results_name_the_decoder(trained, tmp_path, named, gen_kwargs, meant):
+    text, config = run_harness(tmp_path, trained, "write", f"{gen_kwargs},max_tokens=4,until=never", decoder=named)
+    (sample,) = sparsetext.generate(trained, DOCUMENT["question"], decoder=meant, seed=0, max_new_tokens=4)
+    assert text == sample["text"]
+    assert config["generated_with"] == ["softmax" if named == "softmax" else meant]
+
+
+def test_a_setting_that_cannot_be_applied_is_refused(trained, tmp_path):
+    with pytest.raises(sparsetext.InputError, match="typical_p"):
+        run_harness(tmp_path, trained, "write", "typical_p=0.5")
+
+
+def test_every_window_has_the_start_token_and_a_decoder_may_come_from_a_file(tmp_path):
+    tiny.model("llama").save_pretrained(tmp_path / "model")
+    tiny.tokenizer(start_token=True).save_pretrained(tmp_path / "model")
+    (tmp_path / "mine.py").write_text("def warm(logits):\n    return (logits / 2).softmax(-1)\n")
+    score, _ = run_harness(tmp_path, tmp_path / "model", "roll", decoder=f"{tmp_path / 'mine.py'}:warm", epsilon=0)
+    result = sparsetext.evaluate(tmp_path / "model", [DOCUMENT["long"]], decoders="softmax@2", epsilon=0)
+    assert result["tokens"] > 128
+    assert score == pytest.approx(-result["tokens"] * math.log(result["decoders"][0]["epsilon_perplexity"]), rel=1e-5)

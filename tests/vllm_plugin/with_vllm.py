@@ -117,6 +117,16 @@ def kept(p, mask):
     return p * mask / (p * mask).sum()
 
 
+def test_another_model_is_left_as_it_is(tmp_path):
+    """It comes first, before any sparse model is opened in this process."""
+    served = start(folder_with(tmp_path, None))
+    assert vllm.config.ModelConfig.try_get_generation_config.__code__.co_filename == vllm.config.model.__file__
+    assert served.defaults["min_p"] == 0.2
+    served.runner.add("plain", served.params(top_k=0, min_p=0))
+    logits = torch.randn(1, SIZE)
+    truth.assert_near(served.runner.distributions(logits.clone()), (logits.double() / 0.6).softmax(-1), 1e-6)
+
+
 @pytest.mark.parametrize("spec", RECORDS)
 def test_each_request_keeps_its_distribution_as_others_come_go_and_move(tmp_path, spec):
     served, native = start(folder_with(tmp_path, RECORDS[spec])), truth.probabilities_of(spec)
@@ -161,14 +171,6 @@ def check(runner, requests, random):
     return set(order)
 
 
-def test_another_model_is_left_as_it_is(tmp_path):
-    served = start(folder_with(tmp_path, None))
-    assert served.defaults["min_p"] == 0.2
-    served.runner.add("plain", served.params(top_k=0, min_p=0))
-    logits = torch.randn(1, SIZE)
-    truth.assert_near(served.runner.distributions(logits.clone()), (logits.double() / 0.6).softmax(-1), 1e-6)
-
-
 def test_the_operator_s_defaults_count(tmp_path):
     folder = folder_with(tmp_path, RECORDS["entmax:1.3@1.7"])
     assert start(folder, override_generation_config={"temperature": 0.5}).defaults == {
@@ -186,8 +188,19 @@ def test_a_bad_decoder_fails_only_its_request(tmp_path, decoder):
 def test_it_does_not_start_with_the_folder_s_defaults_in_force(tmp_path, monkeypatch):
     folder = folder_with(tmp_path, RECORDS["entmax:1.3@1.7"])
     start(folder)
-    patched = vllm.config.ModelConfig.try_get_generation_config
-    monkeypatch.setattr(vllm.config.ModelConfig, "try_get_generation_config", patched.__wrapped__)
+    from vllm.transformers_utils import config
+
+    monkeypatch.setattr(config, "get_config_parser", lambda _: config.HFConfigParser())  # as without the plugin
     with pytest.raises(ValueError, match="VLLM_PLUGINS"):
         start(folder)
     assert start(folder, generation_config="vllm").defaults == {}
+
+
+def test_the_rust_front_end_is_refused_for_a_sparse_model_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    with pytest.raises(ValueError, match="Unset VLLM_USE_RUST_FRONTEND"):
+        start(folder_with(tmp_path / "sparse", RECORDS["entmax:1.3@1.7"]))
+    runner = start(folder_with(tmp_path / "plain", None)).runner
+    runner.add("unchecked", vllm.SamplingParams(extra_args={"decoder": "beam"}))
+    logits = torch.randn(1, SIZE)
+    truth.assert_near(runner.distributions(logits.clone()), logits.double().softmax(-1), 1e-6)

@@ -3,6 +3,7 @@
 python -m sparsetext.integrations.harness --model sparsetext --model_args pretrained=DIR,decoder=entmax --tasks ...
 """
 
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
@@ -15,18 +16,24 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from sparsetext.common.checks import check_epsilon, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.terminal import progress
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.chat import prompt_limit
 from sparsetext.data.examples import Example, batched
 from sparsetext.data.template import Template
-from sparsetext.decoding.decoders import check_scorable, resolve
-from sparsetext.generation.sampler import Draft, Sampler
-from sparsetext.generation.streaming import TextStream
+from sparsetext.data.tokens import encode, start_tokens, without_start
+from sparsetext.decoding import from_file
+from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
+from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
+from sparsetext.generation.searching import Search
+from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import logits_of, read_batch
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
+_LENGTH_KEYS = "max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens"  # in the harness's own order
+_SAMPLING_KEYS = "do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"
+_GENERATION_KEYS = {"until", "num_beams", *_LENGTH_KEYS, *_SAMPLING_KEYS}
 _DTYPES = "auto", "float32", "bfloat16", "float16"
 
 
@@ -54,9 +61,12 @@ class SparsetextLM(TemplateLM):
         device = device if torch.cuda.is_available() or device != "cuda:0" else None
         if dtype is not None and (dtype not in _DTYPES or isinstance(pretrained, tuple)):
             raise InputError(f"dtype is for a model that is yet to be loaded, and is one of: {', '.join(_DTYPES)}.")
+        named = from_file.decoder(decoder) if isinstance(decoder, str) else decoder
         self.source = LanguageModel(pretrained, device, dtype)
-        self.tokenizer, self.decoder = self.source.tokenizer, resolve(decoder, self.source.native)
-        self.max_length = self.source.context or _USUAL_CONTEXT
+        self.tokenizer, self.decoder = self.source.tokenizer, resolve(named, self.source.native)
+        self._decoder_is_named, self._generated_with = decoder is not None, list[str]()
+        self._start = start_tokens(self.tokenizer)
+        self.max_length = self.source.context = self.source.context or _USUAL_CONTEXT
         self._random = np.random.default_rng(seed)
 
     @property
@@ -89,9 +99,9 @@ class SparsetextLM(TemplateLM):
         check_scorable(self.decoder.family)
         examples = []
         for _, context, continuation in requests:
-            if len(continuation) >= self.max_length:
+            if len(continuation) + max(len(self._start), 1) > self.max_length:
                 raise InputError(f"A continuation of {len(continuation)} tokens does not fit the model's context.")
-            tokens = (context + continuation)[-self.max_length :]
+            tokens = self._fitted(context + continuation, self.max_length)
             examples.append(Example(tokens, [[len(tokens) - len(continuation), len(tokens)]]))
         results: list[tuple[float, bool]] = []
         with progress("Scoring", len(examples)) as advance:
@@ -109,42 +119,71 @@ class SparsetextLM(TemplateLM):
             is_greedy &= bool((true == p.amax(-1)).all())
         return total, is_greedy
 
+    def _fitted(self, tokens: list[int], limit: int) -> list[int]:
+        """The end of a text that is too long, which keeps its start tokens."""
+        start = self._start if tokens[: len(self._start)] == self._start else []
+        return tokens if len(tokens) <= limit else start + tokens[len(tokens) - limit + len(start) :]
+
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
+        """Where the tokenizer has start tokens, they open every window, as in `evaluate`."""
         totals = []
         for request in requests:
-            tokens = self.tok_encode(request.args[0], add_special_tokens=False)
-            windows = get_rolling_token_windows(tokens, self.prefix_token_id, self.max_length - 1, context_len=1)
-            scores = self._loglikelihood_tokens([(None, *make_disjoint_window(window)) for window in windows])
-            totals.append(sum(score for score, _ in scores))
+            tokens = encode(self.tokenizer, without_start(self.tokenizer, request.args[0], self._start))
+            if self._start:
+                windows = [(self._start, block) for block in batched(tokens, self.max_length - len(self._start))]
+            else:
+                rolling = get_rolling_token_windows(tokens, self.prefix_token_id, self.max_length - 1, context_len=1)
+                windows = list(map(make_disjoint_window, rolling))
+            totals.append(sum(score for score, _ in self._loglikelihood_tokens([(None, *each) for each in windows])))
         return totals
 
     def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
-        """A task's own sampling settings are ignored: the decoder is what is being measured."""
         texts: list[str] = []
         with progress("Generating", len(requests)) as advance:
             for options, alike in groupby(requests, key=lambda request: request.args[1]):
                 texts += self._continue([request.args[0] for request in alike], options, advance)
         return texts
 
-    def _continue(self, contexts: list[str], options: dict[str, Any], advance: Any) -> list[str]:
-        until = options.get("until") or []
+    def get_model_info(self) -> dict[str, Any]:
+        """The harness adds this to the `config` of its results."""
+        return {"decoder": self.decoder.spec, "epsilon": self.epsilon, "generated_with": self._generated_with}
+
+    def _continue(self, contexts: list[str], options: dict[str, Any], advance: Callable[[], None]) -> list[str]:
+        options = {key: value for key, value in options.items() if value is not None}
+        if unknown := options.keys() - _GENERATION_KEYS:
+            raise InputError(
+                f"sparsetext cannot generate with {min(unknown)}. Remove it from the task or --gen_kwargs."
+            )
+        until, beams = options.get("until", []), options.get("num_beams", 1)
         stops = list(filter(None, [until] if isinstance(until, str) else until))
-        length = options.get("max_gen_toks", options.get("max_new_tokens", _USUAL_NEW_TOKENS))
+        length = int(next((options[key] for key in _LENGTH_KEYS if key in options), _USUAL_NEW_TOKENS))
+        check_positive(max_gen_toks=length)
+        search = Search(None if beams == 1 else beams)
+        writer = TextSampler(self.source, self._decoder_for(options), length, stops, search, self.batch_size)
         limit = prompt_limit(self.max_length, length) or self.max_length
-        prompts = (self.tok_encode(context)[-limit:] or [self.prefix_token_id] for context in contexts)
-        drafts = [Draft(prompt, self._random.spawn(1)[0]) for prompt in prompts]
-        streams = {draft: TextStream(self.tokenizer, draft.prompt, stops) for draft in drafts}
+        prompts = (self._fitted(self.tok_encode(context), limit) or [self.prefix_token_id] for context in contexts)
+        drafts = [writer.draft(prompt, self._random.spawn(1)[0]) for prompt in prompts]
+        writer.run(drafts, lambda draft: advance())
+        return [draft.stream.text for draft in drafts]
 
-        def read(draft: Draft, final: bool = False) -> bool:
-            streams[draft].new_text(draft.content, final)
-            advance(final)
-            return streams[draft].stopped
-
-        sampler = Sampler(
-            self.decoder, length, self.source.stop_tokens, self.max_length, self.batch_size, on_token=read
+    def _decoder_for(self, options: dict[str, Any]) -> Decoder:
+        """Most tasks ask for greedy text by default, so that gives way to a decoder that the caller named."""
+        temperature = float(options.get("temperature", options.get("do_sample", True)))
+        cuts = Cuts(
+            max(int(options.get("top_k", 0)), 0), float(options.get("top_p", 1)), float(options.get("min_p", 0))
         )
-        sampler.run(self.source.model, drafts, lambda draft: read(draft, final=True))
-        return [stream.text for stream in streams.values()]
+        penalties = Penalties(repetition=float(options.get("repetition_penalty", 1)))
+        check_positive(repetition_penalty=penalties.repetition, temperature=temperature or None)
+        if not (0 < cuts.top_p <= 1 and 0 <= cuts.min_p <= 1):
+            raise InputError("top_p must be above 0 and at most 1, and min_p from 0 to 1.")
+        overruled = temperature == 0 and self._decoder_is_named and self.decoder.family.name != "greedy"
+        searches = options.get("num_beams", 1) > 1  # greedy would leave a search one candidate
+        decoder = tempered(self.decoder, 1 if overruled or (searches and not temperature) else temperature)
+        if decoder.spec not in self._generated_with:
+            self._generated_with.append(decoder.spec)
+            if overruled:
+                logger.warning("The task asks for greedy text, and gets decoder=%s, which you named.", decoder.spec)
+        return adjusted(decoder, penalties, cuts, prompt_length=0)  # a repetition penalty counts the prompt too
 
 
 if __name__ == "__main__":

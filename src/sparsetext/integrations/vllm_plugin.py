@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import vllm
+import vllm.envs
 from torch import Tensor
 
+from sparsetext.common.terminal import logger
 from sparsetext.decoding.adjusted import tempered
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import parse_spec
-from sparsetext.integrations.vllm_defaults import SHAPING
+from sparsetext.integrations.vllm_defaults import DEFAULTS_DROPPED
 from sparsetext.models.record import read_native
 
 # Each model runner has an interface of its own, and refuses to start with a plugin of the other.
@@ -40,7 +42,12 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
         config = vllm_config.model_config
         self._native = read_native(config.hf_config)
         self._rules: dict[int, _Rule] = {}  # by a request's slot
-        if self._native and config.generation_config == "auto" and config.try_get_generation_config().keys() & SHAPING:
+        if self._native and vllm.envs.VLLM_USE_RUST_FRONTEND:
+            raise ValueError(
+                "vLLM's Rust front end would apply the folder's softmax stand-in on top of the model's own "
+                "distribution. Unset VLLM_USE_RUST_FRONTEND."
+            )
+        if self._native and config.generation_config == "auto" and not hasattr(config.hf_config, DEFAULTS_DROPPED):
             raise ValueError("Add sparsetext to VLLM_PLUGINS, or pass --generation-config vllm.")
 
     @classmethod
@@ -50,6 +57,11 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
 
     def _rule(self, params: Any, *_: Any) -> _Rule | None:
         named = _named(params)
+        try:
+            self.validate_params(params)
+        except ValueError as error:  # the Rust front end checks nothing, and an error here would stop the engine
+            logger.warning("A request's decoder is left out: %s", error)
+            named = None
         if params.temperature == 0 or (named is None and self._native is None):
             return None
         return _Rule(resolve(named, self._native, hint=False), params.temperature)
