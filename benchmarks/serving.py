@@ -22,6 +22,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 32
 OURS = "floormax:2e-5", "entmax:1.2@2.4"
 TOPICS = "rivers", "a lighthouse", "the first trains", "how bread is made", "an old library in winter"
+# Most steps lie inside a string, where a mask costs the most.
+_TEXTS = {"type": "array", "items": {"type": "string", "minLength": 40}, "minItems": 3}
+_ESSAY = {"type": "object", "properties": {"title": {"type": "string"}, "paragraphs": _TEXTS}}
+SCHEMA = {"name": "essay", "schema": _ESSAY | {"required": ["title", "paragraphs"], "additionalProperties": False}}
 _numbers = itertools.count()
 
 
@@ -77,19 +81,25 @@ def speed() -> None:
             stock = {m: stack.enter_context(started("transformers", "--dtype", dtype, *f))[0] for m, f in modes.items()}
             for clients, rounds in (1, 7), (16, 3):
                 runs = {spec: (ours, {"extra_body": {"decoder": spec}}) for spec in OURS}
+                json = {"response_format": {"type": "json_schema", "json_schema": SCHEMA}}
+                runs["schema"] = ours, runs[OURS[0]][1] | json
                 # Without batching, 16 clients wait in line, which is no rival.
                 runs |= {mode: (url, top_p) for mode, url in stock.items() if clients == 1 or mode == "batching"}
                 turns = [
                     {name: burst(url, clients, NEW_TOKENS, **fields) for name, (url, fields) in runs.items()}
                     for _ in range(rounds + 1)
                 ][1:]
-                figures = ("a token", {"at_most": 1 / 0.95}), ("the first token", {"at_most": 1.1})
+                least_speed = 0.95 if clients == 1 else 1.15
+                figures = ("a token", {"at_most": 1 / least_speed}), ("the first token", {"at_most": 1.1})
                 for index, (figure, target) in enumerate(figures):
                     times = {name: statistics.median(turn[name][index] for turn in turns) for name in runs}
                     best = min(times.keys() & modes, key=times.__getitem__)
                     for spec in OURS:
                         work = f"`serve`, {dtype}, {clients} at once, {spec.partition(':')[0]}: {figure}"
                         row(work, times[spec], f"stock, {best}", times[best], **target)
+                    if figure == "a token":
+                        work = f"`serve`, {dtype}, {clients} at once, floormax with a schema: {figure}"
+                        row(work, times["schema"], "no schema", times[OURS[0]], at_most=1 / 0.8)
 
 
 def memory() -> None:

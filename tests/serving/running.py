@@ -23,10 +23,10 @@ class Server:
             self.log += line
         self.url = found[1]
         self.port = int(self.url.rpartition(":")[2])
-        self.reader = threading.Thread(target=self._read_on, daemon=True)
+        self.reader = threading.Thread(target=self._keep_reading, daemon=True)
         self.reader.start()
 
-    def _read_on(self):
+    def _keep_reading(self):
         for line in self.process.stderr:
             self.log += line
 
@@ -40,7 +40,8 @@ class Server:
             with build_opener(ProxyHandler({})).open(Request(self.url + path, data, headers), timeout=120) as answer:
                 return answer.status, json.load(answer)
         except HTTPError as error:
-            return error.code, json.load(error)
+            with error:
+                return error.code, json.load(error)
 
     def wait_for_choices(self, count):
         for _ in range(600):

@@ -1,5 +1,6 @@
 """A real server, through the `openai` client."""
 
+import functools
 import json
 import math
 import shutil
@@ -15,10 +16,14 @@ from transformers import AutoModelForCausalLM
 
 import sparsetext
 from tests import tiny, truth
+from tests.integrations.tasks import harness_tasks
 from tests.serving.running import serving
 
+# The client calls OpenAI's older route, /v1/completions, deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
 PROMPT = "The cat"
 TURNS = [{"role": "system", "content": "A dog"}, {"role": "user", "content": "My aunt paints"}]
+SCORES = "tokens", "token_logprobs", "top_logprobs"
 SPOILING = {"temperature": 0.3, "top_k": 2, "top_p": 0.5, "repetition_penalty": 3.0, "do_sample": False}
 
 
@@ -79,11 +84,17 @@ def chat(server):
     return lambda **fields: server.client().chat.completions.create(**{"model": "my-model", "messages": TURNS} | fields)
 
 
+@functools.cache
+def in_float64(folder):
+    return AutoModelForCausalLM.from_pretrained(folder).double()
+
+
 def logits_after(folder, tokens):
     with torch.no_grad():
-        return AutoModelForCausalLM.from_pretrained(folder).double()(torch.tensor([tokens])).logits[0, -1]
+        return in_float64(folder)(torch.tensor([tokens])).logits[0, -1]
 
 
+@functools.cache
 def token_names():
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
@@ -102,11 +113,11 @@ def test_one_token_requests_follow_the_float64_distribution(servers, native_mode
     p = truth.probabilities_of(spec)(logits_after(folder, tiny.tokenizer().encode(PROMPT)))
 
     def draw(seed):
-        answer = client.completions.create(model="my-model", prompt=PROMPT, max_tokens=1, seed=seed, logprobs=0)
-        return names[next(iter(answer.choices[0].logprobs.tokens), tiny.END)]
+        answer = client.completions.create(model="my-model", prompt=PROMPT, max_tokens=1, seed=seed, logprobs=0, n=25)
+        return [names[next(iter(choice.logprobs.tokens), tiny.END)] for choice in answer.choices]
 
-    with ThreadPoolExecutor(16) as pool:
-        drawn = Counter(pool.map(draw, range(count)))
+    with ThreadPoolExecutor(8) as pool:
+        drawn = Counter(token for tokens in pool.map(draw, range(count // 25)) for token in tokens)
     seen = torch.tensor([drawn[token] for token in range(len(p))]).double()
     assert 10 < (p > 0).sum() < len(p)
     assert not seen[p == 0].any()
@@ -133,7 +144,8 @@ def test_seeded_choices_are_those_of_generate_with_their_usage(complete, trained
     ids = complete(tiny.tokenizer().encode(PROMPT), seed=5, max_tokens=12)
     assert ids.choices[0].text == expected[0]["text"]
     assert len({complete().choices[0].text for _ in range(3)}) == 3
-    assert complete(seed=-1).choices[0].text == complete(seed=-1).choices[0].text
+    assert len({complete(seed=-1).choices[0].text for _ in range(3)}) == 3
+    assert complete(seed=-2).choices[0].text == complete(seed=-2).choices[0].text
 
 
 def test_a_chat_is_the_same_whole_and_streamed(chat, server, trained):
@@ -152,7 +164,7 @@ def test_a_chat_is_the_same_whole_and_streamed(chat, server, trained):
         assert one.finish_reason == other.finish_reason
         spelled = [[bytes(entry.bytes) for entry in choice.logprobs.content] for choice in (one, other)]
         assert spelled[0] == spelled[1]
-        assert b"".join(spelled[0]).decode(errors="replace").rstrip("\ufffd") == one.message.content
+        assert b"".join(spelled[0]).decode(errors="replace").rstrip("\ufffd").lstrip() == one.message.content
     assert chat(messages=[*TURNS, whole.choices[0].message, TURNS[1]], max_tokens=1).choices[0].finish_reason
 
 
@@ -213,7 +225,61 @@ def test_chosen_settings_apply_in_the_one_order(complete, trained):
 @pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_p": 0}, {"extra": {"top_k": 1}}])
 def test_greedy(complete, trained, greedy):
     (expected,) = sparsetext.generate(trained, PROMPT, decoder="greedy", max_new_tokens=16)
-    assert complete(**greedy).choices[0].text == expected["text"]
+    (choice,) = complete(logprobs=5, **greedy).choices
+    assert choice.text == expected["text"]
+    names, tokens = token_names(), tiny.tokenizer().encode(PROMPT)
+    for name, log_prob, top in zip(*map(choice.logprobs.to_dict().get, SCORES), strict=True):
+        raw = logits_after(trained, tokens).log_softmax(-1)
+        truth.assert_near([log_prob, *top.values()], [raw[names[name]], *raw.topk(5).values], 1e-4)
+        tokens.append(names[name])
+
+
+def test_echo_scores_the_prompt_by_the_softmax_and_leaves_the_sample_as_it_was(complete, trained):
+    prompts, fields = ["That café 港 sees", "A"], {"seed": 2, "max_tokens": 5, "logprobs": 2, "n": 2}
+    plain, echoed = complete(prompts, **fields), complete(prompts, echo=True, **fields)
+    assert plain.usage == echoed.usage
+    for without, choice in zip(plain.choices, echoed.choices, strict=True):
+        prompt, scores = prompts[choice.index // 2], choice.logprobs
+        tokens = tiny.tokenizer().encode(prompt)
+        assert choice.text == prompt + without.text
+        assert [token_names()[name] for name in scores.tokens[: len(tokens)]] == tokens
+        assert (scores.token_logprobs[0], scores.top_logprobs[0]) == (None, None)
+        for place in range(1, len(tokens)):
+            raw = logits_after(trained, tokens[:place]).log_softmax(-1)
+            found = [scores.token_logprobs[place], *list(scores.top_logprobs[place].values())[:2]]
+            truth.assert_near(found, [raw[tokens[place]], *raw.topk(2).values], 1e-4)
+        truth.assert_near(scores.token_logprobs[len(tokens) :], without.logprobs.token_logprobs, 1e-3)
+        for name, offset in zip(scores.tokens, scores.text_offset, strict=True):
+            assert name.startswith("bytes:") or choice.text[offset:].lstrip("\ufffd").startswith(name)
+    chunks = complete(prompts[0], echo=True, stream=True, seed=2, max_tokens=5)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == echoed.choices[0].text
+    (whole_context,) = complete([5] * 128, echo=True, max_tokens=0, logprobs=0).choices
+    assert (len(whole_context.logprobs.tokens), whole_context.finish_reason) == (128, "length")
+
+
+def test_a_reply_does_not_open_with_the_space_of_a_plain_template(chat):
+    (cat,) = tiny.tokenizer().encode(" cat")
+    fields = {"logit_bias": {cat: 100}, "max_tokens": 2}
+    assert chat(**fields).choices[0].message.content == "cat cat"
+    assert chat(stop=[" "], **fields).choices[0].message.content == "cat"
+
+
+def test_the_harness_scores_and_generates_through_it(server, trained, tmp_path):
+    import lm_eval
+
+    document = {"question": "The cat sees", "choices": ["the moon.", "zq"], "answer": 0, "long": tiny.text(40)}
+    options = {"model": "my-model", "base_url": f"{server.url}/v1/completions", "tokenizer": str(trained)}
+    options |= {"max_length": 128, "max_gen_toks": 8, "tokenizer_backend": "huggingface"}
+    tasks = harness_tasks(tmp_path, document)
+    served = lm_eval.simple_evaluate("local-completions", options, **tasks, bootstrap_iters=0)["samples"]
+    tokens = tiny.tokenizer().encode
+    for (score, _), choice in zip(served["choose"][0]["filtered_resps"], document["choices"], strict=True):
+        whole, start = tokens(f"The cat sees {choice}"), len(tokens("The cat sees"))
+        expected = sum(logits_after(trained, whole[:at]).log_softmax(-1)[whole[at]] for at in range(start, len(whole)))
+        assert score == pytest.approx(float(expected), abs=1e-3)
+    assert -math.inf < served["roll"][0]["filtered_resps"][0] < 0
+    (greedy,) = sparsetext.generate(trained, "The cat sees", decoder="greedy", max_new_tokens=8, stop="a")
+    assert served["write"][0]["filtered_resps"] == [greedy["text"]]
 
 
 def test_neighbours_with_other_decoders_or_faults_change_nothing(complete, trained):
@@ -257,8 +323,10 @@ def said(content="Hi", **more):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"service_tier": "priority"}, "service_tier"),
+        (said(None), "messages.0"),
         ({"generation_config": "{}"}, "generation_config"),
         ({"chat_template": "{{ 1 }}"}, "chat_template"),
         ({"chat_template_kwargs": {"chat_template": True}}, "chat_template_kwargs"),
@@ -280,7 +348,7 @@ def said(content="Hi", **more):
         ({"stop": ""}, "stop"),
         ({"logit_bias": {"320": 1}}, "logit_bias"),
         ({"decoder": "beam"}, "decoder"),
-        ({"prompt": "a", "echo": True}, "echo"),
+        ({"prompt": "a", "max_tokens": 0}, "max_tokens"),
         ({"prompt": "a", "best_of": 2}, "best_of"),
         ({"prompt": [320]}, "prompt"),
         ({"prompt": [[1], []]}, "prompt"),
@@ -295,9 +363,24 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, fields, param):
     assert answer["error"]["param"].startswith(param)
 
 
+def test_a_model_without_a_template_for_tools_says_so(chat):
+    with pytest.raises(openai.BadRequestError, match=r"no chat template that takes tools.*--ignore-tools"):
+        chat(tools=[{"type": "function", "function": {"name": "rest"}}])
+
+
 def test_fields_that_ask_for_nothing_pass(server):
     idle = {"tools": [], "response_format": {"type": "text"}, "audio": None, "stop": None, "user": "ann", "top_k": -1}
-    assert server.send("/v1/chat/completions", said([{"type": "text", "text": "Hi"}]) | idle)[0] == 200
+    idle |= {"metadata": {}, "parallel_tool_calls": False, "tool_choice": "none", "service_tier": "auto"}
+    idle |= {"prompt_cache_key": "ann", "seed": 0, "max_tokens": 8}
+    plain = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": ""}, {"role": "user", "content": "A"}]
+    typed = [
+        said([{"type": "text", "text": "Hi"}])["messages"][0],
+        plain[1] | {"content": None},
+        plain[2] | {"type": "text"},
+    ]
+    expected = server.send("/v1/chat/completions", {"messages": plain, "seed": 0, "max_tokens": 8})[1]["choices"]
+    assert server.send("/v1/chat/completions", {"messages": typed} | idle)[1]["choices"] == expected
+    assert server.send("/v1/completions", {"prompt": "A"} | idle)[0] == 200
     assert server.send("/v1/completions", {"prompt": "", "echo": False, "best_of": 1, "max_tokens": None})[0] == 200
 
 

@@ -6,12 +6,12 @@ from queue import SimpleQueue
 import pytest
 import torch
 
-from sparsetext.decoding.decoders import resolve
+from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import batching
-from sparsetext.serving.engines import OneByOne, start_engine
-from sparsetext.serving.orders import Order
+from sparsetext.serving.engines import start_engine
+from sparsetext.serving.jobs import Engine, Job
 from tests import tiny
 
 PROMPTS = ["The cat sees the moon.", "A dog", "Every sailor paints three apples. My aunt follows a red boat."]
@@ -23,7 +23,7 @@ def engine_of(model, batch_size=4, context=128):
 
 def run(engine, prompts, decoders, length=12):
     """For each prompt, its tokens or its error."""
-    orders, ends, errors = [], SimpleQueue(), {}
+    jobs, ends, errors = [], SimpleQueue(), {}
 
     def on_token(draft):
         if len(draft.tokens) == length:
@@ -31,14 +31,16 @@ def run(engine, prompts, decoders, length=12):
         return len(draft.tokens) == length
 
     for number, (prompt, decoder) in enumerate(zip(prompts, decoders, strict=True)):
-        sampler = Sampler(resolve(decoder, None), length, on_token=on_token)
+        sampler = Sampler(
+            decoder if isinstance(decoder, Decoder) else resolve(decoder, None), length, on_token=on_token
+        )
         drafts = new_drafts([tiny.tokenizer().encode(prompt)], 0)
-        orders.append(Order(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error))))
-    for order in orders:
-        engine.submit(order)
-    for _ in orders:
+        jobs.append(Job(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error))))
+    for job in jobs:
+        engine.submit(job)
+    for _ in jobs:
         ends.get(timeout=60)
-    return [errors.get(number, order.drafts[0].tokens) for number, order in enumerate(orders)]
+    return [errors.get(number, job.drafts[0].tokens) for number, job in enumerate(jobs)]
 
 
 def alone(model, prompts, length=12):
@@ -52,9 +54,9 @@ def test_each_family_writes_what_it_writes_alone(family, caplog):
     expected = alone(tiny.model(family), PROMPTS)
     with engine_of(tiny.model(family)) as engine:
         assert run(engine, PROMPTS, ["greedy"] * 3) == expected
-    assert isinstance(engine, OneByOne) == ("served one at a time" in caplog.text)
+    assert (type(engine) is Engine) == ("served one at a time" in caplog.text)
     if family in ("gpt2", "llama", "qwen2", "gemma2", "mistral", "mamba", "jamba"):
-        assert isinstance(engine, OneByOne) == (family in ("mamba", "jamba"))
+        assert (type(engine) is Engine) == (family in ("mamba", "jamba"))
 
 
 def test_a_16_bit_model_is_batched():
@@ -65,20 +67,51 @@ def test_a_16_bit_model_is_batched():
 def test_positions_that_depend_on_the_longest_request_are_not_batched():
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 32, "factor": 4.0}
     model = tiny.model("llama", rope_parameters=rope | {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8})
-    for context, kind in (128, OneByOne), (32, batching.Batching):
+    for context, kind in (128, Engine), (32, batching.Batching):
         with engine_of(model, context=context) as engine:
-            assert isinstance(engine, kind)
+            assert type(engine) is kind
 
 
 def test_requests_share_steps_and_a_failing_one_leaves_the_others_alone():
     model, sizes = tiny.model("llama"), []
     expected = alone(model, PROMPTS, 40)
+    model.register_forward_hook(lambda _, __, output: sizes.append(output.logits.shape[1]))
     with engine_of(model) as engine:
-        model.register_forward_hook(lambda _, __, output: sizes.append(output.logits.shape[1]))
         first, broken, last = run(engine, PROMPTS, ["greedy", torch.zeros_like, "top-k:1"], 40)
     assert [first, last] == expected[::2]
     assert "only zeros" in str(broken)
     assert sizes.count(2) > 20
+
+
+def test_an_own_sampler_that_fails_for_one_request_fails_only_that():
+    model, secret = tiny.model("llama"), tiny.tokenizer().encode(PROMPTS[1])
+    expected = alone(model, PROMPTS)
+
+    def picky(input_ids, scores):
+        if any(row[: len(secret)] == secret for row in input_ids.tolist()):
+            raise ValueError("no dogs")
+        return scores.masked_fill(scores < scores.amax(-1, keepdim=True), -torch.inf)
+
+    with engine_of(model) as engine:
+        first, broken, last = run(engine, PROMPTS, [resolve(picky, None)] * 3)
+    assert [first, last] == expected[::2]
+    assert "no dogs" in str(broken)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_prompt_that_makes_nan_fails_alone_and_leaves_nothing_in_the_cache(attention):
+    model = tiny.model("llama", num_hidden_layers=2)
+    model.set_attn_implementation(attention)
+    prompts = [tiny.text(5, 1), "A dog ~", tiny.text(6, 2)]
+    model.get_input_embeddings().weight.data[tiny.tokenizer().encode("~")] = torch.nan
+    expected = alone(model, prompts[::2])
+    with engine_of(model) as engine:
+        assert isinstance(engine, batching.Batching)
+        first, broken, last = run(engine, prompts, ["greedy"] * 3)
+        engine.finish_alone = lambda *_: pytest.fail("The batch gave NaN again.")
+        assert run(engine, prompts[::2], ["greedy"] * 2) == expected
+    assert [first, last] == expected
+    assert "NaN" in str(broken)
 
 
 def test_a_cache_too_small_for_all_changes_no_text(monkeypatch):
@@ -92,8 +125,10 @@ def test_a_cache_too_small_for_all_changes_no_text(monkeypatch):
 def test_it_starts_again_after_the_model_fails():
     model = tiny.model("llama")
     expected = alone(model, PROMPTS[:1])
+    divisor = [1]
+    model.register_forward_hook(lambda *_: 0 // divisor[0] or None)
     with engine_of(model) as engine:
-        hook = model.register_forward_hook(lambda *_: 1 / 0)
+        divisor[0] = 0
         assert "division" in str(run(engine, PROMPTS[:1], ["greedy"])[0])
-        hook.remove()
+        divisor[0] = 1
         assert run(engine, PROMPTS[:1], ["greedy"]) == expected

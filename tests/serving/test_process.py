@@ -24,7 +24,7 @@ def long_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(long_model):
-    flags = "--batch-size", 2, "--max-waiting", 1, "--decoder", "min-p:0.1", *LONG
+    flags = "--batch-size", 2, "--max-waiting", 1, "--decoder", "min-p:0.1", "--ignore-tools", *LONG
     with serving(long_model, *flags, SPARSETEXT_API_KEY="secret") as started:
         yield started
 
@@ -46,6 +46,16 @@ def test_the_key_guards_all_but_health(server):
     assert "secret" not in server.log
 
 
+def test_the_owner_can_have_it_answer_without_tools(server):
+    def ask(**fields):
+        asked = {"messages": [{"role": "user", "content": "Hi"}], "seed": 0, "max_tokens": 5}
+        return server.send("/v1/chat/completions", asked | fields, **KEY)
+
+    tools = [{"type": "function", "function": {"name": "rest"}}]
+    assert ask(tools=tools)[1]["choices"] == ask()[1]["choices"]
+    assert ask(tools=tools, tool_choice="required")[0] == 400
+
+
 def test_a_large_body_is_refused_with_or_without_a_stated_length(server):
     stated = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
     stated.request("POST", "/v1/completions", headers={**KEY, "Content-Length": str(10**10)})
@@ -62,7 +72,7 @@ def test_a_full_server_refuses_and_those_who_hang_up_free_their_places(server, s
     callers = [begin(server, ENDLESS | {"stream": stream}) for _ in range(3)]
     server.wait_for_choices(3)
     with pytest.raises(openai.RateLimitError):
-        server.client("secret").completions.create(model=None, prompt="A")
+        server.client("secret").chat.completions.create(model=None, messages=[{"role": "user", "content": "A"}])
     for caller in callers:
         caller.close()
     server.wait_for_choices(0)
@@ -129,3 +139,9 @@ def test_a_taken_port_is_named(cli, base):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = cli("serve", base, "--port", taken.getsockname()[1])
     assert (result.status, "in use" in result.err) == (2, True)
+
+
+def test_a_transformers_that_cannot_batch_is_named(cli, base, monkeypatch):
+    monkeypatch.setattr("sparsetext.cli.serving.version", lambda name: "5.18.0")
+    result = cli("serve", base, "--port", 0, "--max-context", 129)
+    assert (result.status, "transformers 5.19 or later" in result.err) == (2, True)

@@ -1,6 +1,5 @@
 """Flags in, tables out. Each command imports what it needs when it runs, so help and bad flags answer at once."""
 
-import atexit
 import gc
 import io
 import logging
@@ -67,9 +66,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _spare_full_collections() -> None:
-    """Each walks all that PyTorch and `transformers` define, and a command's imports and exit would make many."""
+    """Each walks all that PyTorch and `transformers` define, and a command's imports would make many."""
     gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
 
 
 def _fail(error: Exception, status: int) -> NoReturn:

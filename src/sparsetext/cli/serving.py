@@ -1,6 +1,7 @@
 """The commands that listen."""
 
 import os
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,20 +31,27 @@ def serve(
     max_context: Annotated[
         int | None, Option(help=f"Tokens of a prompt and its answer. Default: the model's, up to {DEFAULT_CONTEXT}.")
     ] = None,
-    batch_size: Annotated[int, Option(help="Choices that are written at a time. The cache grows with it.")] = 16,
-    max_waiting: Annotated[int, Option(help="Choices that may wait beyond those.")] = 256,
+    batch_size: Annotated[
+        int, Option(help="Choices that are written at a time. The cache grows with it.")
+    ] = ServerSettings.batch_size,
+    max_waiting: Annotated[int, Option(help="Choices that may wait beyond those.")] = ServerSettings.max_waiting,
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16"] | None,
         Option(help="Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's."),
     ] = None,
     device: o.Device = None,
+    ignore_tools: Annotated[
+        bool, Option("--ignore-tools", help="Answer requests that offer tools as if they offered none.")
+    ] = False,
 ) -> None:
     """Serve a model's own distribution through OpenAI's HTTP interface."""
-    require_extra("serve", "Serving", "starlette", "uvicorn", "pydantic")
+    require_extra("serve", "Serving", "fastapi", "uvicorn", "llguidance")
+    if tuple(map(int, (found := version("transformers")).split(".")[:2])) < (5, 19):  # its batching is another
+        raise InputError(f"Serving needs transformers 5.19 or later, not {found}. Install the `serve` extra again.")
     from sparsetext.serving.listening import is_loopback
 
     key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key
-    settings = ServerSettings(key, max_context, batch_size, max_waiting, dtype, device)
+    settings = ServerSettings(key, max_context, batch_size, max_waiting, dtype, device, ignore_tools)
     if key and allow_anyone:
         raise InputError(f"--allow-anyone contradicts the API key. Drop it, or drop --api-key and ${_KEY_VARIABLE}.")
     if not (key or allow_anyone or is_loopback(host)):

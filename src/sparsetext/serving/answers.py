@@ -2,34 +2,40 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sparsetext.serving.orders import Choice, Drawn, Piece, Token
+from sparsetext.serving.choices import Choice, Piece
+from sparsetext.serving.log_probs import TokenScore
+from sparsetext.serving.tool_calls import Message
 
 Json = dict[str, Any]
 
 
 class Answer:
-    def __init__(self, model: str, decoder: str, is_chat: bool, choices: Sequence[Choice], n: int) -> None:
-        self.is_chat, self.choices, self.n = is_chat, choices, n
+    def __init__(
+        self, model: str, decoder: str, is_chat: bool, choices: Sequence[Choice], n: int, spell: Callable[[int], bytes]
+    ) -> None:
+        self.is_chat, self.choices, self._n, self._spell = is_chat, choices, n, spell
         name = f"{'chatcmpl' if is_chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head = {"id": name, "created": int(time.time()), "model": model, "decoder": decoder}
 
+    def choices_of(self, prompt_number: int) -> Sequence[Choice]:
+        return self.choices[prompt_number * self._n :][: self._n]
+
     def whole(self, pieces: Sequence[Piece]) -> Json:
-        parts: list[list[Piece]] = [[] for _ in self.choices]
+        by_choice: list[list[Piece]] = [[] for _ in self.choices]
         for piece in pieces:
-            parts[piece.choice].append(piece)
-        joined = (
-            Piece(index, "".join(p.text for p in own), [each for p in own for each in p.drawn], own[-1].finish)
-            for index, own in enumerate(parts)
-        )
-        choices = [self._choice(piece, "message", role="assistant") for piece in joined]
+            by_choice[piece.choice].append(piece)
+        choices = []
+        for index, own in enumerate(by_choice):
+            message, scores = Message.joined(p.message for p in own), [score for p in own for score in p.scores]
+            choices.append(self._choice(Piece(index, message, scores, own[-1].finish), "message", role="assistant"))
         return self._framed("chat.completion", choices) | {"usage": self._usage()}
 
     def openings(self) -> Iterator[Json]:
         for choice in self.choices if self.is_chat else ():
-            yield self.chunk(Piece(choice.index, "", [], None), role="assistant")
+            yield self.chunk(Piece(choice.index, Message(), [], None), role="assistant")
 
     def chunk(self, piece: Piece, **message: str) -> Json:
         return self._framed("chat.completion.chunk", [self._choice(piece, "delta", **message)])
@@ -40,39 +46,46 @@ class Answer:
     def _framed(self, chat_kind: str, choices: list[Json]) -> Json:
         return {**self._head, "object": chat_kind if self.is_chat else "text_completion", "choices": choices}
 
-    def _choice(self, piece: Piece, chat_key: str, **message: str) -> Json:
-        text = {chat_key: {**message, "content": piece.text}} if self.is_chat else {"text": piece.text}
-        scores = _chat_scores if self.is_chat else _text_scores
-        logprobs = scores(piece.drawn) if self.choices[piece.choice].scored else None
-        return {"index": piece.choice, **text, "logprobs": logprobs, "finish_reason": piece.finish}
+    def _choice(self, piece: Piece, chat_key: str, **more: str) -> Json:
+        content, reasoning, calls = piece.message
+        if chat_key == "message":  # only a stream numbers its calls
+            calls = tuple({key: value for key, value in call.items() if key != "index"} for call in calls)
+        extras = {key: value for key, value in (("reasoning_content", reasoning), ("tool_calls", calls)) if value}
+        message = {**more, "content": content or (None if calls else ""), **extras}
+        scores = self._chat_scores if self.is_chat else self._text_scores
+        return {
+            "index": piece.choice,
+            **({chat_key: message} if self.is_chat else {"text": content}),
+            "logprobs": None if self.choices[piece.choice].top_logprobs is None else scores(piece.scores),
+            "finish_reason": piece.finish,
+        }
 
     def _usage(self) -> Json:
-        read = sum(len(choice.draft.prompt) for choice in self.choices[:: self.n])
-        written = sum(len(choice.draft.tokens) for choice in self.choices)
+        read = sum(len(choice.prompt) for choice in self.choices[:: self._n])
+        written = sum(len(choice.tokens) for choice in self.choices)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
+    def _name(self, token: int) -> str:
+        """Parts of characters are told apart, as OpenAI does it."""
+        try:
+            return self._spell(token).decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in self._spell(token))
 
-def _name(token: Token) -> str:
-    """Parts of characters are told apart, as OpenAI does it."""
-    try:
-        return token.spelling.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in token.spelling)
+    def _chat_scores(self, scores: list[TokenScore]) -> Json:
+        def entry(token: int, log_prob: float | None) -> Json:
+            return {"token": self._name(token), "logprob": log_prob, "bytes": list(self._spell(token))}
 
+        tops = ([entry(*other) for other in score.likeliest] for score in scores)
+        return {"content": [entry(*score[:2]) | {"top_logprobs": top} for score, top in zip(scores, tops, strict=True)]}
 
-def _chat_scores(drawn: list[Drawn]) -> Json:
-    def entry(token: Token) -> Json:
-        return {"token": _name(token), "logprob": token.log_prob, "bytes": list(token.spelling)}
+    def _text_scores(self, scores: list[TokenScore]) -> Json:
+        def top(score: TokenScore) -> Json:
+            return {self._name(token): log_prob for token, log_prob in (*score.likeliest, score[:2])}
 
-    return {"content": [entry(each.token) | {"top_logprobs": list(map(entry, each.alternatives))} for each in drawn]}
-
-
-def _text_scores(drawn: list[Drawn]) -> Json:
-    return {
-        "tokens": [_name(each.token) for each in drawn],
-        "token_logprobs": [each.token.log_prob for each in drawn],
-        "top_logprobs": [
-            {_name(token): token.log_prob for token in (*each.alternatives, each.token)} for each in drawn
-        ],
-        "text_offset": [each.offset for each in drawn],
-    }
+        return {
+            "tokens": [self._name(score.token) for score in scores],
+            "token_logprobs": [score.log_prob for score in scores],
+            "top_logprobs": [None if score.log_prob is None else top(score) for score in scores],
+            "text_offset": [score.offset for score in scores],
+        }

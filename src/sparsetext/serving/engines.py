@@ -1,7 +1,6 @@
-"""Choosing how a model is served: in a running batch if that gives the right logits, or else one order at a time."""
+"""Choosing how a model is served: in a running batch if that gives the right logits, or else one job at a time."""
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,37 +15,13 @@ from sparsetext.decoding.logits import Logits
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving.batching import Batching
-from sparsetext.serving.orders import Engine, Order
+from sparsetext.serving.jobs import Engine, Job
 
 _TRIAL_LENGTHS, _TRIAL_STEPS = (3, 11), 3
 
 
-class OneByOne:
-    """On our own loop. Only the samples of one prompt share a batch."""
-
-    def __init__(self, model: Any) -> None:
-        self._model, self._worker, self._live = model, ThreadPoolExecutor(1), dict[Order, Future[None]]()
-
-    def submit(self, order: Order) -> None:
-        self._live[order] = self._worker.submit(self._run, order)
-
-    def drop(self, order: Order) -> None:
-        """One that has begun is ended by its `on_token`."""
-        if future := self._live.pop(order, None):
-            future.cancel()
-
-    def close(self) -> None:
-        self._worker.shutdown(cancel_futures=True)
-
-    def _run(self, order: Order) -> None:
-        try:
-            order.sampler.run(self._model, order.drafts)
-        except Exception as error:  # it would be lost in the future
-            order.on_failure(error)
-
-
 def start_engine(source: LanguageModel, batch_size: int, context: int) -> Engine:
-    plain, batching = OneByOne(source.model), None
+    plain, batching = Engine(source.model), None
     expected = _trial(plain, source.vocabulary, context)
     theirs = logging.getLogger("ContinuousBatchingLogger")
     theirs.disabled = True  # a failure here is an answer, and needs no traceback
@@ -94,9 +69,9 @@ def _trial(engine: Engine, vocabulary: int, context: int) -> Tensor:
     steps = min(_TRIAL_STEPS, context - 1)
     prompts = [[(7 * n + size) % vocabulary for n in range(min(size, context - steps))] for size in _TRIAL_LENGTHS]
     sampler = Sampler(Decoder(Family("trial", noting)), steps, on_token=on_token)
-    engine.submit(order := Order(sampler, new_drafts(prompts, 0), ends.put))
+    engine.submit(job := Job(sampler, new_drafts(prompts, 0), ends.put))
     for _ in prompts:
         if error := ends.get():
             raise error
-    engine.drop(order)
+    engine.drop(job)
     return torch.stack([seen[key] for key in sorted(seen)])

@@ -1,11 +1,14 @@
 """The fields of a request. Any other is refused by name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from sparsetext.common.errors import InputError
 from sparsetext.decoding.adjusted import Cuts, Penalties
-from sparsetext.serving.settings import LONGEST_STOP, MOST_ALTERNATIVES, MOST_CHOICES, MOST_STOPS
+from sparsetext.serving.settings import LONGEST_STOP, MOST_ALTERNATIVES, MOST_CHOICES, MOST_STOPS, MOST_TOOLS
 
 _Count = Annotated[int, Field(ge=1)]
 _Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
@@ -13,7 +16,7 @@ _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Stop = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """It goes to the client in OpenAI's error shape."""
 
     def __init__(self, message: str, param: str | None = None, status: int = 400, code: str | None = None) -> None:
@@ -27,6 +30,15 @@ class Refusal(Exception):
                 "code": code,
             }
         }
+
+
+@contextmanager
+def about(param: str) -> Iterator[None]:
+    """Bad input within it is the fault of this field."""
+    try:
+        yield
+    except InputError as error:
+        raise ApiError(str(error), param) from error
 
 
 class _Fields(BaseModel):
@@ -49,8 +61,8 @@ class _Fields(BaseModel):
             first = error.errors(include_input=False)[0]
         param = ".".join(map(str, first["loc"]))[:200]
         if first["type"] == "extra_forbidden":
-            raise Refusal(f"This server cannot honour {param!r}. Leave it out.", param, code="unsupported_parameter")
-        raise Refusal(f"{param or 'The body'}: {first['msg'].removeprefix('Value error, ')}.", param or None)
+            raise ApiError(f"This server cannot honour {param!r}. Leave it out.", param, code="unsupported_parameter")
+        raise ApiError(f"{param or 'The body'}: {first['msg'].removeprefix('Value error, ')}.", param or None)
 
 
 class _StreamOptions(_Fields):
@@ -58,9 +70,40 @@ class _StreamOptions(_Fields):
     include_usage: bool = False
 
 
+class _JsonSchema(_Fields):
+    name: str | None = None
+    description: str | None = None
+    strict: bool = True  # a schema is always followed
+    definition: dict[str, Any] = Field({}, alias="schema")
+
+
+class _ResponseFormat(_Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: _JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.type == "json_schema") != bool(self.json_schema):
+            raise ValueError("The type json_schema and the field json_schema go together")
+        return self
+
+    @property
+    def wanted_schema(self) -> dict[str, Any] | None:
+        if self.json_schema:
+            return self.json_schema.definition
+        return {"type": "object"} if self.type == "json_object" else None
+
+
 class Sampling(_Fields):
+    idle = {"service_tier": ("auto", "default"), "store": (False,)}
     model: str | None = None
-    user: str | None = None  # it names the caller, and asks for nothing
+    # These label a request or its caller, and ask for nothing.
+    user: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    metadata: dict[str, Any] = {}
+
+    response_format: _ResponseFormat = _ResponseFormat()
     decoder: Annotated[str, Field(max_length=100)] | None = None
     max_tokens: _Count | None = None
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
@@ -83,6 +126,11 @@ class Sampling(_Fields):
         return [stop] if isinstance(stop, str) else stop
 
     @property
+    def chosen_seed(self) -> int | None:
+        """-1 asks for a random one, as in llama.cpp and vLLM."""
+        return None if self.seed in (None, -1) else (self.seed or 0) % 2**64
+
+    @property
     def penalties(self) -> Penalties:
         bias = {int(token): value for token, value in self.logit_bias.items()}
         return Penalties(self.presence_penalty, self.frequency_penalty, self.repetition_penalty, bias)
@@ -103,10 +151,19 @@ class _Part(_Fields):
 
 
 class _Message(_Fields):
-    idle = {"annotations": ([],), "tool_calls": ([],)}
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[_Part]
+    idle = {"annotations": ([],), "tool_calls": ([],), "type": ("text", "message"), "reasoning_content": ("",)}
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: list[_Part] = []
     name: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if "content" not in self.model_fields_set and self.role != "assistant":
+            raise ValueError("Only an assistant's message may have no content")
+        return self
 
     @field_validator("content", mode="before")
     @classmethod
@@ -114,28 +171,60 @@ class _Message(_Fields):
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+class _Function(_Fields):
+    name: Annotated[str, Field(min_length=1)]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool = False
+
+    @property
+    def schema_of_arguments(self) -> dict[str, Any]:
+        """A function that lists its parameters takes no others, unless it says so."""
+        schema = self.parameters or {"properties": {}}
+        lists_all = "properties" in schema and not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref"}
+        return {"type": "object", "additionalProperties": not lists_all, **schema}
+
+
+class Tool(_Fields):
+    type: Literal["function"]
+    function: _Function
+
+    @property
+    def for_template(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"function": {"strict"}})
+
+
 class ChatRequest(Sampling):
-    idle = {
-        "response_format": ({"type": "text"},),
-        "modalities": (["text"],),
-        "tools": ([],),
-        "tool_choice": ("none", "auto"),
-        "store": (False,),
-    }
+    idle = Sampling.idle | {"modalities": (["text"],), "functions": ([],), "function_call": ("none",)}
     messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
     max_completion_tokens: _Count | None = None
     logprobs: bool = False
     top_logprobs: _Alternatives = 0
     chat_template_kwargs: dict[Literal["enable_thinking"], bool] = {}
+    tools: Annotated[list[Tool], Field(max_length=MOST_TOOLS, fail_fast=True)] = []
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        names = [tool.function.name for tool in self.tools]
+        if len(set(names)) < len(names):
+            raise ApiError("Two tools have the same name. Rename one.", "tools")
+        if self.tool_choice not in ("none", "auto") and not set(self.required_tools) & set(names):
+            raise ApiError("tool_choice demands a tool that is not among the tools.", "tool_choice")
         if self.top_logprobs and not self.logprobs:
-            raise Refusal("top_logprobs needs logprobs to be true.", "top_logprobs")
+            raise ApiError("top_logprobs needs logprobs to be true.", "top_logprobs")
         if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
-            raise Refusal("max_tokens and max_completion_tokens differ. Give one.", "max_tokens")
+            raise ApiError("max_tokens and max_completion_tokens differ. Give one.", "max_tokens")
         self.max_tokens = self.max_tokens or self.max_completion_tokens
         return self
+
+    @property
+    def required_tools(self) -> list[str]:
+        """The reply must be a call of one of these, if there are any."""
+        if isinstance(self.tool_choice, Tool):
+            return [self.tool_choice.function.name]
+        return [tool.function.name for tool in self.tools] if self.tool_choice == "required" else []
 
     @property
     def alternatives(self) -> int | None:
@@ -143,10 +232,23 @@ class ChatRequest(Sampling):
 
 
 class TextRequest(Sampling):
-    idle = {"echo": (False,), "best_of": (1,), "suffix": ("",)}
+    idle = Sampling.idle | {
+        "best_of": (1,),
+        "suffix": ("",),
+        "tools": ([],),
+        "tool_choice": ("none", "auto"),
+        "parallel_tool_calls": (False, True),
+    }
     prompt: list[str | list[int]]
-    max_tokens: _Count = 16
+    max_tokens: Annotated[int, Field(ge=0)] = 16
     logprobs: _Alternatives | None = None
+    echo: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.max_tokens or self.echo):
+            raise ApiError("max_tokens can be 0 only with echo.", "max_tokens")
+        return self
 
     @field_validator("prompt", mode="before")
     @classmethod

@@ -27,28 +27,31 @@ def listening(host: str, port: int) -> Iterator[socket.socket]:
         raise InputError(f"A port is a number from 0 to 65535, not {port}.")
     with _explained(f"{host}, port {port}"):
         family, address = _address(host, port)
-        door = socket.create_server(address, family=family)
-    door.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each token waits for the last one's receipt
+        server_socket = socket.create_server(address, family=family)
+    # Or each token would wait for the receipt of the last one.
+    server_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with door, suppress(KeyboardInterrupt):
-            yield door
+        with server_socket, suppress(KeyboardInterrupt):
+            yield server_socket
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def url_of(door: socket.socket) -> str:
-    host, port = door.getsockname()[:2]
+def url_of(server_socket: socket.socket) -> str:
+    host, port = server_socket.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def reachable_url(door: socket.socket) -> str:
+def reachable_url(server_socket: socket.socket) -> str:
     """For a link that others get. "Every address" is none that they could open."""
-    host, port = door.getsockname()[:2]
-    return f"http://{socket.gethostname()}:{port}" if ipaddress.ip_address(host).is_unspecified else url_of(door)
+    host, port = server_socket.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        return f"http://{socket.gethostname()}:{port}"
+    return url_of(server_socket)
 
 
-def run(app: Any, door: socket.socket, after_grace: Callable[[], None] = lambda: None) -> None:
+def run(app: Any, server_socket: socket.socket, after_grace: Callable[[], None] = lambda: None) -> None:
     """On a signal, open requests have some seconds to finish before `after_grace` is called."""
 
     class Server(uvicorn.Server):
@@ -57,7 +60,7 @@ def run(app: Any, door: socket.socket, after_grace: Callable[[], None] = lambda:
             await super().shutdown(sockets)
 
     options: dict[str, Any] = {"log_level": "warning", "lifespan": "off", "ws": "none"}
-    Server(uvicorn.Config(app, timeout_graceful_shutdown=GRACE_SECONDS + 2, **options)).run([door])
+    Server(uvicorn.Config(app, timeout_graceful_shutdown=GRACE_SECONDS + 2, **options)).run([server_socket])
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, Any]:

@@ -16,7 +16,7 @@ from sparsetext.serving.settings import ServerSettings
 
 
 def serve(model: str, decoder: DecoderLike | None, host: str, port: int, settings: ServerSettings) -> None:
-    with listening.listening(host, port) as door:
+    with listening.listening(host, port) as socket:
         source = LanguageModel(model, settings.device, settings.dtype)
         served = ServedModel(source, source.decoder(decoder), settings)
         for rows in 1, settings.batch_size:  # compiles the decoder's kernels, and finds a faulty one now
@@ -24,5 +24,5 @@ def serve(model: str, decoder: DecoderLike | None, host: str, port: int, setting
             Sampler(served.decoder, 1).draw(logits, new_drafts([[0]] * rows, 0))
         with closing(start_engine(source, settings.batch_size, served.context)) as engine:
             api = Api(served, engine)
-            logger.info("Serving %s with %s at %s/v1", served.name, served.decoder.spec, listening.url_of(door))
-            listening.run(api, door, api.interrupt_all)
+            logger.info("Serving %s with %s at %s/v1", served.name, served.decoder.spec, listening.url_of(socket))
+            listening.run(api.app, socket, api.interrupt_all)

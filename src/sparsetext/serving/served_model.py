@@ -1,21 +1,36 @@
 """The one model of a server: what a request's fields mean for it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from sparsetext.common.errors import InputError
+import numpy as np
+
 from sparsetext.data.conversation import Conversation, read_turns
 from sparsetext.data.reading import Findings
+from sparsetext.data.text import token_bytes
+from sparsetext.data.tokens import encode
 from sparsetext.decoding.adjusted import adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.generation.prompting import PromptEncoder
-from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving.answers import Answer
-from sparsetext.serving.fields import ChatRequest, Refusal, TextRequest
-from sparsetext.serving.orders import Choice, Order
-from sparsetext.serving.settings import MOST_CHOICES, ServerSettings
+from sparsetext.serving.choices import Choice, ChoiceSampler
+from sparsetext.serving.fields import ApiError, ChatRequest, TextRequest, Tool, about
+from sparsetext.serving.grammars import GrammarCompiler
+from sparsetext.serving.jobs import Job
+from sparsetext.serving.log_probs import Echo
+from sparsetext.serving.settings import MOST_CHOICES, MOST_ECHOED_SCORES, ServerSettings
+from sparsetext.serving.tool_use import ToolUse, shown_tools
+
+_Request = ChatRequest | TextRequest
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]  # one for each prompt
+    answer: Answer
+    echo: Echo | None
 
 
 class ServedModel:
@@ -23,80 +38,117 @@ class ServedModel:
         self.source, self.decoder, self.settings = source, decoder, settings
         self.name, self.context = source.name, settings.context(source.context)
         source.context = self.context
-        self._encoder = PromptEncoder(source)
+        self._encoder, tokenizer = PromptEncoder(source), source.tokenizer
+        self._spell = functools.cache(functools.partial(token_bytes, tokenizer, after=encode(tokenizer, "a")))
+        self._compiler = functools.cache(self._new_compiler)  # one takes about a second to build
 
     def check_name(self, name: str | None) -> None:
         if name not in (None, self.name, Path(self.name).name):
-            raise Refusal(f"This server has one model, {self.name!r}.", "model", 404, "model_not_found")
+            raise ApiError(f"This server has one model, {self.name!r}.", "model", 404, "model_not_found")
 
-    def plan(self, request: ChatRequest | TextRequest) -> tuple[list[Order], Answer]:
-        self.check_name(request.model)
-        is_chat = isinstance(request, ChatRequest)
-        with _about("decoder"):
-            # Only a built-in spec: `resolve` loads no code.
-            named = self.decoder if request.decoder is None else resolve(request.decoder, self.source.native, False)
-        decoder, penalties = tempered(named, request.temperature), request.penalties
-        self._check_tokens(list(penalties.bias), "logit_bias")
-        prompts, end_tokens = self._prompts(request)
-        drafts = new_drafts([p for p in prompts for _ in range(request.n)], request.seed and request.seed % 2**64)
-        orders, choices = [], list[Choice]()
-        for number, prompt in enumerate(prompts):
-            own, room = drafts[number * request.n :][: request.n], self._room(prompt, request)
-            rule = adjusted(decoder, penalties, request.cuts, len(prompt))
-            sampler = Sampler(rule, room, end_tokens, None, self.settings.batch_size, request.alternatives or 0)
-            orders.append(Order(sampler, own))
-            for draft in own:
-                scored = request.alternatives is not None
-                choices.append(Choice(len(choices), draft, self.source.tokenizer, request.stop, room, scored))
-        return orders, Answer(self.name, decoder.spec, is_chat, choices, request.n)
-
-    def count_choices(self, request: ChatRequest | TextRequest) -> int:
+    def count_choices(self, request: _Request) -> int:
         count = request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1)
         if count > (most := min(MOST_CHOICES, self.settings.places)):
-            raise Refusal(f"One request can ask for {most} choices, its prompts times n, and not {count}.", "n")
+            raise ApiError(f"One request can ask for {most} choices, its prompts times n, and not {count}.", "n")
         return count
 
-    def _prompts(self, request: ChatRequest | TextRequest) -> tuple[list[list[int]], set[int]]:
-        """And the tokens that end their samples."""
-        findings = Findings()
-        if isinstance(request, TextRequest):
-            with _about("prompt"):
-                prompts = [self._encoder.tokens(p, findings) if isinstance(p, str) else p for p in request.prompt]
-            self._check_tokens([token for prompt in prompts for token in prompt], "prompt")
-            return prompts, self._encoder.end_tokens(is_chat=False)
+    def plan(self, request: _Request) -> Plan:
+        self.check_name(request.model)
+        with about("decoder"):
+            # Only a built-in spec: `resolve` loads no code.
+            named = self.decoder if request.decoder is None else resolve(request.decoder, self.source.native, False)
+        decoder, penalties, cuts = tempered(named, request.temperature), request.penalties, request.cuts
+        self._check_tokens(list(penalties.bias), "logit_bias")
+        is_chat, is_greedy = isinstance(request, ChatRequest), decoder.family.name == "greedy" or cuts.top_k == 1
+        grammar = tool_use = None
+        if isinstance(request, ChatRequest):
+            template = self._encoder.chat_format.template
+            tools = shown_tools(request, template, self.settings.ignore_tools)
+            conversation = self._conversation(request, tools)
+            prompts = [self._chat_prompt(conversation)]
+            if tools:
+                tool_use = ToolUse(request, conversation, template, self.source.config, lambda: self._compiler(True))
+                grammar = tool_use.grammar
+        else:
+            prompts = self._text_prompts(request)
+        rooms = [self._room(prompt, request) for prompt in prompts]
+        echo = self._echo(request, prompts) if isinstance(request, TextRequest) and request.echo else None
+        if (schema := request.response_format.wanted_schema) is not None:
+            with about("response_format"):
+                grammar = self._compiler(is_chat).value(schema)
+
+        randoms = iter(np.random.default_rng(request.chosen_seed).spawn(len(prompts) * request.n))
+        end_tokens, alternatives = self._encoder.end_tokens(is_chat), 0 if is_greedy else request.alternatives or 0
+        jobs, choices = [], list[Choice]()
+        for number, (prompt, room) in enumerate(zip(prompts, rooms, strict=True)):
+            for _ in range(request.n):
+                choice = Choice(
+                    prompt,
+                    next(randoms),
+                    index=len(choices),
+                    room=room,
+                    stream=TextStream(self.source.tokenizer, prompt, request.stop, is_reply=is_chat),
+                    echoed=len(echo.texts[number]) if echo else 0,
+                    top_logprobs=request.alternatives,
+                    is_greedy=is_greedy,
+                    grammar=grammar.copy() if grammar else None,
+                    parser=tool_use.new_parser() if tool_use else None,
+                )
+                choices.append(choice)
+            rule = adjusted(decoder, penalties, cuts, len(prompt))
+            sampler = ChoiceSampler(rule, room, end_tokens, None, self.settings.batch_size, alternatives)
+            jobs.append(Job(sampler, [*choices[-request.n :]]))
+        return Plan(jobs, Answer(self.name, decoder.spec, is_chat, choices, request.n, self._spell), echo)
+
+    def _text_prompts(self, request: TextRequest) -> list[list[int]]:
+        with about("prompt"):
+            prompts = [self._encoder.tokens(p, Findings()) if isinstance(p, str) else p for p in request.prompt]
+        self._check_tokens([token for prompt in prompts for token in prompt], "prompt")
+        return prompts
+
+    def _echo(self, request: TextRequest, prompts: list[list[int]]) -> Echo:
+        per_token = 0 if request.logprobs is None else request.n * (request.logprobs + 1)
+        if (count := per_token * sum(map(len, prompts))) > MOST_ECHOED_SCORES:
+            raise ApiError(f"An echo can hold {MOST_ECHOED_SCORES:,} scores, not {count:,}. Split the request.", "echo")
+        return Echo(self.source, request.prompt, prompts, request.logprobs)
+
+    def _conversation(self, request: ChatRequest, tools: list[Tool]) -> Conversation:
         if len(request.messages) >= self.context:
             raise self._too_long(f"{len(request.messages):,} messages do not fit", "messages")
-        with _about("messages"):
+        with about("messages"):
             turns = read_turns([m.model_dump(exclude_none=True) for m in request.messages], "The request", "messages")
-            prompt = Conversation(turns, "The request", {**request.chat_template_kwargs})  # type: ignore[dict-item]
-            tokens = self._encoder.tokens(prompt, findings)
-        if findings.unused:
-            raise Refusal(f"The model's chat template ignores {min(findings.unused)!r}. Leave it out.", "messages")
-        return [tokens], self._encoder.end_tokens(is_chat=True)
+        options: dict[str, Any] = {"tools": [tool.for_template for tool in tools]} if tools else {}
+        return Conversation(turns, "The request", options | dict(request.chat_template_kwargs))
 
-    def _room(self, prompt: list[int], request: ChatRequest | TextRequest) -> int:
+    def _chat_prompt(self, conversation: Conversation) -> list[int]:
+        findings = Findings()
+        with about("messages"):
+            tokens = self._encoder.tokens(conversation, findings)
+        # Clients label a tool's result unasked, and most templates go by the order alone.
+        asked = {key for turn in conversation.turns if turn.role != "tool" for key in turn.extras}
+        if unused := findings.unused & asked:
+            raise ApiError(f"The model's chat template ignores {min(unused)!r}. Leave it out.", "messages")
+        return tokens
+
+    def _new_compiler(self, is_chat: bool) -> GrammarCompiler:
+        return GrammarCompiler(self.source.tokenizer, self.source.vocabulary, self._encoder.end_tokens(is_chat))
+
+    def _room(self, prompt: list[int], request: _Request) -> int:
         room = self.context - len(prompt)
-        if room < 1:
+        if room < (request.max_tokens != 0):
             where = "messages" if isinstance(request, ChatRequest) else "prompt"
-            raise self._too_long(f"A prompt of at least {len(prompt):,} tokens leaves no room", where)
+            raise self._too_long(f"at least {len(prompt):,} tokens leave no room", where)
         if "max_tokens" not in request.model_fields_set or request.max_tokens is None:
             return min(request.max_tokens or room, room)
         if request.max_tokens > room:
-            raise self._too_long(f"After a prompt of {len(prompt):,} tokens, only {room:,} more fit", "max_tokens")
+            raise self._too_long(f"after its {len(prompt):,} tokens, only {room:,} more fit", "max_tokens")
         return request.max_tokens
 
-    def _too_long(self, problem: str, param: str) -> Refusal:
-        message = f"{problem} in this server's context of {self.context:,} tokens."
-        return Refusal(message, param, code="context_length_exceeded")
+    def _too_long(self, problem: str, param: str) -> ApiError:
+        """LangChain and LiteLLM know this error by its words."""
+        message = f"The prompt is too long: {problem}. This model's maximum context length is {self.context} tokens."
+        return ApiError(message, param, code="context_length_exceeded")
 
     def _check_tokens(self, tokens: list[int], param: str) -> None:
         if tokens and not 0 <= min(tokens) <= max(tokens) < self.source.vocabulary:
-            raise Refusal(f"The model's token ids run from 0 to {self.source.vocabulary - 1}.", param)
-
-
-@contextmanager
-def _about(param: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise Refusal(str(error), param) from error
+            raise ApiError(f"The model's token ids run from 0 to {self.source.vocabulary - 1}.", param)

@@ -9,6 +9,9 @@ BODY_BYTES = 4 << 20
 MOST_CHOICES = 128  # of one request: its prompts times n
 MOST_STOPS, LONGEST_STOP = 16, 256
 MOST_ALTERNATIVES = 20
+MOST_ECHOED_SCORES = 2**20  # of one request: prompt tokens times n times (logprobs + 1)
+MOST_TOOLS = 128
+SCHEMA_BYTES = 64 << 10
 DEFAULT_CONTEXT = 8192
 
 
@@ -20,6 +23,7 @@ class ServerSettings:
     max_waiting: int = 256
     dtype: str | None = None
     device: str | None = None
+    ignore_tools: bool = False
 
     def __post_init__(self) -> None:
         check_positive(max_context=self.max_context, batch_size=self.batch_size)
