@@ -25,6 +25,7 @@ bench-serving: $(READY)
 
 bench-studies: $(READY)
 	$(BIN)/python -m benchmarks.studies
+	$(BIN)/python -m benchmarks.rating raters
 
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu

@@ -1,4 +1,4 @@
-"""What a study and the rating pages cost: `python -m benchmarks.studies [study] [decoders] [scaling] [raters]`."""
+"""What a study costs: `python -m benchmarks.studies [study] [decoders] [scaling] [checking] [served]`."""
 
 import json
 import re
@@ -6,14 +6,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -29,7 +28,7 @@ from sparsetext.studies.run import run_study
 MODEL, JUDGE = "distilbert/distilgpt2", "openai-community/gpt2"
 DECODERS = ["floormax:0.01", "min-p:0.1", "top-p:0.9"]
 CURVES = {"floormax": (0.003, 0.03, 0.1), "min-p": (0.02, 0.1, 0.3), "top-p": (0.95, 0.8, 0.5), "top-k": (50, 10, 3)}
-NEW_TOKENS, RATERS = 40, 50
+NEW_TOKENS = 40
 PLACES = 16
 
 
@@ -165,59 +164,10 @@ def served() -> None:
     row(label, ours, "the server's best", min(times.values()) / 1e3, "s", at_most=1.11)
 
 
-def _visit(door: HTTPConnection, path: str, times: list[float], **form: Any) -> tuple[str, str]:
-    """A page's time includes saving the answer that leads to it."""
-    start, kind = time.perf_counter(), {"Content-Type": "application/x-www-form-urlencoded"}
-    door.request("POST" if form else "GET", path, urlencode(form) or None, kind)
-    response = door.getresponse()
-    text = response.read().decode()
-    if response.status == 303:
-        path, text = _visit(door, response.headers["Location"], [])
-    assert response.status in (200, 303), text
-    times.append(time.perf_counter() - start)
-    return path, text
-
-
-def raters() -> None:
-    """Made-up raters start together and give 20 answers each, about one a second or with no pause at all."""
-    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
-    data = [{"id": n, "prompt": f"Prompt {n} " * 30, "reference": f"True {n} " * 20} for n in range(100)]
-    for system in range(5):
-        (folder / f"{system}.csv").write_text(
-            "id,text\n" + "".join(f"{n},{f'{system} {n} ' * 20}\n" for n in range(100))
-        )
-    sparsetext.study(
-        {"data": data, "prompts": 100, "systems": {n: {"texts": folder / f"{n}.csv"} for n in range(5)}}, folder / "out"
-    )
-    command = [sys.executable, "-m", "sparsetext", "rate", str(folder / "out"), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        join, owner = (urlsplit(server.stdout.readline().split()[-1]) for _ in range(2))
-
-        def rater(number: int, pause: float, times: list[float]) -> int:
-            door, draw, real = HTTPConnection(join.netloc), np.random.default_rng(number), 0
-            ticket = re.findall(r'name="ticket" value="(\w+)"', _visit(door, join.path, times)[1])[0]
-            path, text = _visit(door, join.path, times, ticket=ticket)
-            for _ in range(20):
-                time.sleep(pause * draw.uniform(0.5, 1.5))
-                real += "checks that you are reading" not in text
-                path, text = _visit(door, path, times, answer=3)
-            return real
-
-        given = 0
-        _visit(HTTPConnection(join.netloc), join.path, [])
-        for pause, pace in (1, "an answer a second"), (0, "no pause"):
-            with ThreadPoolExecutor(RATERS) as pool:
-                given += sum(pool.map(partial(rater, pause=pause, times=(times := [])), range(RATERS)))
-            kept = _visit(HTTPConnection(join.netloc), f"{owner.path}/ratings.csv", [])[1].count(",typicality,")
-            label = f"`rate`, {RATERS} raters, {pace}: 95% of pages ({given - kept} answers lost)"
-            row(label, 1e3 * float(np.percentile(times, 95)), "the limit", 200, at_most=1)
-        server.kill()
-
-
 SCRATCH = tempfile.TemporaryDirectory()
 
 if __name__ == "__main__":
     print("| work | sparsetext | peer | peer's | ratio | target |\n|---|--:|---|--:|--:|---|")
-    for part in study, decoders, scaling, checking, served, raters:
+    for part in study, decoders, scaling, checking, served:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
