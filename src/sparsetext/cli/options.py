@@ -45,7 +45,6 @@ Baseline = Annotated[
     str | None, Option(help="Pair differences with this. Default: the first.", metavar="SPEC", callback=_checked)
 ]
 BlockSize = Annotated[int | None, Option(help="Tokens per block. Default: 512, or the context if shorter.")]
-MaxTokens = Annotated[int | None, Option(help="Read only this many tokens from the start.")]
 MaxNewTokens = Annotated[int, Option(help="The most tokens to generate for one text.")]
 BatchSize = Annotated[int, Option(help="Rows at a time. It changes speed and memory only.")]
 Seed = Annotated[int | None, Option(help="Makes the samples repeat.")]

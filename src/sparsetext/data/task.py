@@ -1,5 +1,7 @@
 """A task: how records become prompts, which field has the right answer, and how a text is checked against it."""
 
+# ruff: noqa: RUF009  (`setting` returns a field)
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,6 +11,7 @@ from typing import Any
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.common.extras import require_extra
+from sparsetext.common.settings import setting
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, Location
@@ -19,20 +22,21 @@ from sparsetext.data.tables import TableRow
 from sparsetext.metrics.answers import CHECKS, Check
 from sparsetext.metrics.own import is_own, own_check
 
+_TASK = "A task, for --metric correct"
 _PROMPTS_ALONE = ("prompt",), ("instruction",)
 _MOST_EXAMPLES = 100  # without `shots`. More is a whole training set, given by mistake.
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TaskSettings:
-    """A study's keys, and the arguments of `tune`."""
+    """A study's keys, and the arguments and flags of `tune`. A file or Python may give the first two as lists."""
 
-    template: Any = None  # a text or a list of messages
-    examples: Any = None  # a file or a list of records
-    shots: int | None = None  # how many of the examples
-    chat: bool = False
-    answer: str | None = None
-    check: Any = None
+    template: Any = setting(None, "Such as 'Q: {question}\\nA:'.", _TASK, kind=str)
+    examples: Any = setting(None, "Worked examples.", _TASK, kind=str, metavar="FILE")
+    shots: int | None = setting(None, "How many of those. Default: all.", _TASK)
+    chat: bool = setting(False, "Each prompt is a user's turn.", _TASK)
+    answer: str | None = setting(None, "The field with the right answer.", _TASK)
+    check: Any = setting(None, f"{', '.join(CHECKS)}, or FILE.py:NAME.", _TASK, kind=str)
 
 
 @dataclass(frozen=True)

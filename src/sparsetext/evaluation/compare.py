@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Comparison, Passage
+from sparsetext.common.settings import takes
 from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
-from sparsetext.data.reading import ReadOptions
 from sparsetext.data.text import excerpt, spell, whole_cut
-from sparsetext.decoding.decoders import Decoder, DecoderLike, check_scorable, listed, resolve
+from sparsetext.decoding.decoders import Decoder, check_scorable, listed, resolve
 from sparsetext.decoding.own import with_distinct_names
 from sparsetext.evaluation.evaluate import describe_run
+from sparsetext.evaluation.settings import CompareSettings
 from sparsetext.metrics.tokens import generalised_js
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import logits_of, read_batch
@@ -29,32 +29,19 @@ _SHORTEST_PASSAGE, _LONGEST_PASSAGE = 8, 64
 _SENTENCE_END = re.compile(r"[.!?\u3002\uff01\uff1f\n]\W*$")
 
 
-def compare(
-    models: Sequence[ModelLike],
-    data: DataLike,
-    *,
-    decoders: DecoderLike | Sequence[DecoderLike] | None = None,
-    passages: int = 10,
-    block_size: int | None = None,
-    max_tokens: int | None = None,
-    encoding: str = "utf-8",
-    text_column: str | None = None,
-    split: str | None = None,
-    separator: str | None = None,
-    device: str | None = None,
-) -> Comparison:
+@takes(CompareSettings)
+def compare(models: Sequence[ModelLike], data: DataLike, settings: CompareSettings) -> Comparison:
     """The generalised Jensen-Shannon divergence of models that share a vocabulary, and the most disputed passages.
 
     Give one decoder for all models or one for each. By default each uses the distribution it was trained for.
     """
-    check_positive(passages=passages)
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Comparing takes two or more models. To compare decoders, name one model twice.")
-    given = with_distinct_names([None] if decoders is None else listed(decoders))
+    given = with_distinct_names([None] if settings.decoders is None else listed(settings.decoders))
     if len(given) not in (1, len(models)):
         raise InputError(f"{len(given)} decoders for {len(models)} models. Give one for all, or one for each.")
-    corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator, held_out=True))
-    sources = [LanguageModel(model, device) for model in models]
+    corpus = Corpus(data, settings.reading)
+    sources = [LanguageModel(model, settings.device) for model in models]
     tokenizer = sources[0].tokenizer
     for source in sources[1:]:
         if source.tokenizer.get_vocab() != tokenizer.get_vocab():
@@ -65,7 +52,8 @@ def compare(
     chosen = [resolve(given[index % len(given)], source.native) for index, source in enumerate(sources)]
     for decoder in chosen:
         check_scorable(decoder.family)
-    examples = min(sources, key=lambda source: source.context or float("inf")).prepare(corpus, block_size, max_tokens)
+    shortest = min(sources, key=lambda source: source.context or float("inf"))
+    examples = shortest.prepare(corpus, settings.block_size, settings.max_tokens)
 
     total, disputed = 0.0, list[Passage]()
     with progress("Comparing", len(examples)) as advance:
@@ -73,7 +61,7 @@ def compare(
             js, tops = _divergences(sources, chosen, example)
             total += float(js.sum())
             found = _passages(tokenizer, example, js, tops)
-            disputed = heapq.nlargest(passages, [*disputed, *found], key=lambda passage: passage["js"])
+            disputed = heapq.nlargest(settings.passages, [*disputed, *found], key=lambda passage: passage["js"])
             advance()
     return {
         **describe_run("compare", examples),

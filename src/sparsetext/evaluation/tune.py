@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.common import ranks
-from sparsetext.common.checks import check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import DecoderRow, Doubt, TextTuning, Tuning
+from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger
 from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.reading import ReadOptions
-from sparsetext.data.task import TaskSettings, read_task
+from sparsetext.data.task import Task, read_task
 from sparsetext.decoding.decoders import Decoder, sparse_value
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.evaluation import matching
@@ -23,11 +23,12 @@ from sparsetext.evaluation.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser, check_mauve
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.evaluation.scoring import Scores, score
+from sparsetext.evaluation.settings import TuneSettings
 from sparsetext.evaluation.summary import human_row, summarise, token_estimate
-from sparsetext.evaluation.sweeps import FamilyLike, Sweep, check_families, equal_settings
+from sparsetext.evaluation.sweeps import Sweep, check_families, equal_settings
 from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.generation.streaming import check_stops
-from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric, ranking_metric
+from sparsetext.metrics.catalogue import REAL_TEXT, STUDIED, WRITTEN_TEXT, Metric
 from sparsetext.metrics.own import OwnFunction, is_own, own_figures
 from sparsetext.metrics.verdict import decide
 from sparsetext.models.loading import LanguageModel, ModelLike
@@ -38,36 +39,8 @@ _TEXT_FAMILIES = "min-p", "top-p"
 _SAMPLES, _EXAMPLES = 3, 20
 
 
-def tune(
-    model: ModelLike,
-    data: DataLike,
-    *,
-    metric: str | OwnFunction = "epsilon_perplexity",
-    families: Sequence[FamilyLike] | None = None,
-    alphas: Sequence[float] | None = None,
-    match_support: float | None = None,
-    judge: ModelLike | None = None,
-    mauve: str | None = None,
-    prompts: int | None = None,
-    max_new_tokens: int | None = None,
-    seed: int | None = None,
-    stop: str | Sequence[str] | None = None,
-    template: str | list[dict[str, Any]] | None = None,
-    examples: str | Path | list[dict[str, Any]] | None = None,
-    shots: int | None = None,
-    chat: bool = False,
-    answer: str | None = None,
-    check: str | OwnFunction | None = None,
-    save: bool = False,
-    block_size: int | None = None,
-    max_tokens: int | None = None,
-    batch_size: int = 1,
-    encoding: str = "utf-8",
-    text_column: str | None = None,
-    split: str | None = None,
-    separator: str | None = None,
-    device: str | None = None,
-) -> Tuning:
+@takes(TuneSettings)
+def tune(model: ModelLike, data: DataLike, settings: TuneSettings) -> Tuning:
     """Sweep every family in one pass. `decoders` holds each family's best row, best first, and `sweep` all rows.
 
     Built-in families get eight settings each, unless `alphas` gives entmax more. With `match_support`, a few more
@@ -75,45 +48,26 @@ def tune(
 
     A figure of generated text, such as "judge_distance" or "chrf", chooses by what each setting writes after `prompts`
     prompts of the data. So does a function from a text and its prompt's record to a number, of which more is better.
-    "correct" chooses by a task's accuracy, for which the arguments from `stop` to `check` are as a study's keys.
+    "correct" chooses by a task's accuracy, for which `template`, `check` and their like are as a study's keys.
     `save` makes the winner the default decoder of the model's folder.
     """
-    (key, figure), sweeps = _figure_of(metric), check_families(families)
-    check_positive(match_support=match_support, batch_size=batch_size, prompts=prompts, max_new_tokens=max_new_tokens)
-    check_seed(seed)
-    by_text = key not in REAL_TEXT
-    asked, writing = TaskSettings(template, examples, shots, chat, answer, check), (prompts, max_new_tokens, seed, stop)
-    if not by_text and (asked != TaskSettings() or any(value is not None for value in (judge, mauve, *writing))):
-        raise InputError(
-            "--judge, --prompts, --check and the other flags of generated text need --metric with a figure of that: "
-            "correct for a task, judge_distance if there is a judge, or else one such as chrf."
-        )
-    task, stops = read_task(asked, Path(), encoding), check_stops(stop)
-    if "check" in figure.needs and not task.check:
-        raise InputError(f"{key} needs --check, such as number, and the field of the right --answer.")
-    if "referee" in figure.needs:
-        raise InputError("Only a study has a referee. List the settings to try as its systems' decoders.")
-    if "judge" in figure.needs and judge is None:
-        raise InputError(f"{key} needs --judge, a larger model, such as openai-community/gpt2-medium for English.")
-    if "mauve" in figure.needs and mauve is None:
-        raise InputError("mauve needs --mauve-model, such as openai-community/gpt2-large.")
-    if mauve:
-        check_mauve(prompts or _PROMPTS, mauve, count_flag="--prompts")
-    if judge is not None and key != "judge_distance":
-        logger.warning("With a judge, try --metric judge_distance: loops and nonsense cannot cancel in it.")
-    if save and any(sweep.family.is_own for sweep in sweeps):
+    (key, figure), sweeps = _figure_of(settings.metric), check_families(settings.families)
+    by_text, match_support, mauve = settings.by_text, settings.match_support, settings.mauve
+    alphas, max_tokens = settings.alphas or (), settings.max_tokens
+    task, stops = read_task(settings, Path(), settings.encoding), check_stops(settings.stop)
+    _check_needs(key, figure, task, settings)
+    if settings.save and any(sweep.family.is_own for sweep in sweeps):
         raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
-    alphas = [check_model_alpha(alpha) for alpha in alphas or ()]
     ranks.join()
-    options = ReadOptions(encoding, text_column, split, separator, held_out=True)
-    corpus = scored = Corpus(data, task.reading(options) if by_text else options)
-    source = LanguageModel(model, device)
-    if save:
+    corpus = scored = Corpus(data, task.reading(settings.reading) if by_text else settings.reading)
+    source = LanguageModel(model, settings.device)
+    if settings.save:
         check_can_save(source.folder, source.name)
     if by_text:
         writer = ModelWriter(source)
-        picking = Picking(prompts or _PROMPTS, max_new_tokens or _NEW_TOKENS, chat=chat, task=task)
-        seeds = range(seed or 0, (seed or 0) + (2 if "seeds" in figure.needs else 1))
+        sizes, seed = (settings.prompts or _PROMPTS, settings.max_new_tokens or _NEW_TOKENS), settings.seed or 0
+        picking = Picking(*sizes, chat=settings.chat, task=task)
+        seeds = range(seed, seed + (2 if "seeds" in figure.needs else 1))
         job = Job(pick_cases(corpus, picking), seeds, picking.max_new_tokens, stops, check=task.check)
         if not job.true and ("reference" in figure.needs or not figure.better or mauve):
             raise InputError(f"{'mauve' if mauve else key} compares with true texts, and {corpus.name} has none.")
@@ -121,30 +75,30 @@ def tune(
             scored = Corpus(list(map(_as_text, job.cases)), ReadOptions(held_out=True))
         for case in job.cases:
             writer.prompt(case)
-        the_judge = Judge(LanguageModel(judge, device)) if judge else None
+        the_judge = Judge(LanguageModel(settings.judge, settings.device)) if settings.judge else None
         # Each setting costs a round of generation.
         native = source.native.name if source.native else "floormax"
-        sweeps = sweeps if families else check_families([native, *_TEXT_FAMILIES])
+        sweeps = sweeps if settings.families else check_families([native, *_TEXT_FAMILIES])
         alphas, max_tokens = alphas or [sparse_value(FAMILIES["entmax"], source.native)], max_tokens or _SCORED_TOKENS
     if match_support is not None:
         sweeps = [sweep for sweep in sweeps if not sweep.family.has_fixed_support]
         if not sweeps or not 1 <= match_support <= source.vocabulary:
             raise InputError(f"Matching needs a family that truncates, and a support from 1 to {source.vocabulary}.")
-    blocks = source.prepare(scored, block_size, max_tokens)
+    blocks = source.prepare(scored, settings.block_size, max_tokens)
     passes: list[Scores] = []
     rows: dict[Decoder, DecoderRow] = {}
 
     def measure(decoders: list[Decoder]) -> None:
-        passes.append(score(source.model, blocks, decoders, batch_size))
+        passes.append(score(source.model, blocks, decoders, settings.batch_size))
         rows.update(zip(decoders, summarise(passes[-1]), strict=True))
 
-    settings = equal_settings(sweeps, source.native, alphas)
-    measure(_all_of(settings))
-    candidates, unmatched = settings, list[Sweep]()
+    swept = equal_settings(sweeps, source.native, alphas)
+    measure(_all_of(swept))
+    candidates, unmatched = swept, list[Sweep]()
     if match_support:
-        candidates, unmatched = matching.match_support(settings, rows, match_support, source.native, measure)
+        candidates, unmatched = matching.match_support(swept, rows, match_support, source.native, measure)
     tried = _all_of(candidates)
-    for sweep, own in settings.items():
+    for sweep, own in swept.items():
         for decoder in own:
             rows[decoder]["family"] = sweep.name
     if by_text:
@@ -185,7 +139,7 @@ def tune(
         matched = {sweep.name: [written[d] for d in own] for sweep, own in candidates.items() if sweep not in unmatched}
         if budget := equal_budget(summary, key, matched):
             result["equal_budget"] = budget
-    if save and source.folder and ranks.rank() == 0:
+    if settings.save and source.folder and ranks.rank() == 0:
         save_decoder(source.folder, best[0].spec)
     return result
 
@@ -193,8 +147,22 @@ def tune(
 def _figure_of(metric: str | OwnFunction) -> tuple[str, Metric]:
     if is_own(metric):
         return own_figures([metric], Path()).popitem()
-    key = ranking_metric(str(metric), WRITTEN_TEXT)
-    return key, STUDIED[key]
+    return str(metric), STUDIED[str(metric)]
+
+
+def _check_needs(key: str, figure: Metric, task: Task, settings: TuneSettings) -> None:
+    if "check" in figure.needs and not task.check:
+        raise InputError(f"{key} needs --check, such as number, and the field of the right --answer.")
+    if "referee" in figure.needs:
+        raise InputError("Only a study has a referee. List the settings to try as its systems' decoders.")
+    if "judge" in figure.needs and settings.judge is None:
+        raise InputError(f"{key} needs --judge, a larger model, such as openai-community/gpt2-medium for English.")
+    if "mauve" in figure.needs and settings.mauve is None:
+        raise InputError("mauve needs --mauve-model, such as openai-community/gpt2-large.")
+    if settings.mauve:
+        check_mauve(settings.prompts or _PROMPTS, settings.mauve, count_flag="--prompts")
+    if settings.judge is not None and key != "judge_distance":
+        logger.warning("With a judge, try --metric judge_distance: loops and nonsense cannot cancel in it.")
 
 
 def _as_text(case: Case) -> dict[str, Any]:
