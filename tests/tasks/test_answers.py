@@ -72,7 +72,7 @@ def test_a_long_loop_is_just_wrong(loop):
     assert not checked("choice", loop * 20_000, "C").correct
 
 
-@pytest.mark.parametrize("unclear", ["1,5", "0,125", "1.234,50", "1 200", "many"])
+@pytest.mark.parametrize("unclear", ["1,5", "0,125", "1.234,50", "1 200", "many", "(4)", "4-", "#DIV/0!"])
 def test_a_right_answer_that_may_be_misread_is_not_read(unclear):
     assert CHECKS["number"].read(unclear) is None
 
@@ -100,6 +100,7 @@ def test_a_choice_is_never_an_article(expected):
 def test_exact_and_contains_ignore_only_form():
     assert checked("exact", "  Cafe\u0301  Noir.\n", "café noir") == ("café noir", True)
     assert checked("exact", "It is Paris", "Paris") == ("it is paris", False)
+    assert checked("exact", "It isn\u2019t", "it isn't").correct
     assert not checked("exact", "C", "C++").correct
     assert checked("exact", " ", "Paris") == checked("contains", "", "none") == (None, False)
     assert checked("contains", "It is NEW  YORK, I think", "NYC", "New York") == ("new york", True)

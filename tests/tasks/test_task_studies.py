@@ -27,7 +27,8 @@ def has_e(text, record):
 
 
 def test_accuracy_is_counted_from_the_verdict_of_each_sample(study, given):
-    texts = [["1", "So 1.", "7"], ["9", "9", "2"], ["3", "8", "Who knows"], ["", "no", "none"], ["5"] * 3, ["0"] * 3]
+    texts = [["1", "So 1.", "7"], ["9", "9", "2"], ["3", "8", "Who knows"], ["", "no", "none"]]
+    texts += [["5", "5", "\x1b[1m5\x1b[0m"], ["0"] * 3]
     result = study(**TASK, systems={"a": given(texts, ended=False), "b": given([["1"]] * 6)})
     a, b = result["rows"]
     assert a["pass_at"] == pytest.approx({"1": 7 / 18, "2": (1 + 2 / 3 + 2 / 3 + 1) / 6, "3": 4 / 6})

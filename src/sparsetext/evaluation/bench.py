@@ -17,6 +17,7 @@ from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, Metric, descri
 from sparsetext.metrics.defects import Inspector
 from sparsetext.metrics.jackknife import RISK
 from sparsetext.metrics.reported import Estimates, difference, with_intervals
+from sparsetext.metrics.text import without_colours
 from sparsetext.metrics.text_figures import equal_word_count
 from sparsetext.metrics.texts import Written
 from sparsetext.metrics.verdict import decide, ranked
@@ -82,7 +83,8 @@ def _check_answers(job: Job, check: Check, rows: Sequence[Row]) -> None:
     """Equal texts of a prompt are checked once."""
     for at, case in enumerate(job.cases):
         samples, record = [each for row in rows for each in row.texts[at]], case.question.record
-        verdicts = {text: check.verdict(text, case.answers, record) for text in dict.fromkeys(s.text for s in samples)}
+        texts = dict.fromkeys(each.text for each in samples)
+        verdicts = {text: check.verdict(without_colours(text), case.answers, record) for text in texts}
         for each in samples:
             each.checked = verdicts[each.text]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sparsetext.metrics.text import words
+from sparsetext.metrics.text import tidy, words
 
 UNNAMED = ""  # the answer of a text that has one, which its check does not single out
 
@@ -43,6 +43,8 @@ _BEFORE_A_NUMBER = re.compile(
 )
 _SUM = re.compile(r"(?:(?:[-−+*×x/÷()$\d, ]|\.\d|\\times|\\div|\\cdot){1,80}=[ $*]{0,4}){1,8}")
 _DECIMAL_COMMA = re.compile(r"\s*-?(?:0,\d+|[\d.]+,(?:\d\d?|\d{4,})|\d+\.\d{3},\d+|\d+(?: \d{3})+)\s*")
+# A ledger's negative numbers, and a spreadsheet's errors such as #DIV/0!.
+_FROM_A_SHEET = re.compile(r"\s*(?:\([$€£¥₹]?[\d.,]+\)|[\d.,]+-|#[A-Z].*)\s*")
 _ARITHMETIC = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
 
 _LETTER = r"(?:(?![AI] (?!because|since|as\b|is\b)[a-z])[A-J]|[a-j](?![ \t]*\w))(?![\w'’]|\.\w)"  # noqa: RUF001
@@ -70,7 +72,7 @@ def _value(found: re.Match[str]) -> str:
 
 
 def _right_number(given: str) -> str | None:
-    return None if _DECIMAL_COMMA.fullmatch(given) else find_number(given)
+    return None if _DECIMAL_COMMA.fullmatch(given) or _FROM_A_SHEET.fullmatch(given) else find_number(given)
 
 
 def find_choice(text: str) -> str | None:
@@ -84,7 +86,7 @@ def find_choice(text: str) -> str | None:
 
 
 def _plain(text: str) -> str | None:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".。 ") or None
+    return " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split()).rstrip(".。 ") or None
 
 
 def _by_equality(find: Callable[[str], str | None]) -> Callable[..., Checked]:

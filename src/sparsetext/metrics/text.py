@@ -21,14 +21,18 @@ _CLOSES_A_WORD = regex.compile(
 _OPENS_A_WORD = regex.compile(rf"[(\[\"\u201c\u00ab\u00bf\u00a1\p{{Sc}}]*[\w--{_UNSPACED}]", regex.VERSION1)
 
 
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def is_empty(text: str) -> bool:
     """Nothing of it can be seen."""
-    return bool(_BLANK.fullmatch(_COLOUR.sub("", text)))
+    return bool(_BLANK.fullmatch(without_colours(text)))
 
 
 def tidy(text: str) -> str:
     """One spelling for texts that differ only in how a program saved them."""
-    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    text = without_colours(text).replace("\r\n", "\n")
     return unicodedata.normalize("NFC", text.translate(_RETYPED).replace("\u2026", "..."))
 
 
