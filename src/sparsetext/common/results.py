@@ -255,6 +255,7 @@ class SelfPlay(System, TalkFigures):
     human: TalkFigures
     personas: list[list[str]]
     conversations: list[list[str]]
+    versions: NotRequired[dict[str, str]]
 
 
 # What a report can show.

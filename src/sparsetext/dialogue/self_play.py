@@ -10,6 +10,7 @@ from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
 from sparsetext.common.terminal import logger, progress
+from sparsetext.common.versions import versions
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
@@ -72,6 +73,7 @@ def self_play(
                 "decoder": decoder.spec,
                 "max_new_tokens": max_new_tokens,
                 "seed": seed,
+                "versions": versions(),
                 **_figures(played),
                 "human": _figures([scene.real for scene in scenes]),
                 "personas": [list(scene.personas) for scene in scenes],

@@ -1,13 +1,12 @@
 """Several decoders on one model and one text."""
 
-import platform
 from contextlib import nullcontext
-from importlib.metadata import version
 from pathlib import Path
 
 from sparsetext.common import ranks
 from sparsetext.common.results import RESULT_FORMAT, Evaluation, Run
 from sparsetext.common.settings import takes
+from sparsetext.common.versions import versions
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import check_scorable, listed, resolve
@@ -22,7 +21,6 @@ from sparsetext.evaluation.sweeps import report_sweep
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 _CONTINUATIONS_FOR_A_REPORT = 4
-_PACKAGES = "sparsetext", "torch", "transformers", "tokenizers", "numpy", "numba", "sacrebleu"
 
 
 @takes(EvaluateSettings)
@@ -91,7 +89,3 @@ def describe_run(kind: str, examples: Prepared) -> Run:
         "dropped": examples.contents["dropped"],
         "versions": versions(),
     }
-
-
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}

@@ -12,13 +12,13 @@ from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.study_results import Study, StudyRow
 from sparsetext.common.terminal import logger
+from sparsetext.common.versions import versions
 from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from sparsetext.data.task import read_task
 from sparsetext.evaluation.bench import run_bench
 from sparsetext.evaluation.equal_budget import equal_budget, families_of
-from sparsetext.evaluation.evaluate import versions
 from sparsetext.evaluation.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser, check_mauve
 from sparsetext.evaluation.referee import Referee
