@@ -11,7 +11,7 @@ POWER is the power where that is a small integer, and otherwise 0.
 import triton
 import triton.language as tl
 
-from sparsetext.ops.backends.cuda.tiles import INF, STAGES, best_of_lanes, block_columns, load_logits
+from sparsetext.ops.backends.cuda.tiles import INF, STAGES, best_of_lanes, load_block, zeros_by_lane
 from sparsetext.ops.backends.portable.entmax import MAX_STEPS
 
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -40,22 +40,12 @@ def weigh(logits: tl.tensor, curve: tl.tuple, POWER: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def solve(
-    starts: tl.tensor,
-    present: tl.tensor,
-    classes: tl.tensor,
-    power: tl.tensor,
-    scale: tl.tensor,
-    POWER: tl.constexpr,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
-    BLOCKS: tl.constexpr,
-) -> tl.tuple:
+def solve(tile: tl.tuple, power: tl.tensor, scale: tl.tensor, POWER: tl.constexpr, BLOCKS: tl.constexpr) -> tl.tuple:
     """The curve to `weigh` the rows with, and their total weights: NaN for an invalid row."""
-    top, first, second, third = best_of_lanes(starts, present, classes, ROWS, LANES, BLOCKS)
+    top, first, second, third = best_of_lanes(tile, BLOCKS)
     valid = tl.abs(top) < INF
     flattest = scale / power
-    zero = tl.full((ROWS, 1), 0, tl.float32)
+    zero = tl.full(top.shape, 0, tl.float32)
     lowest_gap = zero - 2 / flattest
     coarse, fine, total = zero + flattest, zero, zero
 
@@ -78,29 +68,17 @@ def solve(
         moving = valid & (weakest > 0)
         steps = 0
         while (tl.max(moving.to(tl.int32)) > 0) & (steps < _MAX_STEPS):
-            curve = top, lowest_gap, power, coarse, fine
-            weights, drifts = _sums_of_lanes(starts, present, classes, curve, POWER, ROWS, LANES, BLOCKS)
+            weights, drifts = _sums_of_lanes(tile, (top, lowest_gap, power, coarse, fine), POWER, BLOCKS)
             coarse, fine, total, moving = _newton_step(weights, drifts, power, flattest, coarse, fine, total, moving)
             steps += 1
     return (top, lowest_gap, power, coarse, fine), tl.where(valid, total, float("nan"))
 
 
 @triton.jit
-def _sums_of_lanes(
-    starts: tl.tensor,
-    present: tl.tensor,
-    classes: tl.tensor,
-    curve: tl.tuple,
-    POWER: tl.constexpr,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
-    BLOCKS: tl.constexpr,
-) -> tl.tuple:
-    weight_sums = tl.full((ROWS, LANES), 0, tl.float32)
-    drift_sums = weight_sums
+def _sums_of_lanes(tile: tl.tuple, curve: tl.tuple, POWER: tl.constexpr, BLOCKS: tl.constexpr) -> tl.tuple:
+    weight_sums, drift_sums = zeros_by_lane(tile), zeros_by_lane(tile)
     for block in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(block, present, classes, LANES)
-        weights, _, drifts = weigh(load_logits(starts + columns, inside), curve, POWER)
+        weights, _, drifts = weigh(load_block(tile, block)[0], curve, POWER)
         weight_sums += weights
         drift_sums += drifts
     return weight_sums, drift_sums

@@ -7,27 +7,19 @@ import triton
 import triton.language as tl
 
 from sparsetext.ops.backends.cuda import entmax, floormax
-from sparsetext.ops.backends.cuda.tiles import STAGES, block_columns, load_logits, own_rows
+from sparsetext.ops.backends.cuda.tiles import STAGES, load_block, own_tile
 
 
 @triton.jit
 def _solve(
-    starts: tl.tensor,
-    present: tl.tensor,
-    classes: tl.tensor,
+    tile: tl.tuple,
     value: tl.tensor,
     scale: tl.tensor,
     FLOORMAX: tl.constexpr,
     POWER: tl.constexpr,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
     BLOCKS: tl.constexpr,
 ) -> tl.tuple:
-    if FLOORMAX:
-        curve, total = floormax.solve(starts, present, classes, value, scale, ROWS, LANES, BLOCKS)
-    else:
-        curve, total = entmax.solve(starts, present, classes, value, scale, POWER, ROWS, LANES, BLOCKS)
-    return curve, total
+    return floormax.solve(tile, value, scale, BLOCKS) if FLOORMAX else entmax.solve(tile, value, scale, POWER, BLOCKS)
 
 
 @triton.jit
@@ -50,15 +42,14 @@ def probabilities(
     LANES: tl.constexpr,
     BLOCKS: tl.constexpr,
 ) -> None:
-    row, present, offsets = own_rows(rows, classes, ROWS)
-    curve, total = _solve(logits + offsets, present, classes, value, scale, FLOORMAX, POWER, ROWS, LANES, BLOCKS)
+    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
+    curve, total = _solve(tile, value, scale, FLOORMAX, POWER, BLOCKS)
     tl.store(tops + row, curve[0], present)
     inverse = 1 / total
     # Backwards, since the end of the row is the likeliest to be still in the cache.
     for done in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(BLOCKS - 1 - done, present, classes, LANES)
-        weights = _weigh(load_logits(logits + offsets + columns, inside), curve, FLOORMAX, POWER)
-        tl.store(result + offsets + columns, weights * inverse, inside)
+        values, columns, inside = load_block(tile, BLOCKS - 1 - done)
+        tl.store(result + row * classes + columns, _weigh(values, curve, FLOORMAX, POWER) * inverse, inside)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -78,15 +69,15 @@ def thresholds(
     BLOCKS: tl.constexpr,
 ) -> None:
     """Each row's total weight and curve, [rows, 6], and the length of its list."""
-    row, present, offsets = own_rows(rows, classes, ROWS)
-    curve, total = _solve(logits + offsets, present, classes, value, scale, FLOORMAX, POWER, ROWS, LANES, BLOCKS)
+    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
+    curve, total = _solve(tile, value, scale, FLOORMAX, POWER, BLOCKS)
     tl.store(curves + row * 6, total, present)
     for part in tl.static_range(4 if FLOORMAX else 5):
         tl.store(curves + row * 6 + 1 + part, curve[part], present)
     target, listed = tl.load(targets + row, present), tl.full((ROWS, LANES), 0, tl.int32)
     for done in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(BLOCKS - 1 - done, present, classes, LANES)
-        p = _weigh(load_logits(logits + offsets + columns, inside), curve, FLOORMAX, POWER) / total
+        values, columns, inside = load_block(tile, BLOCKS - 1 - done)
+        p = _weigh(values, curve, FLOORMAX, POWER) / total
         listed += (inside & ((p > 0) | (columns == target))).to(tl.int32)
     tl.store(counts + row, tl.sum(listed, 1, keep_dims=True), present)
 
@@ -108,18 +99,15 @@ def lists(
     BLOCKS: tl.constexpr,
 ) -> None:
     """Write what `thresholds` counted, from each row's first entry on, and never past the next row's."""
-    row, present, offsets = own_rows(rows, classes, ROWS)
+    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
     own = curves + row * 6
     total, top, second = tl.load(own, present), tl.load(own + 1, present), tl.load(own + 2, present)
     curve = top, second, tl.load(own + 3, present), tl.load(own + 4, present), tl.load(own + 5, present)
-    target, at, end = (
-        tl.load(targets + row, present),
-        tl.load(firsts + row, present),
-        tl.load(firsts + row + 1, present),
-    )
+    target = tl.load(targets + row, present)
+    at, end = tl.load(firsts + row, present), tl.load(firsts + row + 1, present)
     for block in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(block, present, classes, LANES)
-        p = _weigh(load_logits(logits + offsets + columns, inside), curve, FLOORMAX, POWER) / total
+        values, columns, inside = load_block(tile, block)
+        p = _weigh(values, curve, FLOORMAX, POWER) / total
         is_listed = inside & ((p > 0) | (columns == target))
         entries = at + tl.cumsum(is_listed.to(tl.int32), 1) - 1
         tl.store(tokens + entries, columns, is_listed & (entries < end))
@@ -146,10 +134,8 @@ def add_rows(
     first, end = tl.load(starts + bag, bag < bags, other=0), tl.load(starts + bag + 1, bag < bags, other=0)
     entries, sums = first + tl.arange(0, STEP)[None, :, None], tl.full((BAGS, STEP, COLUMNS), 0, tl.float32)
     while tl.max(end - entries) > 0:
-        row, factor = (
-            tl.load(rows + entries, entries < end, other=0),
-            tl.load(factors + entries, entries < end, other=0),
-        )
+        row = tl.load(rows + entries, entries < end, other=0)
+        factor = tl.load(factors + entries, entries < end, other=0)
         values = tl.load(source + row * width + columns, (entries < end) & (columns < width), other=0)
         sums += values.to(tl.float32) * factor.to(tl.float32)
         entries += STEP

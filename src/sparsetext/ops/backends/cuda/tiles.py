@@ -8,38 +8,35 @@ STAGES = tl.constexpr(3)  # blocks in flight: too few programs fit on a multipro
 
 
 @triton.jit
-def own_rows(rows: tl.tensor, classes: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
-    """This program's row numbers, which of them exist, and where each starts."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    return row, row < rows, row * classes
-
-
-@triton.jit
-def block_columns(block: tl.tensor, present: tl.tensor, classes: tl.tensor, LANES: tl.constexpr) -> tl.tuple:
-    columns = block * LANES + tl.arange(0, LANES)[None, :]
-    return columns, present & (columns < classes)
-
-
-@triton.jit
-def load_logits(pointers: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    return tl.load(pointers, inside, other=-INF).to(tl.float32)
-
-
-@triton.jit
-def best_of_lanes(
-    starts: tl.tensor,
-    present: tl.tensor,
-    classes: tl.tensor,
-    ROWS: tl.constexpr,
-    LANES: tl.constexpr,
-    BLOCKS: tl.constexpr,
+def own_tile(
+    logits: tl.tensor, rows: tl.tensor, classes: tl.tensor, ROWS: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tuple:
+    """This program's row numbers, which of them exist, and all that it takes to read them."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    return row, row < rows, (logits + row * classes, row < rows, classes, tl.arange(0, LANES)[None, :])
+
+
+@triton.jit
+def load_block(tile: tl.tuple, block: tl.tensor) -> tl.tuple:
+    """Its logits, their columns, and which of them exist."""
+    starts, present, classes, lanes = tile
+    columns = block * lanes.shape[1] + lanes
+    inside = present & (columns < classes)
+    return tl.load(starts + columns, inside, other=-INF).to(tl.float32), columns, inside
+
+
+@triton.jit
+def zeros_by_lane(tile: tl.tuple) -> tl.tensor:
+    return tl.full((tile[1].shape[0], tile[3].shape[1]), 0, tl.float32)
+
+
+@triton.jit
+def best_of_lanes(tile: tl.tuple, BLOCKS: tl.constexpr) -> tl.tuple:
     """The row's best logit, which is infinite if it holds a NaN, and the three largest of each lane."""
-    first = tl.full((ROWS, LANES), -INF, tl.float32)
+    first = zeros_by_lane(tile) - INF
     second, third = first, first
     for block in tl.range(BLOCKS, num_stages=STAGES):
-        columns, inside = block_columns(block, present, classes, LANES)
-        logits = load_logits(starts + columns, inside)
+        logits = load_block(tile, block)[0]
         third = tl.maximum(third, tl.minimum(second, logits))
         second = tl.maximum(second, tl.minimum(first, logits))
         first = tl.maximum(first, logits, propagate_nan=tl.PropagateNan.ALL)
