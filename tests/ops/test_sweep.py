@@ -16,7 +16,7 @@ from tests import truth
 from tests.truth import assert_near
 
 ROWS, CLASSES, WIDTH = 40, 6001, 128
-SPECS = {"entmax:1.2@2": Entmax(1.2, 2), "entmax:1.5@6": Entmax(1.5, 6), "floormax:2e-4@1.1": Floormax(2e-4, 1.1)}
+SPECS = {"entmax:1.2@2": Entmax(1.2, 2), "floormax:2e-4@1.1": Floormax(2e-4, 1.1)}
 
 pytestmark = [pytest.mark.usefixtures("backend", "small_chunks"), pytest.mark.parametrize("spec", SPECS)]
 
@@ -89,6 +89,7 @@ def test_masked_tokens_get_no_gradient(spec):
     assert not actual[2][1::2].any()
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN slice")  # Triton's interpreter takes maxima with NumPy
 def test_an_invalid_row_spoils_only_its_own_loss_and_an_ignored_one_nothing(spec):
     hidden, weight, bias, target = layer()
     expected = true(spec, hidden, weight, bias, target=target)

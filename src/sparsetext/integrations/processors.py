@@ -15,7 +15,7 @@ class EntmaxLogitsProcessor(SparseStep):
     """
 
     def __init__(self, alpha: float, temperature: float = 1.0) -> None:
-        self.alpha, self.temperature = Entmax(alpha, temperature).settings.values()
+        _, self.alpha, self.temperature = Entmax(alpha, temperature).arguments
 
     def probabilities(self, scores: Any) -> Any:
         return Entmax(self.alpha, self.temperature).probabilities(scores)

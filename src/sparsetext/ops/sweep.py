@@ -119,8 +119,7 @@ class _Chunks:
     def run(self, chunk: Tensor, host: Waiting) -> tuple[Tensor, Figures]:
         rows, counts = self.order[chunk], chunk < self.scored
         sources = self.order[chunk % self.scored.clamp(min=1)]
-        states, target = self.head.hidden[sources].masked_fill_(self.scored == 0, 0), self.target[sources, None]
-        logits = self._logits(states)
+        (states, logits), target = self._logits(sources), self.target[sources, None]
         true_logit = logits.gather(1, target)
         solved = self.backend.solve(logits, self.native, host, target)
         del logits
@@ -135,13 +134,18 @@ class _Chunks:
             self._multiply(solved, gradient, states, rows, counts, host)
         return total, figures
 
-    def _logits(self, states: Tensor) -> Tensor:
-        if self.operand is None:
-            return states
+    def _logits(self, sources: Tensor) -> tuple[Tensor, Tensor]:
+        """With the states that they come from."""
+        hidden, _, bias = self.head
         if self._buffer is None:  # no later chunk is larger
-            self._buffer = self.backend.zeros((len(states), len(self.operand)), self.dtype, states.device)
-        logits = self.backend.product(states.to(self.dtype), self.operand, self._buffer[: len(states)])
-        return logits if self.head.bias is None else logits.add_(self.head.bias)
+            classes = hidden.shape[1] if self.operand is None else len(self.operand)
+            self._buffer = self.backend.zeros((len(sources), classes), self.dtype, hidden.device)
+        buffer = self._buffer[: len(sources)]
+        if self.operand is None:
+            return buffer, torch.index_select(hidden, 0, sources, out=buffer)
+        states = hidden[sources].masked_fill_(self.scored == 0, 0)
+        logits = self.backend.product(states.to(self.dtype), self.operand, buffer)
+        return states, logits if bias is None else logits.add_(bias)
 
     def _differentiate(self, rows: ScoredRows) -> tuple[Tensor, Figures, Tensor, Tensor | None]:
         """The total and the figures, and the total's gradient in the losses and in the probabilities."""
@@ -172,15 +176,18 @@ class _Chunks:
     ) -> None:
         (layout, _, top), (in_hidden, in_weight, in_bias) = solved, self.gradients
         if self.head.weight is None or self.operand is None:
-            in_states = layout.dense(gradient, ~top.isfinite())
+            gradient.masked_fill_(layout.spread(~counts[:, None]), 0)
+            spare = states if states.dtype == gradient.dtype else None
+            in_states = layout.dense(gradient, ~top.isfinite() & counts[:, None], spare)
         else:
             in_states = torch.zeros_like(states, dtype=gradient.dtype)
             sums = None if in_hidden is None else in_states, in_weight
             self.backend.multiply(
                 layout, gradient, Products(states.to(gradient), self.head.weight, self.operand, *sums), host
             )
+            in_states.masked_fill_(~counts[:, None], 0)
         if in_hidden is not None:
-            in_hidden[rows] = in_states.masked_fill_(~counts[:, None], 0)
+            in_hidden.index_copy_(0, rows, in_states)
         if in_bias is not None:
             in_bias += host.voided(layout.dense(gradient, ~top.isfinite()).sum(0))
 

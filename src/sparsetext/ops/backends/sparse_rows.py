@@ -37,8 +37,8 @@ class Layout:
         """Where `tokens`, [rows, any], lie in the flattened values, and whether they are there at all."""
         return self.first_entries(values)[:-1, None] + tokens, torch.ones_like(tokens, dtype=torch.bool)
 
-    def dense(self, values: Tensor, invalid: Tensor) -> Tensor:
-        """[rows, classes], with NaN in the invalid ones."""
+    def dense(self, values: Tensor, invalid: Tensor, spare: Tensor | None = None) -> Tensor:
+        """[rows, classes], with NaN in the invalid ones. It may be written into `spare`."""
         return values.masked_fill_(invalid, math.nan)
 
     def draw(self, p: Tensor, uniform: Tensor) -> Tensor:
@@ -76,8 +76,8 @@ class Lists(Layout):
         entries = torch.searchsorted(self.places.view(-1), wanted).clamp_(max=self.tokens.numel() - 1)
         return entries, self.places.take(entries) == wanted
 
-    def dense(self, values: Tensor, invalid: Tensor) -> Tensor:
-        result = values.new_empty(self.shape).copy_(torch.where(invalid, math.nan, 0))
+    def dense(self, values: Tensor, invalid: Tensor, spare: Tensor | None = None) -> Tensor:
+        result = (values.new_empty(self.shape) if spare is None else spare).copy_(torch.where(invalid, math.nan, 0))
         # Padding adds zeros, so the order of the additions does not matter.
         return result.view(-1).scatter_add_(0, self.places.view(-1), values.view(-1)).view(self.shape)
 

@@ -20,7 +20,7 @@ from sparsetext.ops.backends.waits import Waiting
 ON_HOST = True
 _LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
-_HOT = 0.5  # a token in more than this share of the rows costs less in a dense product than in gathers
+_HOT = 1 / 3  # a token in more than this share of the rows costs less in a dense product than in gathers
 _FEW_ROWS = range(8, 33)  # as in batched generation, where the product is faster with the weight on the left
 # PyTorch multiplies float32 with MKL, which on AMD's processors takes about twice as long as its oneDNN.
 _ON_AMD = torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
@@ -110,7 +110,7 @@ def multiply(layout: Layout, gradient: Tensor, given: Products, host: Waiting) -
     multiply_hot(torch.from_numpy(dense).T, torch.from_numpy(hot), given._replace(operand=weight))
     in_hidden = torch.zeros_like(given.hidden) if given.in_hidden is None else given.in_hidden
     arrays = (each if each is None else each.numpy() for each in (given.hidden, weight, in_hidden, given.in_weight))
-    parts = parts_for(weight.shape[1] // SLICE, len(cold[-1]) * weight.shape[1])
+    parts = parts_for(weight.shape[1] // SLICE, gradient.numel() * weight.shape[1])
     launch(products.gathers, products.gathers_threaded, parts, *cold, *arrays)
 
 
