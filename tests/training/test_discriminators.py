@@ -1,4 +1,3 @@
-import itertools
 import json
 import math
 import random
@@ -50,17 +49,25 @@ def test_scorers_beat_chance_and_the_folder_is_safetensors_and_json(made):
     assert all(scorers[name]["interval"][0] > 0.6 for name in ("repetition", "relevance", "style"))
 
 
-def test_only_a_scorer_that_prefers_the_true_text_gains_weight(cli, base, corpus, tmp_path, monkeypatch):
-    """The search's own text is the likelier, so weight must make up the gap."""
-    signs = itertools.cycle([1, 0])  # the true continuations are asked about first
+def test_a_model_that_loops_gets_positive_weights_which_end_its_loops(cli, base, tmp_path):
+    """It has learned to say one word again and again, while no true text has a word twice."""
+    draw, pool = random.Random(0), sorted(set(re.findall("[a-z]{3,}", tiny.text())))
+    model, scorers = tmp_path / "model", tmp_path / "scorers"
+    loops = [{"prompt": " ".join(draw.sample(pool, 3)), "completion": " cat" * 12} for _ in range(40)]
+    sparsetext.train(base, tiny.write_lines(tmp_path / "loops.jsonl", loops), model, alpha=1, max_steps=20, lr=1e-2)
+    texts = [draw.sample(pool, 11) for _ in range(60)]
+    records = [{"prompt": " ".join(own[:3]), "completion": " " + " ".join(own[3:])} for own in texts]
+    data = tiny.write_lines(tmp_path / "data.jsonl", records)
+    assert cli("discriminators", model, "--data", data, "--out", scorers).status == 0
+    weights = [record(scorers)["scorers"][name]["weight"] for name in ("repetition", "style")]  # either can tell
+    assert min(weights) > 0
+    assert sum(weights) > 1
 
-    def terms(self, prompts, continuations):
-        return torch.tensor([[9.0, -9.0, 0.0]], dtype=torch.float64).repeat(len(prompts), 1) * next(signs)
+    def distinct_tokens(**search):
+        found = sparsetext.generate(model, [own["prompt"] for own in records[:4]], max_new_tokens=8, seed=0, **search)
+        return [len(set(sample["token_ids"])) for sample in found]
 
-    monkeypatch.setattr(Discriminators, "terms", terms)
-    run = cli("discriminators", base, "--data", corpus, "--out", tmp_path, "--pairs", 12, "--json")
-    liked, disliked, indifferent = (own["weight"] for own in json.loads(run.out)["scorers"].values())
-    assert (liked > 1, disliked, indifferent) == (True, 0, 0)
+    assert max(distinct_tokens(beams=10)) <= 2 < min(distinct_tokens(discriminators=scorers))
 
 
 def test_token_by_token_gives_the_scores_of_the_whole_text(made, trained):

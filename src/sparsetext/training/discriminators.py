@@ -20,8 +20,8 @@ from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.scoring import score
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.generation.searching import GUIDED_BEAMS, Search
-from sparsetext.metrics.jackknife import ratio
 from sparsetext.metrics.perplexity import best_epsilon, surprisals
+from sparsetext.metrics.proportions import share_interval
 from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS, check_unused, sole_writer
@@ -157,8 +157,4 @@ def _figures(made: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerFi
         true = made.terms(prompts, [pair.true[: len(other)] for pair, other in batch])
         negative = made.terms(prompts, [other[: len(pair.true)] for pair, other in batch])
         wins += ((true - negative)[:, column].sign() / 2 + 0.5).tolist()
-    accuracy = ratio(np.array(wins))
-    assert accuracy
-    bounds = accuracy.interval()
-    interval = bounds and [max(bounds[0], 0.0), min(bounds[1], 1.0)]
-    return {"accuracy": accuracy.value, "interval": interval, "weight": float(made.weights[column])}
+    return {"accuracy": float(np.mean(wins)), "interval": share_interval(wins), "weight": float(made.weights[column])}
