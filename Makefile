@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 VLLM := .venv-vllm
 
 .PHONY: demo test check bench bench-serving bench-studies bench-gpu test-gpu vllm
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/sparsetext demo
 
 # Each worker has a core, on which the other's idle OpenMP threads must not spin.
@@ -33,10 +35,15 @@ bench-gpu:
 test-gpu:
 	PYTHONPATH=src $(PYTHON) -m pytest -q -rs tests/ops
 
-$(READY): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+# The extras and the development tools, which the demo does without.
+$(READY): $(INSTALLED)
+	$(PIP) --editable '.[dev]'
 	touch $@
 
 # vLLM pins other versions than ours, so it gets an environment that is laid over .venv.

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 
 import pytest
 import torch
@@ -148,7 +149,7 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("demo")
     assert result.status == 0
-    lines = re.sub(r"±\S+", "", result.out.partition("The race")[2]).splitlines()
+    lines = re.sub(r"±\S+", "", result.out.partition("3. For")[0]).splitlines()
     table = [line.split() for line in lines if re.match(r"\S+, \S+:", line)]
     assert [row[0] for row in table] == ["cross-entropy,"] * 4 + ["entmax,", "floormax,"]
     supports, perplexities = ([float(row[column].replace(",", "")) for row in table] for column in (3, 4))
@@ -158,5 +159,7 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     runs = [json.loads(path.read_text())["run"] for path in tmp_path.glob("sparsetext-demo/*/sparsetext-run.json")]
     assert len(runs) == 3
     assert len({(run["data"], run["max_steps"], run["lr"], run["seed"]) for run in runs}) == 1
-    assert "sparsetext generate sparsetext-demo" in result.out
+    assert "floormax, floormax:0.01: When a function" in result.out
+    assert len((result.out + result.err).splitlines()) <= 40
+    assert cli(*shlex.split(result.out.splitlines()[-1])[1:], "--max-new-tokens", 2).status == 0
     assert (tmp_path / "sparsetext-demo/report.html").is_file()

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from sparsetext.common.results import DecoderRow, Evaluation, Interval
-from sparsetext.common.terminal import logger
 from sparsetext.evaluation.evaluate import evaluate
 from sparsetext.evaluation.tune import tune
+from sparsetext.generation.generate import generate
 from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.ops.entmax import linear_entmax_loss
 from sparsetext.ops.floormax import linear_floormax_loss
@@ -17,6 +17,7 @@ from sparsetext.training.train import train
 
 BASELINE = "cross-entropy"
 TRAININGS = {BASELINE: "entmax:1", "entmax": "entmax", "floormax": "floormax"}
+WRITERS = {"floormax": "floormax:0.01", BASELINE: "min-p:0.1"}
 _TRUNCATIONS = "epsilon", "eta", "min-p", "top-p"
 
 
@@ -37,16 +38,15 @@ class Race:
     block_size: int
     scored_tokens: int
 
-    def train(self) -> dict[str, float]:
-        """The seconds that each loss took for its steps."""
+    def train(self, name: str) -> float:
+        """The seconds that this loss took for its steps."""
         _compile_kernels()
         budget = {"block_size": self.block_size, "batch_size": 2, "max_steps": self.steps, "lr": 2e-4, "dropout": False}
-        seconds = {}
-        for name, distribution in TRAININGS.items():
-            logger.info("Training with %s.", name)
-            summary = train(self.model, [self.training_text], self.folder / name, distribution=distribution, **budget)
-            seconds[name] = summary["history"][-1]["train_runtime"]
-        return seconds
+        summary = train(self.model, [self.training_text], self.folder / name, distribution=TRAININGS[name], **budget)
+        return summary["history"][-1]["train_runtime"]
+
+    def write(self, name: str, prompt: str) -> str:
+        return generate(self.folder / name, prompt, decoder=WRITERS[name], max_new_tokens=40, seed=0)[0]["text"]
 
     def measure(self) -> dict[str, Evaluation]:
         """At the floormax model's own support. The baseline's best truncation there comes first among its rows."""
@@ -64,13 +64,11 @@ class Race:
         return {"data": [self.held_out_text], "block_size": self.block_size, "max_tokens": self.scored_tokens}
 
     def _matched(self, name: str, support: float, **sweep: Any) -> list[str]:
-        logger.info("Bringing the %s model to a mean support of %.0f.", name, support)
         tuned = tune(self.folder / name, match_support=support, **sweep, **self._text())
         return [row["decoder"] for row in tuned["decoders"]]
 
     def _evaluate(self, name: str, decoders: list[str]) -> Evaluation:
-        samples: dict[str, Any] = {"continuations": 3, "prefix_tokens": 20, "max_new_tokens": 40}
-        return evaluate(self.folder / name, decoders=decoders, per_block=True, **samples, **self._text())
+        return evaluate(self.folder / name, decoders=decoders, per_block=True, **self._text())
 
 
 def standings(seconds: dict[str, float], results: dict[str, Evaluation]) -> list[Standing]:
@@ -84,6 +82,9 @@ def standings(seconds: dict[str, float], results: dict[str, Evaluation]) -> list
 
 def _compile_kernels() -> None:
     """Or the first loss to run would pay for it."""
-    hidden, weight = torch.ones(64, 1, requires_grad=True), torch.arange(4096.0)[:, None]
+    hidden, weight = (
+        torch.ones(64, 64, requires_grad=True),
+        torch.arange(4096.0)[:, None].repeat(1, 64).requires_grad_(),
+    )
     linear_entmax_loss(hidden, weight, torch.arange(64), 1.2)
     linear_floormax_loss(hidden, weight, torch.arange(64), 0.1)
