@@ -146,9 +146,8 @@ def form(folder: Path, *files: str) -> None:
         items = Items(result, samples := read_samples(folder / file.name))
         for made, (_, own) in zip(result["rows"], itertools.groupby(samples, lambda s: s["decoder"]), strict=True):
             written = guess([((s["reference"] or "").strip(), s["text"].strip()) for s in own])
-            shown = guess(pairs := items.beside_the_truth(made["name"]))
-            is_warned = any(made["name"] in warning for warning in items.warnings)
-            figures = f"{len(pairs)} | {written.accuracy:.0%} | {shown.accuracy:.0%} | {shown.p_value:.3f}"
+            shown, is_warned = items.blindness.guesses[made["name"]], made["name"] in items.blindness.exposed
+            figures = f"{len(items.prompts)} | {written.accuracy:.0%} | {shown.accuracy:.0%} | {shown.p_value:.3f}"
             print(f"| {file.name} | {made['decoder']} | {figures} | {shown.cue} | {is_warned} |", flush=True)
 
 

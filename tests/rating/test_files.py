@@ -51,8 +51,9 @@ def as_table(rows):
         ("WorkerId,Input.item,Answer.rating.5,Answer.rating.6\nw,{0},true,false\nw,{1},FALSE,TRUE\n", "utf-8"),
         ("Participant id,Status,item,answer\nw,AWAITING REVIEW,{0},5\nw,APPROVED,{1},6\nx,RETURNED,{0},1\n", "utf-8"),
         ("Participant id,Status,item,answer\nw,,{0},5\nw,,{1},6\nx,REJECTED,{0},junk\ny,TIMED-OUT,{0},1\n", "utf-8"),
+        ("Worker Id,Assignment Status,item,answer\nw,Approved,{0},\uff15\nw,,{1},6\nx,Rejected,{0},1\n", "utf-8"),
     ],
-    ids=["clean", "spreadsheet", "tabs", "batch", "labels", "buttons", "returned", "rejected"],
+    ids=["clean", "spreadsheet", "tabs", "batch", "labels", "buttons", "returned", "rejected", "in words"],
 )
 def test_ratings_come_in_as_people_and_platforms_save_them_and_only_once(assigner, form, encoding):
     assert take(assigner, form, encoding).startswith("added 2")
@@ -122,6 +123,7 @@ def test_a_platforms_list_of_workers_rejects_those_who_rated_by_link(assigner):
 
 def test_our_own_export_comes_back_from_a_spreadsheet_with_no_duplicates(assigner):
     saved = {"001": "1", "440012345678": "4.40012E+11", "Dana": "dana", "12345678901234567": "12345678901234500"}
+    saved["Zo\u00eb"] = "Zoe\u0308"
     for id in *saved, "'=x":
         work(assigner, joined(assigner, id), 2)
     header, *rows = rows_of(exports.ratings_sheet(assigner.database, assigner.items))

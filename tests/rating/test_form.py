@@ -98,7 +98,9 @@ def test_no_context_shows_another_items_true_text(order):
 def test_the_owner_is_warned_of_a_system_that_form_gives_away(changed, cue):
     true, other = ([tiny.text(1, seed + n).strip() for n in range(30)] for seed in (0, 100))
     cases = [(f"Number {n}.", text) for n, text in enumerate(true)]
-    (warning,) = items_of(cases, alike=other, odd=map(changed, other)).warnings
+    blindness = items_of(cases, alike=other, odd=map(changed, other)).blindness
+    (warning,) = blindness.warnings()
+    assert f"true text for {blindness.guesses['alike'].accuracy:.0%} of prompts" in blindness.note()
     assert re.search(f"gives odd away.*{cue}", warning)
 
 
@@ -137,4 +139,4 @@ def test_real_texts_cannot_be_told_from_others_in_a_models_spelling(corpus):
     cases, others = cases[::2], [respelled(true) for _, true in cases[1::2]]
     assert guess([(true, other) for (_, true), other in zip(cases, others, strict=True)]).accuracy > 0.9
     items = items_of(cases, x=others)
-    assert (items.warnings, len(items.prompts) > 140) == ([], True)
+    assert (items.blindness.warnings(), len(items.prompts) > 140) == ([], True)

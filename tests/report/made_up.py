@@ -98,6 +98,8 @@ def study(rows, prompts=40, seeds=2, task=False, values=None):
     }
     if task:
         result |= {"equal_budget": _budget(made, figures[lead], estimate, prompts), "temperatures": [0.7, 1, 1.5]}
+        result["referee"] = {"model": _MODELS[1], "url": None, "question": "Which is better?"}
+        result["settings"] |= {"examples": [{}, {}], "dtype": "bfloat16"}
     return result, [
         _sample(random, row, at, seed, task) for row in made for at in range(prompts) for seed in range(seeds)
     ]

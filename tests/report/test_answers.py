@@ -47,7 +47,7 @@ def test_a_clear_lead_is_called_one():
     report = study_report(made_up.study(given("weak", "ours", "rival"), values=[0.4, 0.1, 0.3])[0])
     assert report.answer == [
         "ours leads by judge distance (0.100; lower is better).",
-        "It is clearly ahead of all 2 others.",
+        "It is clearly ahead of rival and weak.",
     ]
 
 
@@ -162,4 +162,28 @@ def test_a_task_opens_with_the_equal_budget_and_the_table_by_temperature():
     assert wins == {name: row["referee_win_rate"] for name, row in rows.items() if name != result["baseline"]}
     assert "model-labelled" in charts["referee"].caption
     assert "model-labelled" in tables["referee"].title
+    assert all(result["baseline"] in tables[name].note for name in ("referee", "referee-pairs", "referee-checks"))
     assert len(charts["own-rhymes"].bars) == len(rows)
+    settings = "2 worked examples", "Llama-3.1-8B-Instruct wrote 2 samples", "bfloat16", "best of 3 settings", "Wilson"
+    assert [words for words in settings if words not in report.method] == []
+
+
+@pytest.mark.parametrize(
+    ("margin", "said"),
+    [
+        (0.1, ["most typical system (5.00 of 6), by a clear margin", "prefer ours to base, and base to weak."]),
+        (0.6, ["(5.00 of 6), but its interval overlaps with base.", "no clear preference for or against base"]),
+    ],
+)
+def test_a_rated_study_opens_with_what_raters_say_too(margin, said):
+    result = made_up.study(given("weak", "ours", "base"))[0]
+    figures = {"weak": (2, 0.3), "ours": (5, 0.7), "base": (4, None), "true text": (6, 0.9)}
+    rows = [{"name": name, "rating": rating, "win_rate": wins} for name, (rating, wins) in figures.items()]
+    for row in rows:
+        row["intervals"] = {key: [row[key] - margin, row[key] + margin] for key in ("rating", "win_rate") if row[key]}
+    tasks = {"choice": {"answers": 90, "raters": 3, "agreement": None}}
+    result["ratings"] = {"tasks": tasks, "left_out": 0, "unattached": 0, "rows": rows, "notes": []}
+    report = study_report(result)
+    assert report.answer[-1].startswith("Raters find ours ")
+    assert [words for words in said if words not in report.answer[-1]] == []
+    assert "3 raters gave 90 answers" in report.method

@@ -83,6 +83,17 @@ def test_a_script_that_the_font_lacks_gets_a_letter():
     assert {"A: β τ=0.7", "B: …", "C: …"} <= set(texts)
 
 
+@pytest.mark.parametrize("count", [3, 12])
+def test_among_users_families_every_curve_has_a_name_or_a_letter(count):
+    run = made_up.committed("language-modelling/cross-entropy-0.tune")
+    names, first = [name for name, *_ in made_up.long_rows(count)], run["decoders"][0]
+    own = [{**first, "family": name, "decoder": f"{name}:1"} for name in names]
+    report = scored_report({**run, "decoders": [*own, first]})
+    texts = texts_in(named(report.charts(), "sparsemax-score-by-support"))
+    assert {"top-k", "eta", "B", "C"} <= set(texts)
+    assert "…" not in texts
+
+
 def test_each_point_of_a_short_curve_is_named():
     rows = [(spec, "top-p", "model", spec) for spec in ("top-p:0.8", "top-p:0.95")]
     assert {"top-p", "0.8", "0.95"} <= set(texts_in(named(report_of(rows).charts(), "quality-self-bleu")))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from sparsetext.common.results import Comparison, Scored, SelfPlay
+from sparsetext.common.results import Comparison, Scored, SelfPlay, is_tuning
 from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.report.content import Report
 from sparsetext.report.tables import Cell, Table
@@ -96,7 +96,7 @@ def show_report(report: Report, sections: Container[str] | None = None, differen
 
 
 def show_scores(result: Scored) -> None:
-    from sparsetext.report.scored_report import is_tuning, scored_report
+    from sparsetext.report.scored_report import scored_report
 
     if text := is_tuning(result) and result.get("text"):
         heading(f"The first texts of the winner, {result['baseline']}:")

@@ -1,6 +1,6 @@
 """What generating and measuring return, and `--json` prints. docs/evaluation.md defines the figures."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, TypeGuard
 
 RESULT_FORMAT = 1
 
@@ -195,6 +195,10 @@ class Tuning(Scored):
     settings_tried: NotRequired[dict[str, int]]  # by family
     equal_budget: NotRequired[EqualBudget]
     text: NotRequired["TextTuning"]
+
+
+def is_tuning(run: Scored) -> TypeGuard[Tuning]:
+    return run["kind"] == "tune"
 
 
 class TextTuning(TypedDict):

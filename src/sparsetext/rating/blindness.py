@@ -1,6 +1,7 @@
 """Whether form alone tells the true text from a system's, in what raters see."""
 
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from sparsetext.metrics.jackknife import RISK
 from sparsetext.rating.form import CUT_MARK
 
-LEAST_PROMPTS = 10
+_LEAST_PROMPTS = 10
 _SHUFFLES = 2000
 _PATTERNS = {
     "first characters": [r"^[a-z]", r"^[A-Z]", r"^\d", r"^[\"']", r"^[^\w\"']"],
@@ -31,15 +32,46 @@ class Guess(NamedTuple):
     cue: str  # the one that tells most
 
 
-def form_warnings(pairs_by_row: Mapping[str, Pairs]) -> list[str]:
-    guesses = {row: guess(pairs) for row, pairs in pairs_by_row.items() if len(pairs) >= LEAST_PROMPTS}
-    return [
-        f"Form gives {row} away. Shown its text and the true one, a classifier that reads no words picks the true one "
-        f"for {found.accuracy:.0%} of prompts, mostly by {found.cue}. Raters can do the same, so its HUSE may "
-        "measure form and not quality."
-        for row, found in guesses.items()
-        if found.p_value <= max(RISK / len(guesses), 1 / _SHUFFLES)
-    ]
+class Blindness(NamedTuple):
+    guesses: dict[str, Guess]  # by row
+
+    @property
+    def exposed(self) -> dict[str, Guess]:
+        """The rows share the risk of a false warning."""
+        level = max(RISK / max(len(self.guesses), 1), 1 / _SHUFFLES)
+        return {row: found for row, found in self.guesses.items() if found.p_value <= level}
+
+    def warnings(self) -> list[str]:
+        if not (exposed := self.exposed):
+            return []
+        cue = statistics.mode(found.cue for found in exposed.values())
+        return [
+            f"Form gives {'; '.join(exposed)} away. Shown such a text and the true one, a classifier that reads no "
+            f"words picks the true one for {_span(exposed)} of prompts, mostly by {cue}. Raters can do the same, so "
+            "HUSE may measure form and not quality."
+        ]
+
+    def note(self) -> str:
+        """On the other rows. Few prompts can hide a real cue, so it gives their figures."""
+        if not self.guesses:
+            return (
+                f"With fewer than {_LEAST_PROMPTS} prompts, there is no telling whether form gives the true text away."
+            )
+        if not (others := {row: found for row, found in self.guesses.items() if row not in self.exposed}):
+            return ""
+        return (
+            f"{'For the other systems, a' if self.exposed else 'A'} classifier on form alone picks the true text for "
+            f"{_span(others)} of prompts. With this many prompts, that cannot be told from the 50% of chance."
+        )
+
+
+def blindness(pairs_by_row: Mapping[str, Pairs]) -> Blindness:
+    return Blindness({row: guess(pairs) for row, pairs in pairs_by_row.items() if len(pairs) >= _LEAST_PROMPTS})
+
+
+def _span(guesses: Mapping[str, Guess]) -> str:
+    shares = sorted(found.accuracy for found in guesses.values())
+    return " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
 
 
 def guess(pairs: Pairs) -> Guess:

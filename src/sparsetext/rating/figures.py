@@ -29,7 +29,7 @@ def with_ratings(result: Study, items: Items, stored: Snapshot) -> Study:
             "unattached": sum(each.is_rating and each.item not in items.by_id for each in stored.assignments),
             "rows": [tally.row(name, epsilons.get(name)) for name in items.rows],
             "notes": list(tally.notes()),
-            "warnings": items.warnings,
+            "warnings": items.blindness.warnings(),
         },
     }
 

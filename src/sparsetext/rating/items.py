@@ -9,7 +9,7 @@ from sparsetext.common.study_results import Study, StudySample
 from sparsetext.metrics.text import words
 from sparsetext.models.store import digest
 from sparsetext.rating import form, format_1
-from sparsetext.rating.blindness import form_warnings
+from sparsetext.rating.blindness import blindness
 from sparsetext.rating.form import Prompt
 from sparsetext.studies.plan import TRUE_TEXT
 
@@ -68,7 +68,7 @@ class Items:
             self._add_prompt(number, own)
         self.rows = list(dict.fromkeys(row for _, row, _ in self._placed))
         self.prompts = _independent([own[self.baseline] for own in self.samples])
-        self.warnings = form_warnings({row: self.beside_the_truth(row) for row in names.values()})
+        self.blindness = blindness({row: self._beside_the_truth(row) for row in names.values()})
 
     def of(self, task: str, prompts: int) -> list[Item]:
         """Those to be rated of the first prompts, in an order that says nothing."""
@@ -108,7 +108,7 @@ class Items:
         self.uses[id].append(Use(row, number, ordered.index(texts[0])))
         return self.by_id.setdefault(id, Item(id, task, context, tuple(ordered)))
 
-    def beside_the_truth(self, row: str) -> list[tuple[str, str]]:
+    def _beside_the_truth(self, row: str) -> list[tuple[str, str]]:
         true, own = (self.of_row(TYPICALITY, name, MOST_PROMPTS) for name in (TRUE_TEXT, row))
         return [(item.texts[0], own[number].texts[0]) for number, item in true.items()]
 

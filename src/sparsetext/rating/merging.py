@@ -1,6 +1,7 @@
 """Adding a file's lines to the database, so that no answer counts twice and no rejected one counts at all."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -145,7 +146,7 @@ class _Spellings:
 
 
 def _key(id: str) -> str | Decimal:
-    return Decimal(id.replace(",", ".")) if _NUMBER.fullmatch(id) else id.casefold()
+    return Decimal(id.replace(",", ".")) if _NUMBER.fullmatch(id) else unicodedata.normalize("NFKC", id).casefold()
 
 
 def _listed(names: Sequence[str]) -> str:

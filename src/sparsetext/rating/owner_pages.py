@@ -14,7 +14,6 @@ from sparsetext.common.errors import InputError
 from sparsetext.data.description import counted
 from sparsetext.rating import exports
 from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.blindness import LEAST_PROMPTS
 from sparsetext.rating.database import Settings, Snapshot
 from sparsetext.rating.figures import Tally
 from sparsetext.rating.items import Task
@@ -45,9 +44,7 @@ def owner_pages(
             notice=notice,
             home=home,
             link=f"{request.base_url}join/{invitation}",
-            warnings=items.warnings,
-            has_truth=TRUE_TEXT in items.rows,
-            least_prompts=LEAST_PROMPTS,
+            blindness=items.blindness if TRUE_TEXT in items.rows else None,
             settings=stored.settings,
             most=_MOST,
             prompt_count=len(items.prompts),

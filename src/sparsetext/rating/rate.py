@@ -40,7 +40,7 @@ def rate(folder: Path, host: str, port: int, announce: Callable[[str], None], wr
         app.include_router(rater_pages(assigner, invitation))
         app.include_router(owner_pages(assigner, secret, invitation, folder, write_report))
         with listening(host, port) as socket:
-            for warning in items.warnings:
+            for warning in items.blindness.warnings():
                 logger.warning("%s", warning)
             url = reachable_url(socket)
             announce(f"For raters:    {url}/join/{invitation}\nFor you alone: {url}/owner/{secret}")

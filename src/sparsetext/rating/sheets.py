@@ -3,8 +3,10 @@
 import json
 import re
 import tempfile
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,12 +83,11 @@ def _line(raw: Any, where: str, outcome: Counter[str]) -> Line:
         raise InputError(f"{where}: this line needs its rater.")
     if not item and (answer or cells.keys() & _ITEM):
         raise InputError(f"{where}: an answer needs its item, in a column called 'item' or 'Input.item'.")
-    if (left_out := cells.get("left_out", "").lower().removesuffix(".0")) not in _IS_LEFT_OUT:
+    if (left_out := _one(cells, ["left_out"], where).lower().removesuffix(".0")) not in _IS_LEFT_OUT:
         raise InputError(f"{where}: 'left_out' can only be 0 or 1.")
     # A requester marks Mechanical Turk's file in its Reject column, and then uploads it there.
-    if (
-        status := "rejected" if "assignmentstatus" in cells and cells.get("reject") else _plain(status)
-    ) not in _IS_REJECTED:
+    is_marked = cells.get("reject") and "assignmentstatus" in map(_squeezed, cells)
+    if (status := "rejected" if is_marked else _plain(status)) not in _IS_REJECTED:
         outcome[f"with the unknown status {status[:30]!r}, which rejects nothing"] += 1
     about = cells.get("name", ""), _IS_LEFT_OUT[left_out], _IS_REJECTED.get(status)
     return Line(where, rater, item.lower(), answer, _seconds(seconds, where), *about)
@@ -122,10 +123,17 @@ def _unpacked(key: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def _one(cells: Mapping[str, str], names: Sequence[str], where: str) -> str:
-    found = {cells[name].lower(): name for name in names if cells.get(name)}
+    """A spreadsheet's user may have written a column's name in words."""
+    wanted = set(map(_squeezed, names))
+    found = {cell.lower(): name for name, cell in cells.items() if cell and _squeezed(name) in wanted}
     if len(found) > 1:
         raise InputError(f"{where}: the columns {' and '.join(map(repr, found.values()))} differ. Keep one.")
     return next((cells[name] for name in found.values()), "")
+
+
+@lru_cache(1024)
+def _squeezed(name: str) -> str:
+    return re.sub("[ _-]", "", name)
 
 
 def _seconds(typed: str, where: str) -> float | None:
@@ -137,7 +145,7 @@ def _seconds(typed: str, where: str) -> float | None:
 
 
 def _plain(typed: str) -> str:
-    return " ".join(re.sub(r"_|(?<=.)-", " ", typed.lower()).split())
+    return " ".join(re.sub(r"_|(?<=.)-", " ", unicodedata.normalize("NFKC", typed).lower()).split())
 
 
 def _some(keys: Any) -> str:

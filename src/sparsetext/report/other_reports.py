@@ -58,7 +58,7 @@ def comparison_report(result: Comparison, palette: Palette | None = None) -> Rep
         bars,
     )
     texts = "passages.html", {"passages": result["passages"], "labels": [entry.label for entry in models]}
-    context = f"{shortened(read_text(result))}, scored by {listed([entry.label.name for entry in models])}"
+    context = f"{read_text(result)}, scored by {listed([entry.label.name for entry in models])}"
     report = Report("Where models disagree", context, answer, doubts, method=comparison_method(result), texts=texts)
     report.key = key_table([entry.label for entry in models], "model")
     report.table, report.chart = (table, chart) if passages else (None, None)
@@ -75,9 +75,10 @@ def self_play_report(results: Sequence[SelfPlay], palette: Palette | None = None
     ranked, true = sorted(entries, key=lambda entry: -entry.figures["mean_length"]), first["human"]["mean_length"]
     longest = [e.label.name for e in ranked if e.figures["mean_length"] == ranked[0].figures["mean_length"]]
     length = f"{ranked[0].figures['mean_length']:.1f} utterances, against {true:.1f} in the human ones"
-    answer = f"Conversations last {'longest ' * bool(entries[1:])}with {listed(longest)}: {length}."
+    answer = f"Conversations are longest with {listed(longest)}: {length}."
+    answer = answer if entries[1:] else f"With {longest[0]}, a conversation has {length}."
     count = len(first["conversations"])
-    doubt = f"Each decoder had {count:,}, and there are no intervals. Nonsense never stalls, so read them."
+    doubt = f"This rests on {counted(count, 'conversation')}, with no intervals. Nonsense never stalls, so read them."
     everyone = [*entries, Entry(HUMAN, first["human"])]
     table = figures_table(SELF_PLAY, everyone, name="self-play", title="Self-play")
     bars = [Bar(entry.label, entry.figures["mean_length"]) for entry in ranked]

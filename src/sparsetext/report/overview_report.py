@@ -23,7 +23,7 @@ _TO_TEST = "Rows of different runs are tested against each other only if all wer
 def overview_report(runs: Sequence[Scored], palette: Palette) -> Report:
     entries = _entries(runs, palette)
     is_one_text = len({(run["data"], run["tokens"], run["block_size"], run.get("epsilon")) for run in runs}) == 1
-    report = Report("All runs", shortened(read_text(runs[0])) if is_one_text else "different texts", [], [])
+    report = Report("All runs", read_text(runs[0]) if is_one_text else "different texts", [], [])
     report.key = key_table([entry.label for entry in entries], "decoder")
     if not is_one_text:
         report.answer = ["These runs differ in their text, their tokens or their ε, so their figures do not compare."]

@@ -57,9 +57,7 @@ def _curves(chart: Curves) -> Plot:
     points, labels = [point for curve in curves for point in curve.points], [curve.label for curve in curves]
     is_crowded = _legend(labels)[1] > _MOST_LEGEND_LINES or len({_appearance(c, chart) for c in curves}) < len(curves)
     if is_crowded := is_crowded and any(point.key for point in points):
-        labels = list(dict.fromkeys(map(_family_of, labels)))
-        labels = labels if _legend(labels)[1] <= _MOST_LEGEND_LINES else [own for own in labels if not own.key]
-        labels = labels if _legend(labels)[1] <= _MOST_LEGEND_LINES else []
+        labels = _families(labels)
     named = [_named(curve, is_crowded) for curve in curves]
     texts, lines = _legend(labels)
     intervals = sum(bool(point.x_interval) + bool(point.y_interval) for point in points)
@@ -92,8 +90,13 @@ def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
     return look.marker, look.fill * (look.marker in Line2D.filled_markers), look.dashes * has_line
 
 
-def _family_of(label: Label) -> Label:
-    return Label(label.look.family, look=label.look._replace(variant=0)) if label.look.family else label
+def _families(labels: Sequence[Label]) -> list[Label]:
+    """As many as a legend can hold. The first to go are those whose points carry letters anyway."""
+    families = [Label(own.look.family, look=own.look._replace(variant=0)) if own.look.family else own for own in labels]
+    shown = [own for own in dict.fromkeys(families) if own.key or _FONT.can_show(own.name)]
+    unlettered = [own for own in shown if not own.key]
+    short = [own for own in unlettered if _FONT.width(own.name) <= _BESIDE_A_POINT]
+    return next((own for own in (shown, unlettered, short) if _legend(own)[1] <= _MOST_LEGEND_LINES), [])
 
 
 def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:

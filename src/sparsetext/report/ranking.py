@@ -139,7 +139,9 @@ class Ranking:
         level, behind, untested = (self._names(standing) for standing in (_LEVEL, _BEHIND, _UNTESTED))
         if not (level or behind or untested):
             return [f"{name} has {'an' if figure[0] in 'aeiouε' else 'a'} {figure}{self.where}, and no rival."]
-        others = behind[0] if len(behind) == 1 else f"{'' if level or untested else 'all '}{len(behind)} others"
+        others = (
+            listed(behind) if 0 < len(behind) <= 2 else f"{'' if level or untested else 'all '}{len(behind)} others"
+        )
         rest = [f"It is level with {listed(level)}."] if level else []
         rest += [f"It is clearly ahead of {others}."] if behind else []
         rest += [f"It was not tested against {listed(untested)}."] if untested else []

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeGuard
 
-from sparsetext.common.results import DecoderRow, Generated, Scored, Tuning, Verdict
+from sparsetext.common.results import DecoderRow, Generated, Scored, Tuning, Verdict, is_tuning
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, figures_of
 from sparsetext.metrics.equal_support import is_near
@@ -30,7 +29,7 @@ def scored_report(run: Scored, palette: Palette | None = None) -> Report:
     entries = scored_entries(run, palette)
     base = next(entry for entry in entries if entry.label.name == run["baseline"])
     title = f"The best setting of each family for {model}" if is_tuning(run) else f"Decoders on {model}"
-    report = Report(title, f"{shortened(read_text(run))}, scored by {model}", [], [], method=scored_method(run))
+    report = Report(title, f"{read_text(run)}, scored by {model}", [], [], method=scored_method(run))
     report.key = key_table([entry.label for entry in entries], "decoder")
     report.spreadsheets["figures"] = topics.with_bounds(REAL_TEXT, entries, "decoder")
     curves = curves_of([*filter(_varies_in_support, run.get("sweep", ())), *run["decoders"]])
@@ -72,10 +71,6 @@ def open_with_group(report: Report, entries: list[Entry], group: list[Entry], ve
     replace(ranking, where=f" at a mean support of about {group[0].figures[SUPPORT]:,.0f}").open(report)
     if apart:
         report.doubts.insert(0, f"Set apart, for keeping another number of tokens: {listed(list(apart))}.")
-
-
-def is_tuning(run: Scored) -> TypeGuard[Tuning]:
-    return run["kind"] == "tune"
 
 
 def _varies_in_support(row: DecoderRow) -> bool:

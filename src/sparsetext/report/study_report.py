@@ -8,15 +8,16 @@ from typing import Any
 from sparsetext.common.results import Verdict
 from sparsetext.common.spreadsheets import as_csv
 from sparsetext.common.study_results import Study, StudyRow, StudySample
-from sparsetext.metrics.catalogue import RATED, REAL_TEXT, Metric, figures_of
+from sparsetext.metrics.catalogue import REAL_TEXT, Metric, figures_of
 from sparsetext.report import topics
 from sparsetext.report.budget import add_budget
 from sparsetext.report.content import Report, Section
 from sparsetext.report.labels import Label, Palette, key_of
 from sparsetext.report.method import study_method
 from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking, beside_text, paired_verdict
+from sparsetext.report.ratings import add_ratings
 from sparsetext.report.samples import explorer
-from sparsetext.report.study_charts import by_temperature, figure_bars, huse_scatter, quality_curves, win_rates
+from sparsetext.report.study_charts import by_temperature, figure_bars, quality_curves, win_rates
 from sparsetext.report.supports import SUPPORT, is_comparable
 from sparsetext.report.tables import Entry, Table, figures_table, held_by, key_table
 from sparsetext.report.wording import counted, shortened
@@ -41,11 +42,10 @@ def study_report(result: Study, samples: Sequence[StudySample] = (), palette: Pa
         add_budget(report, budget, figures, [entry.label for entry in entries])
     if result["prompts"] < _ENOUGH_PROMPTS:
         report.doubts.append(f"With only {result['prompts']} prompts, the intervals may be too narrow.")
-    if "ratings" in result:
-        report.sections.append(_ratings(result, everyone))
-        report.doubts += result["ratings"].get("warnings", [])
-    report.sections += _figures(result, entries, true, figures, ranking.key if ranking else None)
     report.method, report.spreadsheets = study_method(result), _spreadsheets(result, everyone, figures)
+    if "ratings" in result:
+        add_ratings(report, result["ratings"], [entry.label for entry in everyone], result["baseline"])
+    report.sections += _figures(result, entries, true, figures, ranking.key if ranking else None)
     if samples:
         places = {(row["system"], row["decoder"]): place for place, row in enumerate(result["rows"])}
         report.samples = explorer([e.label for e in entries], ((places[s["system"], s["decoder"]], s) for s in samples))
@@ -133,12 +133,11 @@ def _figures(
             sections[topic.name] = section._replace(**longer)
 
     quality = "judge_nll" if result["settings"]["judge"] and lead != "correct" else lead
-    extend(
-        topics.REFEREE,
-        tables=_referee(entries),
-        charts=win_rates(entries, figures, result["baseline"]),
-        notes=[f"Each text met that of {result['baseline']}, in both orders. A model gave these verdicts, not people."],
-    )
+    if referee := sections.get(topics.REFEREE.name):
+        model = shortened(result["referee"]["model"])
+        how = f"The model {model} compared each text with that of {result['baseline']}, in both orders."
+        tables = [table._replace(note=f"{how} {table.note}") for table in (*referee.tables, *_referee(entries))]
+        sections[referee.id] = referee._replace(tables=tables, charts=win_rates(entries, figures, result["baseline"]))
     own = held_by(entries, figures, topics.figures_in(topics.OWN, figures))
     extend(topics.OWN, charts=[figure_bars(f"own-{key}", entries, key, metric) for key, metric in own.items()])
     extend(
@@ -167,7 +166,7 @@ def _referee(entries: Sequence[Entry]) -> list[Table]:
         "first_chosen": Metric("chose first", ".2f", "How often it chose the text shown first. A fair one has 0.5."),
         "longer_chosen": Metric("chose longer", ".2f", "How often it chose the longer text."),
         "words": Metric("words", ".1f", "The mean length of the row's texts."),
-        "baseline_words": Metric("baseline's words", ".1f", ""),
+        "baseline_words": Metric("baseline's words", ".1f", "The same for the texts that they met."),
     }
     own = [Entry(entry.label, entry.figures.get("referee", {})) for entry in entries]
     tables = (
@@ -179,40 +178,13 @@ def _referee(entries: Sequence[Entry]) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _rated(result: Study, everyone: Sequence[Entry]) -> list[Entry]:
-    labels = {entry.label.name: entry.label for entry in everyone}
-    rows = result["ratings"]["rows"] if "ratings" in result and result["ratings"]["tasks"] else []
-    return [Entry(labels[row["name"]], row) for row in rows]
-
-
-def _ratings(result: Study, everyone: Sequence[Entry]) -> Section:
-    ratings, rated, notes = result["ratings"], _rated(result, everyone), []
-    for task, summary in ratings["tasks"].items():
-        alpha = "" if summary["agreement"] is None else f", with Krippendorff's α {summary['agreement']:.2f}"
-        notes.append(f"{task.capitalize()}: {summary['answers']:,} answers from {summary['raters']:,} raters{alpha}.")
-    if ratings["left_out"]:
-        notes.append(f"Raters left out: {ratings['left_out']:,}.")
-    if ratings["unattached"]:
-        notes.append(
-            f"{ratings['unattached']:,} answers are about texts that the study no longer has, and do not count."
-        )
-    note = "Brackets hold 95% intervals, which allow for other raters and other prompts."
-    note += f" Win rates are against {result['baseline']}." * any("win_rate" in entry.figures for entry in rated)
-    table = figures_table(RATED, rated, heading="system", name="ratings", title="What raters say", note=note)
-    charts = [huse_scatter(number, entry) for number, entry in enumerate(rated, 1) if "points" in entry.figures]
-    tables, warnings = [table] if table.rows else [], ratings.get("warnings", [])
-    return Section("ratings", table.title, tables, charts, [*notes, *ratings["notes"]], warnings)
-
-
 def _spreadsheets(result: Study, everyone: Sequence[Entry], figures: Mapping[str, Metric]) -> dict[str, bytes]:
     gaps = (
         [row["system"], row["decoder"], key, gap["difference"], *(gap["interval"] or (None, None)), gap["significant"]]
         for row in result["rows"]
         for key, gap in row.get("differences", {}).items()
     )
-    rated = _rated(result, everyone)
     return {
         "figures": topics.with_bounds(figures, everyone, "system", "decoder"),
         "differences": as_csv(["system", "decoder", "figure", "difference", "low", "high", "significant"], gaps),
-        **({"ratings": topics.with_bounds(RATED, rated, "name")} if rated else {}),
     }

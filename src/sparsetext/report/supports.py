@@ -76,10 +76,12 @@ def against_support(
         label = labels.get(row["decoder"], Label(""))
         return Point(row[SUPPORT], row[key], label.name if len(labels) <= _NAMED_POINTS else label.key, label.key)
 
-    drawn = [
-        Curve(Label(name, look=curve_look(name, rows[0], palette)), [point(r) for r in rows if r.get(key) is not None])
-        for name, rows in curves.items()
-    ]
+    def curve(name: str, rows: Sequence[Scores]) -> Curve:
+        points = [point(row) for row in rows if row.get(key) is not None]
+        letters = ",".join(own.key for own in points if own.key)
+        return Curve(Label(name, letters, look=curve_look(name, rows[0], palette)), points)
+
+    drawn = [curve(name, rows) for name, rows in curves.items()]
     direction = {1: "higher", -1: "lower", 0: "nearer to the true text"}[metric.better]
     caption = f"{capitalised(metric.label)} against mean support. At one support, {direction} is better."
     caption += " The large points are the table's rows." if named else ""

@@ -17,7 +17,7 @@ class Topic(NamedTuple):
 
 
 TASK = Topic("task", "Right answers", ("correct", "majority", "pass_at_", "no_answer", "cut_off"))
-REFEREE = Topic("referee", "A model as referee (model-labelled)", ("referee_",))
+REFEREE = Topic("referee", "A model as referee (model-labelled)", ("referee_win_rate",))
 JUDGE = Topic("judge", "Closeness to the true text, by a judge", ("judge_distance", "judge_gap", "judge_nll"))
 OVERLAP = Topic("text", "Overlap with the true text", ("chrf", "f1", "mauve"))
 VARIETY = Topic("variety", "Variety", ("self_bleu", "seed_overlap", "equal_distinct_", "distinct_", "unique_words"))
