@@ -104,7 +104,7 @@ def _mean_coverage(design: tuple[int, int, int], centre: float, borders: np.ndar
 
 def _huse_coverage(design: tuple[int, int, int], apart: float, runs: int = 100) -> str:
     """The truth is the figure's mean over the runs. Raters differ in how much they dislike generated text."""
-    if design[1] < 20:
+    if design not in DESIGNS[1:3]:  # the first has too few prompts, and the last takes long
         return "–"
     draw, found = np.random.default_rng(0), []
     for _ in range(runs):

@@ -36,6 +36,11 @@ def test_they_count_as_before_when_the_study_is_run_again(old):
     assert_same_figures(sparsetext.study(old / "study.yaml", old / "out")["ratings"], then)
 
 
+def test_the_result_that_holds_them_still_makes_a_page(cli, old):
+    assert cli("report", old / "out", "--out", old / "page.html").status == 0
+    assert "Raters find " in (old / "page.html").read_text(encoding="utf-8")
+
+
 def test_links_codes_and_files_keep_working(old):
     seen, then = json.loads((old / "seen.json").read_text()), read_result(old / "out")["ratings"]
     with rating(old / "out") as site:
