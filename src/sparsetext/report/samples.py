@@ -7,7 +7,7 @@ from sparsetext.common.terminal import printable
 from sparsetext.metrics.text import is_empty
 from sparsetext.report.labels import Label
 
-MOST_CHARACTERS = 20_000_000  # a page of this size opens in about a second
+MOST_CHARACTERS = 20_000_000  # of prompts and texts, which the browser must parse and search
 _OVERHEAD = 30  # the characters of a sample beside its text
 FILTERS = {
     **{"w": "wrong", "n": "no answer found", "e": "empty", "c": "cut off", "r": "right"},

@@ -121,7 +121,8 @@ def _figures(
     result: Study, entries: list[Entry], true: Entry | None, figures: Mapping[str, Metric], lead: str | None
 ) -> list[Section]:
     shown = topics.worth_showing(figures, entries, lead)
-    marks = f"The intervals of all {result['comparisons']:,} differences hold together at 95%. * marks one without zero"
+    marks = f"Brackets hold intervals that are 95% for all {result['comparisons']:,} differences together. "
+    marks += "* marks a difference whose interval excludes zero"
     paired = topics.Paired(next(e for e in entries if e.label.name == result["baseline"]), marks)
     everyone = [*entries, *filter(None, [true])]
     made = topics.topic_sections([*topics.BY_TEXT, *topics.BY_TOKEN], shown, everyone, "system", paired)

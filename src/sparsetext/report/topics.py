@@ -73,7 +73,7 @@ def topic_sections(
                 "heading": heading,
                 "name": f"{topic.name}-differences",
                 "title": f"{topic.title}: paired differences from {paired.base.label.name}",
-                "note": f"{paired.note}, if it shows in the figures' digits."
+                "note": f"{paired.note}, unless it is too small for the digits shown."
                 + (f" Only rows at the baseline's support ({EQUAL}) are marked." * by_token),
             }
             differences = [differences_table(own, entries, paired.base, is_comparable if by_token else None, **about)]
