@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sparsetext.evaluation.evaluate import evaluate
     from sparsetext.evaluation.tune import tune
     from sparsetext.generation.generate import generate
-    from sparsetext.integrations.enable import enable, enable_entmax, load
+    from sparsetext.integrations.enable import disable, enable, enable_entmax, load
     from sparsetext.integrations.processors import EntmaxLogitsProcessor
     from sparsetext.metrics.huse import huse
     from sparsetext.ops.entmax import entmax, entmax_loss, entmax_sample, linear_entmax_loss, sparsemax
@@ -26,6 +26,7 @@ _HOMES = {
     "EntmaxLogitsProcessor": "integrations.processors",
     "calibrate": "training.calibrate",
     "compare": "evaluation.compare",
+    "disable": "integrations.enable",
     "enable": "integrations.enable",
     "enable_entmax": "integrations.enable",
     "entmax": "ops.entmax",
@@ -54,6 +55,7 @@ __all__ = [
     "TrainingStopped",
     "calibrate",
     "compare",
+    "disable",
     "enable",
     "enable_entmax",
     "entmax",

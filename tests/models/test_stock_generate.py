@@ -126,7 +126,9 @@ def test_the_card_s_settings_for_a_runtime_that_cuts_first_give_the_stand_in(tra
 
     summary = json.loads((trained / "sparsetext-summary.json").read_text())
     summary["stand_in"] |= {"temperature": 0.6, "min_p": 0.01}
-    temperature, min_p = map(float, re.search(r"--temp (\S+) --min-p (\S+)", model_card(summary, False)).groups())
+    temperature, min_p = map(
+        float, re.search(r"`temperature (\S+)`, `min_p (\S+)`", model_card(summary, False)).groups()
+    )
     logits = 3 * torch.randn(8, 300).double()
     theirs = transformers.MinPLogitsWarper(min_p)(PROMPT, logits) / temperature
     truth.assert_near(theirs.softmax(-1), transformers.MinPLogitsWarper(0.01)(PROMPT, logits / 0.6).softmax(-1), 1e-9)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -16,7 +16,7 @@ import openai
 
 class Server:
     def __init__(self, process):
-        self.process, self.log = process, ""
+        self.process, self.log, self.clients = process, "", []
         while not (found := re.search(r"at (http://\S+)/v1", self.log)):
             line = process.stderr.readline()
             assert line, self.log
@@ -31,7 +31,14 @@ class Server:
             self.log += line
 
     def client(self, key="unused"):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=120)
+        self.clients.append(openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=120))
+        return self.clients[-1]
+
+    def close(self):
+        for client in self.clients:
+            client.close()
+        self.process.kill()
+        self.reader.join()
 
     def send(self, path, body=None, **headers):
         """The status and the JSON, for what the client would not send."""
@@ -57,6 +64,7 @@ def serving(model, *flags, **variables):
     environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            yield Server(process)
+            with closing(Server(process)) as server:
+                yield server
         finally:
             process.kill()

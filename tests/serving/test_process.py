@@ -4,6 +4,7 @@ import http.client
 import json
 import signal
 import socket
+from contextlib import closing
 
 import openai
 import pytest
@@ -57,12 +58,10 @@ def test_the_owner_can_have_it_answer_without_tools(server):
 
 
 def test_a_large_body_is_refused_with_or_without_a_stated_length(server):
-    stated = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
-    stated.request("POST", "/v1/completions", headers={**KEY, "Content-Length": str(10**10)})
-    assert stated.getresponse().status == 413
-    chunked = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
-    chunked.request("POST", "/v1/completions", iter([b" " * 2**20] * 4 + [b"{}"]), KEY)
-    assert chunked.getresponse().status == 413
+    for body, length in (None, {"Content-Length": str(10**10)}), (iter([b" " * 2**20] * 4 + [b"{}"]), {}):
+        with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+            connection.request("POST", "/v1/completions", body, KEY | length)
+            assert connection.getresponse().status == 413
     status, answer = server.send("/v1/completions", {"prompt": "word " * 800_000}, **KEY)
     assert (status, answer["error"]["code"]) == (400, "context_length_exceeded")
 
@@ -95,6 +94,8 @@ def test_a_signal_ends_it_cleanly_and_tells_open_requests(tmp_path, sent, family
         server.process.send_signal(sent)
         assert b"shutting down" in stream.getresponse().read().split(b"data: ")[-1]
         assert whole.getresponse().status == 503
+        for connection in whole, stream:
+            connection.close()
         assert server.process.wait(60) == 0
         server.reader.join()
         assert "Traceback" not in server.log

@@ -84,13 +84,11 @@ def server(folder):
 
 @pytest.fixture
 def chat(server):
-    with server.client() as client:
+    def create(text="Hi", decoder=None, **fields):
+        fields = {"model": "my-model", "messages": [{"role": "user", "content": text}], "seed": 0} | fields
+        return server.client().chat.completions.create(extra_body={"decoder": decoder}, **fields)
 
-        def create(text="Hi", decoder=None, **fields):
-            fields = {"model": "my-model", "messages": [{"role": "user", "content": text}], "seed": 0} | fields
-            return client.chat.completions.create(extra_body={"decoder": decoder}, **fields)
-
-        yield create
+    return create
 
 
 def calls_of(message):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from tests import tiny
 
 
-def write_gguf(model, path):
+def write_gguf(model, path, folder=None):
     """A GPT-2 with the tiny tokenizer. Parts of characters are renamed, as llama.cpp gives no probabilities there."""
     import gguf
 
@@ -21,6 +21,8 @@ def write_gguf(model, path):
     tokens = [token if tokenizer.decode([id]).isascii() else f"w{id}" for id, token in spelled]
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer = gguf.GGUFWriter(path, "gpt2")
+    if folder:  # its generation defaults, by the code that llama.cpp's converter calls
+        gguf.Metadata.load(model_path=folder).set_gguf_meta_model(writer)
     writer.add_context_length(config.n_positions)
     writer.add_embedding_length(config.n_embd)
     writer.add_feed_forward_length(4 * config.n_embd)

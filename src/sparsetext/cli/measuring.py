@@ -1,8 +1,7 @@
 """The commands that measure."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import Field, fields
-from inspect import Parameter, signature
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,35 +10,14 @@ from typer import Argument, Option
 import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
+from sparsetext.cli.flags import with_flags
 from sparsetext.common.results import Result
 from sparsetext.decoding import from_file
 from sparsetext.evaluation.settings import GENERATED, CompareSettings, EvaluateSettings, ScoringSettings, TuneSettings
 from sparsetext.report.files import check_page_path
 
 _MAUVE_MODEL = "openai-community/gpt2-large"
-
-
-def _with_flags(kind: Any) -> Callable[[Any], Any]:
-    """The command's `**flags` become those of the settings."""
-
-    def decorate(command: Any) -> Any:
-        *own, _ = signature(command).parameters.values()
-        shared = {each.name for each in fields(ScoringSettings)}  # help lists those last
-        offered = sorted((each for each in fields(kind) if each.metadata), key=lambda each: each.name in shared)
-        parameters = [*own, *map(_flag, offered)]
-        command.__signature__ = signature(command).replace(parameters=parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return decorate
-
-
-def _flag(setting: Field[Any]) -> Parameter:
-    about = setting.metadata
-    name = "--" + about.get("name", setting.name).replace("_", "-")
-    option = Option(name, help=about["help"], rich_help_panel=about["group"], metavar=about.get("metavar"))
-    kind: Any = about.get("kind", setting.type)
-    return Parameter(setting.name, Parameter.KEYWORD_ONLY, default=setting.default, annotation=Annotated[kind, option])
+_SHARED = {each.name for each in fields(ScoringSettings)}
 
 
 def _checked(kind: Callable[..., object], page: Path | None, flags: dict[str, Any], **more: Any) -> dict[str, Any]:
@@ -50,7 +28,7 @@ def _checked(kind: Callable[..., object], page: Path | None, flags: dict[str, An
     return keywords
 
 
-@_with_flags(EvaluateSettings)
+@with_flags(EvaluateSettings, last=_SHARED)
 def evaluate(
     model: o.Model,
     data: o.Data,
@@ -71,7 +49,7 @@ def evaluate(
     deliver([result], json, report, lambda: output.show_scores(result))
 
 
-@_with_flags(TuneSettings)
+@with_flags(TuneSettings, last=_SHARED)
 def tune(model: o.Model, data: o.Data, report: o.Report = None, json: o.Json = False, **flags: Any) -> None:
     """Find each decoder family's best setting on validation text."""
     stops = [o.unescaped(text) for text in flags["stop"]] if flags["stop"] else None
@@ -81,7 +59,7 @@ def tune(model: o.Model, data: o.Data, report: o.Report = None, json: o.Json = F
     deliver([result], json, report, lambda: output.show_scores(result))
 
 
-@_with_flags(CompareSettings)
+@with_flags(CompareSettings, last=_SHARED)
 def compare(
     models: Annotated[list[str], Argument(help="Two or more, with one vocabulary.", show_default=False)],
     data: o.Data,

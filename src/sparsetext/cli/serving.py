@@ -3,46 +3,30 @@
 import os
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from sparsetext.cli import options as o
+from sparsetext.cli.flags import with_flags
 from sparsetext.cli.output import say
 from sparsetext.common.errors import InputError
 from sparsetext.common.extras import require_extra
 from sparsetext.decoding import from_file
-from sparsetext.serving.settings import DEFAULT_CONTEXT, ServerSettings
+from sparsetext.serving.settings import KEY_VARIABLE, ServerSettings
 
-_KEY_VARIABLE = "SPARSETEXT_API_KEY"
 Host = Annotated[str, Option(help="The address to listen on.")]
 Port = Annotated[int, Option(help="0 takes a free one.")]
 
 
+@with_flags(ServerSettings)
 def serve(
     model: o.Model,
     decoder: o.OneDecoder = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    api_key: Annotated[
-        str | None, Option(help=f"What clients must send. Default: ${_KEY_VARIABLE}, or none.", metavar="KEY")
-    ] = None,
     allow_anyone: Annotated[bool, Option("--allow-anyone", help="Listen beyond this machine with no key.")] = False,
-    max_context: Annotated[
-        int | None, Option(help=f"Tokens of a prompt and its answer. Default: the model's, up to {DEFAULT_CONTEXT}.")
-    ] = None,
-    batch_size: Annotated[
-        int, Option(help="Choices that are written at a time. The cache grows with it.")
-    ] = ServerSettings.batch_size,
-    max_waiting: Annotated[int, Option(help="Choices that may wait beyond those.")] = ServerSettings.max_waiting,
-    dtype: Annotated[
-        Literal["float32", "bfloat16", "float16"] | None,
-        Option(help="Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's."),
-    ] = None,
-    device: o.Device = None,
-    ignore_tools: Annotated[
-        bool, Option("--ignore-tools", help="Answer requests that offer tools as if they offered none.")
-    ] = False,
+    **flags: Any,
 ) -> None:
     """Serve a model's own distribution through OpenAI's HTTP interface."""
     require_extra("serve", "Serving", "fastapi", "uvicorn", "llguidance")
@@ -50,10 +34,10 @@ def serve(
         raise InputError(f"Serving needs transformers 5.19 or later, not {found}. Install the `serve` extra again.")
     from sparsetext.serving.listening import is_loopback
 
-    key = os.environ.get(_KEY_VARIABLE) if api_key is None else api_key
-    settings = ServerSettings(key, max_context, batch_size, max_waiting, dtype, device, ignore_tools)
+    key = flags["api_key"] = os.environ.get(KEY_VARIABLE) if flags["api_key"] is None else flags["api_key"]
+    settings = ServerSettings(**flags)
     if key and allow_anyone:
-        raise InputError(f"--allow-anyone contradicts the API key. Drop it, or drop --api-key and ${_KEY_VARIABLE}.")
+        raise InputError(f"--allow-anyone contradicts the API key. Drop it, or drop --api-key and ${KEY_VARIABLE}.")
     if not (key or allow_anyone or is_loopback(host)):
         raise InputError(f"Other machines could reach {host!r}. Set --api-key, or pass --allow-anyone.")
     from sparsetext.serving.serve import serve

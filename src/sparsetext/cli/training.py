@@ -1,8 +1,6 @@
 """The commands that write a model."""
 
 import shlex
-from dataclasses import Field, fields
-from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +9,7 @@ from typer import Argument, Option
 
 import sparsetext
 from sparsetext.cli import options as o
+from sparsetext.cli.flags import with_flags
 from sparsetext.cli.output import heading, print_json, say, show_table
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
@@ -26,6 +25,7 @@ from sparsetext.training.card import settings_in_words
 from sparsetext.training.settings import TrainSettings
 
 
+@with_flags(TrainSettings, over_a_file=True)
 def train(
     model: Annotated[str | None, Argument(help="A hub name or a model folder.", show_default=False)] = None,
     data: Annotated[list[str] | None, Option(help=o.escaped(o.DATA_HELP), metavar="FILE")] = None,
@@ -52,19 +52,6 @@ def train(
         logger.warning("%s", interruption)
         raise typer.Exit(130) from None
     _tell(summary, out)
-
-
-def _flag(setting: Field[Any]) -> Parameter:
-    """Every flag defaults to None, so that one which was not typed cannot override the YAML file."""
-    kind: Any = list[str] if setting.name == "eval_data" else setting.type
-    note = "" if setting.default is None or kind is bool else f" Default: {setting.default}."
-    option = Option(help=setting.metadata["help"] + note, rich_help_panel=setting.metadata["group"], show_default=False)
-    return Parameter(setting.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
-
-
-_PARAMETERS = [*list(signature(train).parameters.values())[:-1], *map(_flag, fields(TrainSettings))]
-train.__signature__ = signature(train).replace(parameters=_PARAMETERS)  # type: ignore[attr-defined]
-train.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}
 
 
 def calibrate(

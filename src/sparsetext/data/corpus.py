@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.common.errors import InputError, first_line
+from sparsetext.common.internals.huggingface import fingerprint_of
 from sparsetext.common.terminal import logger
 from sparsetext.data.files import format_of
 from sparsetext.data.formats import RECORD_SUFFIXES, TEXT_SUFFIXES, Raws, arrow_rows, read_file
@@ -141,7 +142,7 @@ class Corpus:
                 with source.open("rb") as file:
                     digest.update(format_of(source).encode() + hashlib.file_digest(file, "sha256").digest())
             else:
-                digest.update(source._fingerprint.encode())
+                digest.update(fingerprint_of(source).encode())
         return digest.hexdigest()
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from sparsetext.common import ranks
+from sparsetext.common.internals.pytorch import is_sharded
 from sparsetext.common.terminal import progress
 from sparsetext.data.examples import Example
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.metrics.tokens import WINDOWS, Block, score_positions
-from sparsetext.models.head import is_sharded
 from sparsetext.models.reading import Chunks, logits_of, read_batch
 
 # Gets a block's number and example, and the true token's probability and the support, both [decoders, tokens].

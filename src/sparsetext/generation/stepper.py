@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
-from transformers.generation import GenerationMode
 
+from sparsetext.common.internals.huggingface import add_cache, has_usual_cache, next_inputs, position_ids
 from sparsetext.models.head import for_reading, logits_at
 from sparsetext.models.inference import inference
 from sparsetext.models.kinds import core_model, input_device
@@ -30,7 +29,7 @@ class Stepper:
         self._takes = inspect.signature(self.model.forward).parameters
         self._blocks_with_state = [module for module in self.model.modules() if hasattr(module, "conv1d_state")]
         # RWKV, xLSTM and RecurrentGemma ignore a padding mask, and keep a state that cannot be reordered.
-        self.reads_batches = self.model._supports_default_dynamic_cache() and not self._blocks_with_state
+        self.reads_batches = has_usual_cache(self.model) and not self._blocks_with_state
         knows_positions = "position_ids" in self._takes or self.model.config.model_type in _NEED_ONLY_THE_MASK
         self.reads_padding = self.reads_batches and knows_positions
         self._tokens: Tensor
@@ -49,15 +48,14 @@ class Stepper:
         mask = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts], device=self.device)
         inputs = self._inputs = {"use_cache": True, "attention_mask": mask}
         if "position_ids" in self._takes:
-            inputs["position_ids"] = model._prepare_position_ids_for_generation(self._tokens, inputs)
+            inputs["position_ids"] = position_ids(model, self._tokens, inputs)
         if "attention_mask" not in self._takes or min(map(len, prompts)) == longest:
             del inputs["attention_mask"]
         if "logits_to_keep" in self._takes:
             inputs["logits_to_keep"] = 1
         if getattr(model.config.get_text_config(), "output_router_logits", False):
             inputs["output_router_logits"] = False  # they only serve a loss
-        search = GenerationConfig(use_cache=True), inputs, GenerationMode.GREEDY_SEARCH
-        model._prepare_cache_for_generation(*search, len(prompts), longest + room)
+        add_cache(model, inputs, len(prompts), longest + room)
         for block in self._blocks_with_state:
             block.conv1d_state = None  # or it would go on from the last call
         return self._read(is_first_iteration=True)
@@ -85,7 +83,7 @@ class Stepper:
         """After a prefill with no padding, read [rows, length] tokens at once. Returns the logits after each."""
         self._tokens = torch.cat([self._tokens, tokens.to(self.device)], 1)
         inputs = {name: value for name, value in self._inputs.items() if name != "logits_to_keep"}
-        inputs["position_ids"] = self.model._prepare_position_ids_for_generation(self._tokens, {})
+        inputs["position_ids"] = position_ids(self.model, self._tokens, {})
         prepared = self.model.prepare_inputs_for_generation(
             self._tokens, next_sequence_length=tokens.shape[1], **inputs
         )
@@ -106,7 +104,7 @@ class Stepper:
     def _read(self, **stage: Any) -> Tensor:
         prepared = self.model.prepare_inputs_for_generation(self._tokens, **stage, **self._inputs)
         output = self.model(**prepared, return_dict=True)
-        self._inputs = self.model._update_model_kwargs_for_generation(output, self._inputs)
+        self._inputs = next_inputs(self.model, output, self._inputs)
         return logits_at(output.logits, slice(None), -1)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.integrations import stock_generate
+from sparsetext.models.record import SAMPLING_CODE
 from sparsetext.ops.backends import sparse_rows, waits
 from sparsetext.ops.backends.portable import SOLVERS, candidates
 from sparsetext.ops.distribution import Distribution
@@ -36,6 +37,6 @@ def write_custom_generate(folder: Path, native: Distribution, generation_config:
     )
     modules = sparse_rows, waits, candidates, native.pick(SOLVERS), stock_generate
     parts = *(re.sub(r"(?m)^from sparsetext.*\n", "", inspect.getsource(module)) for module in modules), entry
-    path = folder / "custom_generate" / "generate.py"
+    path = folder / SAMPLING_CODE
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n\n".join(parts), encoding="utf-8")

@@ -5,7 +5,7 @@ from typing import Any
 
 from sparsetext.decoding.decoders import distribution_of
 from sparsetext.decoding.specs import parse_native_spec
-from sparsetext.integrations.enabled_model import set_native
+from sparsetext.integrations.enabled_model import set_native, unset_native
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.record import read_native
@@ -28,8 +28,19 @@ def enable_entmax(model: Any, alpha: float, temperature: float = 1.0) -> Any:
     return set_native(model, Entmax(alpha, temperature))
 
 
+def disable(model: Any) -> Any:
+    """Undo `enable` in place, and drop the record, for trainers such as DPO that need softmax. Returns `model`.
+
+    Its loss is cross-entropy again, and its generation defaults sample the whole softmax.
+    """
+    return unset_native(model)
+
+
 def load(model: str | Path, *, device: str | None = None) -> tuple[Any, Any]:
-    """The model and tokenizer of a hub name or folder. If it records a distribution, that is enabled."""
+    """The model and tokenizer of a hub name or folder. If it records a distribution, that is enabled.
+
+    Of an adapter, the adapter's weights are trainable and the base model's are frozen.
+    """
     source = LanguageModel(model, device)
     if source.native:
         set_native(source.model, source.native)

@@ -14,6 +14,7 @@ from transformers import PreTrainedModel
 
 from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
+from sparsetext.common.internals.huggingface import is_dispatched, rebind_dispatched_forward, reset_forward
 from sparsetext.common.terminal import logger
 from sparsetext.integrations import trainers
 from sparsetext.integrations.custom_generate import write_custom_generate
@@ -24,6 +25,7 @@ from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.head import deferred_head
 from sparsetext.models.kinds import check_causal, core_model
 from sparsetext.models.record import enabled_native, write_native
+from sparsetext.models.stand_in import set_generation_defaults
 from sparsetext.ops.distribution import Distribution
 
 _calls = threading.local()  # `losses` maps each model that this thread is running with labels to its loss function
@@ -38,7 +40,7 @@ def set_native(model: Any, native: Distribution) -> Any:
     if not core.can_generate() or core.get_output_embeddings() is None:
         raise InputError(f"{type(core).__name__} has no language-model head. Load it with AutoModelForCausalLM.")
     if not isinstance(core, _Enabled):
-        _change_class(core)
+        _change_class(core, _enabled_class(core.__class__))
         core.generation_config.do_sample = True
         if core.generation_config.temperature is None:
             core.generation_config.temperature = 1.0  # or a pipeline would fill in a default of its own
@@ -49,11 +51,22 @@ def set_native(model: Any, native: Distribution) -> Any:
     return model
 
 
+def unset_native(model: Any) -> Any:
+    core = core_model(model)
+    if isinstance(core, _Enabled):
+        _change_class(core, core._stock)
+    if vars(core.config).pop("sparsetext", None):
+        vars(core).pop("generate", None)  # a checkpoint's custom_generate
+        set_generation_defaults(core.generation_config, temperature=1.0, min_p=0.0)
+    return model
+
+
 class _Enabled:
     """Mixed into the model's own class. The model's forward still does all the work; only its loss is exchanged."""
 
     accepts_loss_kwargs = True
     _stock: Any
+    _saved_decoder: tuple[Distribution | None, str | None] = None, None
     _sampling_defaults: dict[str, Any] | None = None
 
     def _loss_function_of_this_call(self: Any) -> Any:
@@ -101,13 +114,32 @@ class _Enabled:
         return self._stock.save_pretrained(self, save_directory, *args, **kwargs)
 
     def add_model_tags(self: Any, tags: list[str] | str) -> None:
-        trainers.check_tags(tags)
+        """The last thing that a trainer of TRL's does as it is built. By then it has set a softmax forward."""
+        trainers.check_tags(listed := [tags] if isinstance(tags, str) else tags)
         self._stock.add_model_tags(self, tags)
+        if "trl" in listed:
+            reset_forward(self)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, trainers.forward_to_set(self, value) if name == "forward" else value)
-        if name == "peft_config":  # PEFT is wrapping this model
-            save_record_with_adapters(self)
+    def train(self: Any, mode: bool = True) -> Any:
+        if mode:
+            trainers.check_not_liger(self.forward)
+        return self._stock.train(self, mode)
+
+    @property
+    def peft_config(self) -> Any:
+        """PEFT sets it as it wraps a model. That is the only sign that the model gets."""
+        if "peft_config" not in vars(self):
+            raise AttributeError("peft_config")
+        return vars(self)["peft_config"]
+
+    @peft_config.setter
+    def peft_config(self, configs: Any) -> None:
+        vars(self)["peft_config"] = configs
+        save_record_with_adapters(self)
+
+    @peft_config.deleter
+    def peft_config(self) -> None:
+        del vars(self)["peft_config"]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, (self._stock,), self.__getstate__()
@@ -115,17 +147,21 @@ class _Enabled:
 
 @functools.cache
 def _enabled_class(stock: Any) -> type:
-    names = list(inspect.signature(stock.forward).parameters)[1:]
+    signature = inspect.signature(stock.forward)
+    names = list(signature.parameters)[1:]
 
-    @functools.wraps(stock.forward)  # the Trainer and generate read its signature
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.update(zip(names, args, strict=False))
+        if kwargs.pop(trainers.TRL_KEYWORD, False):
+            return trainers.output_for_trl(self, kwargs)
         if kwargs.get("labels") is None:
             trainers.check_call_without_labels(self, kwargs)
             return stock.forward(self, **kwargs)
         output = self.forward_with_native_loss(kwargs)
         return output.to_tuple() if kwargs.get("return_dict") is False else output
 
+    # The Trainer and generate read it. With functools.wraps, accelerate would unwrap the forward to the stock one.
+    vars(forward)["__signature__"] = signature
     # The same name and module, because checkpoints and registries of `transformers` go by them.
     members = {"forward": forward, "_stock": stock, "__module__": stock.__module__}
     return type(stock.__name__, (_Enabled, stock), members)
@@ -135,18 +171,23 @@ def _blank(stock: Any) -> Any:
     return object.__new__(_enabled_class(stock))
 
 
-def _change_class(core: Any) -> None:
-    # Methods that other libraries have set on the instance would hide the new class's.
+def _change_class(core: Any, new_class: type) -> None:
+    """Methods that other libraries have set on the instance would hide the new class's."""
     forward = vars(core).get("forward")
-    dispatched = "_old_forward" in vars(core)  # by accelerate's device_map
-    if forward and not dispatched and not trainers.is_trl_forward(forward):
+    is_from_a_trainer = "trl" in (core.model_tags or ()) or _is_own_forward(core, forward)
+    if forward and not (is_from_a_trainer or is_dispatched(core)):
         raise InputError(
-            "Another library has replaced this model's forward, which would bypass the sparse loss. "
-            "Enable the distribution right after loading the model."
+            "Another library has replaced this model's forward, which would keep its present loss. "
+            "Call enable or disable right after loading the model."
         )
-    core.__class__ = _enabled_class(core.__class__)
+    core.__class__ = new_class
     vars(core).pop("generate", None)  # a checkpoint's custom_generate, which has its own distribution
-    if dispatched:
-        core._old_forward = MethodType(type(core).forward, core)
-    if forward:
-        core.forward = forward
+    if is_from_a_trainer:
+        reset_forward(core)
+    rebind_dispatched_forward(core)
+
+
+def _is_own_forward(core: Any, forward: Any) -> bool:
+    """The Trainer leaves the class's forward on the model, wrapped for mixed precision."""
+    own = inspect.unwrap(type(core).forward)
+    return isinstance(forward, MethodType) and inspect.unwrap(forward.__func__) is own

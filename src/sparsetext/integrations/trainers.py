@@ -1,14 +1,15 @@
 """Keeping the native loss in force under the Trainer and TRL, or refusing where they would compute another.
 
-A trainer tells its model nothing of its settings, so each check goes by how the model is called.
+A trainer tells its model nothing of its settings, and has no hook for it. So every guard that goes by how a model is
+tagged, called or differentiated is here.
 """
 
 import functools
-from collections.abc import Callable
-from types import MethodType
-from typing import Any, NoReturn
+import inspect
+from typing import Any
 
 import torch
+from torch import Tensor
 from transformers.utils import ModelOutput
 
 from sparsetext.common.errors import InputError
@@ -16,14 +17,14 @@ from sparsetext.models.causal_loss import CausalLoss, next_tokens
 from sparsetext.ops.loss import IGNORED
 from sparsetext.ops.sweep import Figures, ScoredRows
 
-_TRL_FLAG = "fused_lm_head"
+TRL_KEYWORD = "fused_lm_head"  # with it, TRL's trainers ask a model for each label's log-probability
 _OWN_LOSS = (
     "With label smoothing or compute_loss_func, the trainer would bypass the sparse loss. "
     "Set label_smoothing_factor=0, and remove compute_loss_func."
 )
 _NEEDS_SOFTMAX = (
-    "needs log-probabilities, which a sparse model does not have for every token. Run it on the plain model, loaded "
-    "with AutoModelForCausalLM and after `del model.config.sparsetext`, and make the result sparse afterwards."
+    "needs log-probabilities, which a sparse model does not have for every token. Call sparsetext.disable(model) "
+    "before you build that trainer, and sparsetext.enable(model, ...) when it has finished."
 )
 
 
@@ -33,71 +34,45 @@ def check_call_without_labels(model: Any, kwargs: dict[str, Any]) -> None:
         raise InputError(_OWN_LOSS)
 
 
-def check_tags(tags: list[str] | str) -> None:
+def check_tags(tags: list[str]) -> None:
     """Each of TRL's trainers tags the model with its name as it is built."""
-    if not isinstance(tags, str) and "trl" in tags and len(tags) > 1 and "sft" not in tags:
+    if "trl" in tags and len(tags) > 1 and "sft" not in tags:
         raise InputError(f"TRL's {tags[-1]} trainer {_NEEDS_SOFTMAX}")
 
 
-def is_trl_forward(forward: Any) -> bool:
-    code = getattr(forward, "__code__", None)
-    return code is not None and _TRL_FLAG in code.co_varnames
-
-
-def forward_to_set(model: Any, forward: Any) -> Any:
-    """For a library that replaces the model's forward."""
-    if (getattr(forward, "__module__", None) or "").startswith("liger_kernel"):
+def check_not_liger(forward: Any) -> None:
+    if (getattr(inspect.unwrap(forward), "__module__", None) or "").startswith("liger_kernel"):
         raise InputError("With the Liger loss, the trainer would bypass the sparse loss. Set use_liger_kernel=False.")
-    return MethodType(_in_place_of_trl_forward(forward.__func__), model) if is_trl_forward(forward) else forward
 
 
-class _NegatedLosses:
-    """Stands for log-probabilities only so far as to give the losses back. Any other use would be wrong."""
+def output_for_trl(model: Any, kwargs: dict[str, Any]) -> ModelOutput:
+    """SFTTrainer's loss is the negated mean of `log_probs`, so each token's own loss takes that place."""
+    check_tags(model.model_tags or [])  # for a model that was enabled after its trainer was built
+    if model.training and not torch.is_grad_enabled():  # it wants only figures, and has its loss from elsewhere
+        raise InputError(f"{_OWN_LOSS} Any trainer but SFTTrainer {_NEEDS_SOFTMAX}")
+    if model.training and not any(weight.requires_grad for weight in model.parameters()):
+        raise InputError("Every weight is frozen, so nothing would train. Open an adapter with sparsetext.load.")
+    target = kwargs["shift_labels"] if "shift_labels" in kwargs else next_tokens(kwargs["labels"])
+    kwargs.setdefault("labels", target)
+    is_scored = target != IGNORED
+    loss = CausalLoss(functools.partial(_with_logged_figures, target.numel()), int(is_scored.sum()), per_token=True)
+    output, nothing = model.forward_with_native_loss({**kwargs, "causal_loss": loss}), torch.zeros_like(target)
+    assert loss.losses is not None
+    negated = -loss.losses.view(target.shape)
+    if negated.requires_grad:
+        negated.register_hook(functools.partial(_check_equal_weights, is_scored))
+    entropy, is_top1 = (loss.figures.get(name, nothing).view(target.shape) for name in ("entropy", "is_top1"))
+    per_token = {"log_probs": negated, "label_mask": is_scored, "entropy": entropy, "is_top1": is_top1 > 0}
+    return ModelOutput(loss=output.loss, aux_loss=output.get("aux_loss"), **per_token)
 
-    def __init__(self, losses: torch.Tensor) -> None:
-        self._losses = losses
 
-    def __neg__(self) -> torch.Tensor:
-        return self._losses
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+def _check_equal_weights(is_scored: Tensor, gradient: Tensor) -> None:
+    """Only a mean of the losses weighs all tokens alike. Any other use has taken them for log-probabilities."""
+    weights = gradient[is_scored.to(gradient.device)]
+    if not torch.allclose(weights, weights[:1], atol=0, equal_nan=True):
         raise InputError(
             f"This would bypass the sparse loss. In SFTTrainer, set loss_type='nll'. Any other trainer {_NEEDS_SOFTMAX}"
         )
-
-    __getitem__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
-    __torch_function__: Any = classmethod(_refuse)  # type: ignore[arg-type]
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and callable(getattr(torch.Tensor, name, None)):
-            return self._refuse
-        raise AttributeError(name)
-
-
-def _in_place_of_trl_forward(trl_forward: Callable[..., Any]) -> Callable[..., Any]:
-    """TRL's SFTTrainer swaps the model's forward for one that yields softmax log-probabilities, and sums those.
-
-    Answer the same call with each token's own loss instead.
-    """
-
-    @functools.wraps(trl_forward)
-    def forward(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs.pop(_TRL_FLAG, False):
-            return type(model).forward(model, *args, **kwargs)
-        if model.training and not torch.is_grad_enabled():  # it wants only figures, and has its loss from elsewhere
-            raise InputError(f"{_OWN_LOSS} Any trainer but SFTTrainer {_NEEDS_SOFTMAX}")
-        target = kwargs["shift_labels"] if "shift_labels" in kwargs else next_tokens(kwargs["labels"])
-        kwargs.setdefault("labels", target)
-        objective = functools.partial(_with_logged_figures, target.numel())
-        loss = CausalLoss(objective, int((target != IGNORED).sum()), per_token=True)
-        output, nothing = model.forward_with_native_loss({**kwargs, "causal_loss": loss}), torch.zeros_like(target)
-        assert loss.losses is not None
-        losses = loss.losses.view(target.shape)  # also as a tensor, where DDP and FSDP can find it
-        entropy, is_top1 = (loss.figures.get(name, nothing).view(target.shape) for name in ("entropy", "is_top1"))
-        per_token = {"log_probs": _NegatedLosses(losses), "losses": losses, "entropy": entropy, "is_top1": is_top1 > 0}
-        return ModelOutput(loss=output.loss, aux_loss=output.get("aux_loss"), label_mask=target != IGNORED, **per_token)
-
-    return forward
 
 
 def _with_logged_figures(tokens: int, rows: ScoredRows) -> tuple[torch.Tensor, Figures]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from safetensors import safe_open
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from sparsetext.common.errors import InputError
 from sparsetext.models.record import save_adapter_record
@@ -17,6 +18,7 @@ from sparsetext.models.record import save_adapter_record
 _NEED_THE_WRAPPER = "num_virtual_tokens", "alora_invocation_tokens", "xlora_depth", "n_tasks"
 # State-space layers read these weights directly, so an adapter on them would never run.
 _READ_DIRECTLY = "out_proj", "dt_proj", "x_proj"
+_ADAPTABLE = nn.Linear, nn.Embedding, Conv1D
 
 
 def import_peft() -> ModuleType:
@@ -50,17 +52,22 @@ def saved_vocabulary(weights: str | None) -> int | None:
         return next((int(file.get_slice(key).get_shape()[0]) for key in file.keys() if whole.search(key)), None)  # noqa: SIM118
 
 
-def with_lora(model: Any, rank: int) -> Any:
-    peft = import_peft()
-    state_spaces = {name for name, module in model.named_modules() if hasattr(module, "A_log") and hasattr(module, "D")}
-    options: dict[str, Any] = {"target_modules": "all-linear", "task_type": "CAUSAL_LM"}
-    if state_spaces:
-        unreachable = {f"{name}.{layer}" for name in state_spaces for layer in _READ_DIRECTLY}
-        layers = {name: module for name, module in model.named_modules() if isinstance(module, nn.Linear)}
-        head = model.get_output_embeddings()
-        options["target_modules"] = [n for n, layer in layers.items() if n not in unreachable and layer is not head]
-    options["fan_in_fan_out"] = any(type(module).__name__ == "Conv1D" for module in model.modules())
-    return peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, **options))
+def with_lora(model: Any, rank: int, alpha: float | None, dropout: float, target_modules: str | None) -> Any:
+    peft, modules = import_peft(), dict(model.named_modules())
+    state_spaces = [name for name, module in modules.items() if hasattr(module, "A_log") and hasattr(module, "D")]
+    unreachable = {f"{name}.{layer}" for name in state_spaces for layer in _READ_DIRECTLY}
+    layers = [name for name, each in modules.items() if isinstance(each, _ADAPTABLE) and name not in unreachable]
+    targets: Any = [name for name in re.split(r"[,\s]+", target_modules or "") if name not in ("", "all-linear")]
+    for target in targets:  # PEFT passes over a wrong name if another is right
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            known = ", ".join(sorted({name.rpartition(".")[2] for name in layers}))
+            raise InputError(f"The model has no layer {target!r} that LoRA can adapt. Choose among: {known}.")
+    if state_spaces and not targets:
+        ends = model.get_input_embeddings(), model.get_output_embeddings()
+        targets = [name for name in layers if modules[name] not in ends]
+    options = {"lora_alpha": alpha or 2 * rank, "lora_dropout": dropout, "target_modules": targets or "all-linear"}
+    options["fan_in_fan_out"] = any(isinstance(module, Conv1D) for module in modules.values())
+    return peft.get_peft_model(model, peft.LoraConfig(r=rank, task_type="CAUSAL_LM", **options))
 
 
 @dataclass

@@ -13,21 +13,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.internals.pytorch import LazyTensor, count_of_changes, has_hooks, is_sharded
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.backends.interface import working_dtype
 
-_DESCRIPTIONS = {
-    *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim", "requires_grad", "is_cuda")),
-    Tensor.size,
-    Tensor.dim,
-    Tensor.is_floating_point,
-}
 
-
-class DeferredLogits(Tensor):
+class DeferredLogits(LazyTensor):
     """`linear(hidden, weight, bias)`, not computed until something reads it."""
 
     hidden: Tensor
@@ -36,7 +29,7 @@ class DeferredLogits(Tensor):
 
     @staticmethod
     def __new__(cls, hidden: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> "DeferredLogits":
-        return Tensor._make_wrapper_subclass(cls, (*hidden.shape[:-1], len(weight)), dtype=dtype, device=hidden.device)
+        return cls.described((*hidden.shape[:-1], len(weight)), dtype, hidden.device)
 
     def __init__(self, hidden: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         self.hidden, self.weight, self.bias = hidden, weight, bias
@@ -46,7 +39,7 @@ class DeferredLogits(Tensor):
     def _state(self) -> tuple[int, Tensor]:
         """A fused optimiser leaves the version as it is, so keep one value of every row too."""
         values = [self.weight[:, 0], *([] if self.bias is None else [self.bias])]
-        return self.weight._version, torch.cat([value.detach().nan_to_num() for value in values])
+        return count_of_changes(self.weight), torch.cat([value.detach().nan_to_num() for value in values])
 
     def _is_stale(self) -> bool:
         if not self.weight.untyped_storage().size():
@@ -69,17 +62,9 @@ class DeferredLogits(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _DESCRIPTIONS:
-            with torch._C.DisableTorchFunctionSubclass():
-                return func(*args, **kwargs or {})
         if func is Tensor.float and is_untouched(args[0]):  # mixed precision widens every output of a model
             return cls(args[0].hidden, args[0].weight, args[0].bias, torch.float32)
-        return cls.__torch_dispatch__(func, types, args, kwargs)
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(cls, cls.computed, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -93,10 +78,6 @@ def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def is_untouched(logits: Tensor) -> bool:
     return isinstance(logits, DeferredLogits) and logits._real is None
-
-
-def is_sharded(model: nn.Module) -> bool:
-    return any(getattr(module, "_is_fsdp_managed_module", False) for module in model.modules())
 
 
 class _Deferral:
@@ -131,11 +112,8 @@ def deferred_head(model: Any, wide: bool = False) -> Iterator[None]:
     head, thread = model.get_output_embeddings(), threading.get_ident()
     with _Deferral.lock:
         # An adapter, a quantiser, a hook or a shard of its own makes the layer more than its weight.
-        plain = type(head) is nn.Linear and type(head.weight) is nn.Parameter
-        if plain and not (head._forward_hooks or head._forward_pre_hooks or head._backward_hooks):
-            deferral: Any = vars(head).setdefault("forward", _Deferral(head))
-        else:
-            deferral = None
+        is_plain = type(head) is nn.Linear and type(head.weight) is nn.Parameter and not has_hooks(head)
+        deferral: Any = vars(head).setdefault("forward", _Deferral(head)) if is_plain else None
         if entered := isinstance(deferral, _Deferral) and thread not in deferral.wide_by_thread:
             deferral.wide_by_thread[thread] = wide
     try:

@@ -6,6 +6,7 @@ import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedModel
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.internals.huggingface import execution_device
 
 
 def core_model(model: Any) -> Any:
@@ -30,4 +31,4 @@ def input_device(model: Any) -> torch.device:
     """Offloaded weights lie on the meta device, and a hook of theirs knows where they run."""
     embeddings = core_model(model).get_input_embeddings()
     device = next(embeddings.parameters()).device
-    return torch.device(embeddings._hf_hook.execution_device) if device.type == "meta" else device
+    return torch.device(execution_device(embeddings)) if device.type == "meta" else device

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
-from transformers.utils import cached_file
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError, first_line
+from sparsetext.common.internals.huggingface import find_file
 from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
@@ -26,7 +26,7 @@ from sparsetext.decoding.decoders import Decoder, DecoderLike, resolve
 from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.kinds import check_causal, core_model, input_device
-from sparsetext.models.record import ADAPTER_RECORD, read_native
+from sparsetext.models.record import ADAPTER_RECORD, SAMPLING_CODE, read_native
 from sparsetext.models.saved_decoder import FILE as DECODER_FILE
 from sparsetext.models.saved_decoder import read_saved_decoder
 from sparsetext.models.weights import quietly
@@ -71,11 +71,11 @@ class LanguageModel:
             if adapter := self._read_json(ADAPTER_CONFIG):
                 check_adapter(adapter)
                 self.adapter_base = adapter["base_model_name_or_path"]
-                self._adapter_vocabulary = saved_vocabulary(self._find("adapter_model.safetensors"))
+                self._adapter_vocabulary = saved_vocabulary(find_file(self._location, "adapter_model.safetensors"))
             self.config = AutoConfig.from_pretrained(self.adapter_base or self._location, trust_remote_code=False)
             if adapter and (record := self._read_json(ADAPTER_RECORD)):
                 self.config.sparsetext = record["sparsetext"]
-            if not adapter and read_native(self.config) and not self._find("custom_generate/generate.py"):
+            if not (adapter or read_native(self.config) is None or find_file(self._location, SAMPLING_CODE)):
                 logger.warning(
                     "%s has a sparsetext record, but sparsetext did not save it. If another tool trained it further, "
                     "that was with cross-entropy, and the record no longer fits: calibrate or train it again.",
@@ -114,19 +114,15 @@ class LanguageModel:
                         digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
             own = f"sha256:{digest.hexdigest()}"
         else:
-            own = Path(self._find(ADAPTER_CONFIG if self.adapter_base else "config.json")).parent.name
+            own = Path(find_file(self._location, ADAPTER_CONFIG if self.adapter_base else "config.json")).parent.name
         return f"{own} on {LanguageModel(self.adapter_base).revision()}" if self.adapter_base else own
 
     def unload(self) -> None:
         vars(self).pop("model", None)
         gc.collect()
 
-    def _find(self, name: str) -> Any:
-        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
-        return cached_file(self._location, name, **lenient)
-
     def _read_json(self, name: str) -> Any:
-        path = self._find(name)
+        path = find_file(self._location, name)
         return json.loads(Path(path).read_text(encoding="utf-8-sig")) if path else None
 
     @contextmanager
@@ -150,7 +146,7 @@ class LanguageModel:
     def model(self) -> Any:
         return self.load_weights(self._dtype)
 
-    def load_weights(self, dtype: torch.dtype | str, trainable: bool = False) -> Any:
+    def load_weights(self, dtype: torch.dtype | str) -> Any:
         with self._explained(), quietly():
             model = AutoModelForCausalLM.from_pretrained(
                 self.adapter_base or self._location, config=self.config, dtype=dtype, trust_remote_code=False
@@ -161,7 +157,7 @@ class LanguageModel:
                     model.generation_config = GenerationConfig.from_pretrained(self._location)
                 if self.vocabulary != model.get_input_embeddings().num_embeddings:
                     model.resize_token_embeddings(self.vocabulary, mean_resizing=False)
-                model = import_peft().PeftModel.from_pretrained(model, self._location, is_trainable=trainable)
+                model = import_peft().PeftModel.from_pretrained(model, self._location, is_trainable=True)
         return model.to(self.device).eval()
 
     def prepare(

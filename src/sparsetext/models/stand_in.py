@@ -8,11 +8,14 @@ import numpy as np
 from scipy.optimize import minimize
 from torch import Tensor
 
+from sparsetext.common.internals.huggingface import mark_as_chosen
 from sparsetext.common.training_results import StandIn
 from sparsetext.decoding.logits import Logits
 from sparsetext.ops.distribution import Distribution
 
 _LEAST_LOG_MIN_P = -25
+# llama.cpp's converter copies this order of samplers into a GGUF. Its own order has the temperature last.
+_SEQUENCE = "penalties;dry;temperature;top_n_sigma;top_k;typ_p;top_p;min_p;xtc"
 
 
 def fit_stand_in(logits: Tensor, native: Distribution) -> StandIn:
@@ -36,9 +39,9 @@ def fit_stand_in(logits: Tensor, native: Distribution) -> StandIn:
     return StandIn(temperature=temperature, min_p=min_p, total_variation=distance((temperature, min_p), 1))
 
 
-def set_generation_defaults(config: Any, stand_in: StandIn) -> None:
+def set_generation_defaults(config: Any, temperature: float, min_p: float) -> None:
     """Every other rule is switched off by value, as one that is left out falls back to a runtime's own default."""
     neutral = {"top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
     unset = dict.fromkeys(("typical_p", "top_h", "epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size", "num_beams"))
-    fitted = {"do_sample": True, "temperature": stand_in["temperature"], "min_p": stand_in["min_p"]}
-    vars(config).update({**neutral, **unset, **fitted, "_from_model_config": False})
+    vars(config).update(neutral | unset, do_sample=True, temperature=temperature, min_p=min_p, sequence=_SEQUENCE)
+    mark_as_chosen(config)

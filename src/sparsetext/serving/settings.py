@@ -1,9 +1,11 @@
 """What a server is started with, and its limits. Nothing heavy is imported."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
+from sparsetext.common.settings import setting
 
 BODY_BYTES = 4 << 20
 MOST_CHOICES = 128  # of one request: its prompts times n
@@ -13,17 +15,24 @@ MOST_ECHOED_SCORES = 2**20  # of one request: prompt tokens times n times (logpr
 MOST_TOOLS = 128
 SCHEMA_BYTES = 64 << 10
 DEFAULT_CONTEXT = 8192
+KEY_VARIABLE = "SPARSETEXT_API_KEY"
 
 
 @dataclass(frozen=True)
 class ServerSettings:
-    api_key: str | None = None
-    max_context: int | None = None
-    batch_size: int = 16
-    max_waiting: int = 256
-    dtype: str | None = None
-    device: str | None = None
-    ignore_tools: bool = False
+    api_key: str | None = setting(
+        None, f"What clients must send. Default: ${KEY_VARIABLE}, or none.", "Access", metavar="KEY"
+    )
+    ignore_tools: bool = setting(False, "Answer requests that offer tools as if they offered none.", "Access")
+    max_context: int | None = setting(
+        None, f"Tokens of a prompt and its answer. Default: the model's, up to {DEFAULT_CONTEXT}.", "Limits"
+    )
+    batch_size: int = setting(16, "Choices that are written at a time. The cache grows with it.", "Limits")
+    max_waiting: int = setting(256, "Choices that may wait beyond those.", "Limits")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = setting(
+        None, "Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's.", "Model"
+    )
+    device: str | None = setting(None, "Such as cpu or cuda. Default: a GPU if there is one.", "Model")
 
     def __post_init__(self) -> None:
         check_positive(max_context=self.max_context, batch_size=self.batch_size)

@@ -7,12 +7,11 @@ import torch
 from transformers import TrainingArguments
 
 from sparsetext.common import ranks
+from sparsetext.common.internals.trainer import use_one_gpu
 from sparsetext.common.terminal import logger
 from sparsetext.data.prepared import Prepared
 from sparsetext.models.loading import LanguageModel
 from sparsetext.training.settings import TrainSettings
-
-_STEPS_BETWEEN_LOGS = 10
 
 
 class _Arguments(TrainingArguments):
@@ -43,6 +42,7 @@ def trainer_arguments(
         gradient_accumulation_steps=settings.grad_accum,
         max_steps=settings.max_steps or math.ceil((settings.epochs or 1) * steps_per_epoch),
         learning_rate=settings.lr,
+        lr_scheduler_type=settings.lr_schedule.replace("constant", "constant_with_warmup"),
         warmup_steps=settings.warmup_steps,
         weight_decay=settings.weight_decay,
         seed=settings.seed,
@@ -58,7 +58,7 @@ def trainer_arguments(
         save_steps=settings.save_steps,
         eval_strategy="no" if settings.eval_data is None else "steps",
         eval_steps=settings.save_steps,
-        logging_steps=_STEPS_BETWEEN_LOGS,
+        logging_steps=settings.logging_steps,
         logging_nan_inf_filter=False,  # it waits for every loss, and we stop at one that is not finite
         report_to=settings.loggers,
         disable_tqdm=True,
@@ -66,7 +66,7 @@ def trainer_arguments(
     )
     if arguments.n_gpu > 1:
         logger.warning("Using one GPU. For all of them: torchrun --nproc-per-node N -m sparsetext train ...")
-        arguments._n_gpu = 1  # DataParallel would copy the model without its loss
+        use_one_gpu(arguments)  # DataParallel would copy the model without its loss
     if ranks.count() == 1 and source.device.index:
         arguments._chosen_device = source.device
         torch.accelerator.set_device_index(source.device.index)

@@ -68,7 +68,9 @@ def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribu
     sample, centre = examples.spread(_TOKENS), np.log2(native.usual_temperature)
     for _ in range(_PASSES):
         grid = centre + _OCTAVES
-        losses = _losses_at(model, sample, native, 2**grid)
+        losses = mean_losses(model, sample, [native.at(float(each)) for each in 2**grid], "Calibrating")
+        if not np.isfinite(losses).all():
+            raise InputError("The model's loss on this text is not finite. Check its weights.")
         lowest = len(grid) - 1 - int(losses[::-1].argmin())  # among losses of zero, the widest support
         if 0 < lowest < len(grid) - 1:
             fine = np.linspace(grid[lowest - 1], grid[lowest + 1], 401)
@@ -83,15 +85,14 @@ def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribu
     return native.at(temperature)
 
 
-def _losses_at(model: Any, sample: list[Example], native: Distribution, temperatures: np.ndarray) -> np.ndarray:
-    totals, grid = np.zeros(len(temperatures)), [native.at(float(t)) for t in temperatures]
-    with progress("Calibrating", len(sample)) as advance:
+def mean_losses(model: Any, sample: list[Example], natives: list[Distribution], label: str) -> np.ndarray:
+    """For each distribution, over the scored tokens."""
+    totals = np.zeros(len(natives))
+    with progress(label, len(sample)) as advance:
         for example in sample:
             tokens = torch.tensor(example.tokens)
             for positions, logits in read_batch(model, [example])[0]:
                 target = tokens.to(logits.device)[positions]
-                totals += [float(native_loss(Head(logits), target, each)[0]) for each in grid]
+                totals += [float(native_loss(Head(logits), target, each)[0]) for each in natives]
             advance()
-    if not np.isfinite(totals).all():
-        raise InputError("The model's loss on this text is not finite. Check its weights.")
-    return totals
+    return totals / sum(example.scored_count() for example in sample)

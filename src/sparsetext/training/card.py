@@ -32,8 +32,8 @@ def model_card(summary: ModelSummary, is_adapter: bool) -> str:
     )
     temperature, min_p = stand_in["temperature"], stand_in["min_p"]
     cut_first = f"{min_p**temperature:.3g}"  # keeps the same tokens when it is applied before the temperature
-    llama_cpp = f"`--temp {temperature:g} --min-p {cut_first} --top-k 0 --top-p 1 --repeat-penalty 1`"
-    ollama = f"`temperature {temperature:g}`, `top_k 0`, `top_p 1`, `repeat_penalty 1`, and `min_p {min_p:g}`"
+    llama_cpp = f"--samplers 'temperature;min_p' --temp {temperature:g} --min-p {min_p:g}"
+    ollama = f"`temperature {temperature:g}`, `min_p {cut_first}`, `top_k 0`, `top_p 1`, `repeat_penalty 1`"
     table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
     return f"""---
 tags: [sparsetext, {name}]
@@ -49,14 +49,13 @@ pipeline_tag: text-generation
 
 Runtimes that know only softmax get the closest stand-in from `generation_config.json`: temperature
 {temperature:g} and min-p {min_p:g}. Its mean total-variation distance from the exact
-distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use. A runtime that
-cuts before it applies the temperature needs another min-p for the same distribution. Quantising adds a distance of
-its own.
+distribution is {stand_in["total_variation"]:.3f}, on positions of the data that the fit did not use. Quantising adds a
+distance of its own. A GGUF that is converted from a whole model's folder holds the settings for llama.cpp.
 
 | runtime | settings |
 |---|---|
-| llama.cpp, which cuts first | {llama_cpp} |
-| Ollama | {ollama} on its own engine or `min_p {cut_first}` on its llama.cpp engine |
+| llama.cpp | `{llama_cpp}` |
+| Ollama 0.30 or later, which cuts first | {ollama}. Over its `/v1`, also send the temperature with each request |
 
 Measured on {metrics["tokens"]:,} tokens of {text}:
 

@@ -9,6 +9,7 @@ from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.saved_decoder import save_decoder
+from sparsetext.models.stand_in import set_generation_defaults
 from sparsetext.training.publish import read_summary, saving, write_folder
 from sparsetext.training.run_folder import output_folder
 
@@ -33,7 +34,10 @@ def _merge(adapter: str | Path, folder: Path) -> None:
     model = source.model.merge_and_unload()
     if source.native:
         set_native(model, source.native)
+    if summary := read_summary(Path(adapter).expanduser()):  # the new card must be true of an older adapter too
+        stand_in = summary["stand_in"]
+        set_generation_defaults(model.generation_config, stand_in["temperature"], stand_in["min_p"])
     with saving(folder):
-        write_folder(model, source.tokenizer, folder, read_summary(Path(adapter).expanduser()))
+        write_folder(model, source.tokenizer, folder, summary)
     if source.saved_decoder:
         save_decoder(folder, source.saved_decoder)

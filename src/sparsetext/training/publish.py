@@ -61,7 +61,7 @@ def publish(
     core = core_model(model)
     native = enabled_native(core.config)
     stand_in = fit_stand_in(_some_logits(model, examples), native)
-    set_generation_defaults(core.generation_config, stand_in)
+    set_generation_defaults(core.generation_config, stand_in["temperature"], stand_in["min_p"])
     core.note_sampling_defaults()
     summary: ModelSummary = {
         "format": RESULT_FORMAT,

@@ -12,10 +12,11 @@ from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.models.folders import STAGING, check_unused, sole_writer, staged
 from sparsetext.training.publish import saving
+from sparsetext.training.settings import TrainSettings
 
 _IDENTITY = "sparsetext-run.json"
 _FORMAT = 1
-_UNNAMED = {"distribution": "entmax", "dp_gan": False}  # what a run had if its file does not say
+_UNNAMED = TrainSettings().binding()  # a run that began before a setting existed had its default
 
 
 @contextmanager

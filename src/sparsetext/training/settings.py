@@ -1,78 +1,86 @@
 """The settings of a training run: one dataclass behind Python, flags and YAML. It imports nothing heavy."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from sparsetext.common.checks import check_finite_value, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
+from sparsetext.common.settings import setting
 from sparsetext.data.reading import SEPARATOR_HELP
 from sparsetext.data.settings_file import check_known, converted
 from sparsetext.decoding.specs import Spec, parse_native_spec
 from sparsetext.metrics.catalogue import ranking_metric
 
-
-def _setting(default: Any, group: str, help: str, **more: Any) -> Any:
-    return field(default=default, metadata={"group": group, "help": help, **more})
+_SCHEDULES = "linear", "cosine", "constant"
 
 
 @dataclass
 class TrainSettings:
     """Settings marked `free` do not change the weights, or count only through the data, so a resumed run may differ."""
 
-    distribution: str = _setting("entmax", "Loss", "entmax or floormax, with :ALPHA or :FLOOR (2e-5) if you like.")
-    alpha: float | None = _setting(None, "Loss", "Of entmax; 1 is cross-entropy. Default: the model's own, or 1.2.")
-    calibrate: bool | None = _setting(
-        None, "Loss", "Fit the temperature first, unless the model has one for this loss. Default: for entmax only."
+    distribution: str = setting("entmax", "entmax or floormax, with :ALPHA or :FLOOR (2e-5) if you like.", "Loss")
+    alpha: float | None = setting(None, "Of entmax; 1 is cross-entropy. Default: the model's own, or 1.2.", "Loss")
+    calibrate: bool | None = setting(
+        None, "Fit the temperature first, unless the model has one for this loss. Default: for entmax only.", "Loss"
     )
-    learn_temperature: bool = _setting(False, "Loss", "Keep adjusting the temperature while training.")
-    unlikelihood: str | None = _setting(
-        None, "Loss", "Also penalise repeats: token, sequence or both.", choices=("token", "sequence", "both")
+    learn_temperature: bool = setting(False, "Keep adjusting the temperature while training.", "Loss")
+    unlikelihood: str | None = setting(
+        None, "Also penalise repeats: token, sequence or both.", "Loss", choices=("token", "sequence", "both")
     )
-    unlikelihood_weight: float = _setting(1.0, "Loss", "The weight of that penalty.")
-    dp_gan: bool = _setting(False, "Loss", "On every second step, reward samples that a discriminator finds new.")
+    unlikelihood_weight: float = setting(1.0, "The weight of that penalty.", "Loss")
+    dp_gan: bool = setting(False, "On every second step, reward samples that a discriminator finds new.", "Loss")
 
-    block_size: int | None = _setting(None, "Budget", "Tokens per row. Default: 512, or the context if shorter.")
-    batch_size: int = _setting(4, "Budget", "Rows per device and batch.", free=True)
-    grad_accum: int = _setting(1, "Budget", "Batches per step.", free=True)
-    epochs: float | None = _setting(None, "Budget", "Passes over the data. Default: 1.")
-    max_steps: int | None = _setting(None, "Budget", "Steps to take, in place of --epochs.")
-    lr: float | None = _setting(None, "Budget", "Peak rate. Default: 6.25e-5, or 3e-4 with LoRA or from scratch.")
-    warmup_steps: int = _setting(0, "Budget", "Steps over which the rate rises before its linear decay.")
-    weight_decay: float = _setting(0.01, "Budget", "AdamW's weight decay.")
-    seed: int = _setting(0, "Budget", "Fixes the order of the data, dropout and new weights.")
+    block_size: int | None = setting(None, "Tokens per row. Default: 512, or the context if shorter.", "Budget")
+    batch_size: int = setting(4, "Rows per device and batch.", "Budget", free=True)
+    grad_accum: int = setting(1, "Batches per step.", "Budget", free=True)
+    epochs: float | None = setting(None, "Passes over the data. Default: 1.", "Budget")
+    max_steps: int | None = setting(None, "Steps to take, in place of --epochs.", "Budget")
+    lr: float | None = setting(None, "Peak rate. Default: 6.25e-5, or 3e-4 with LoRA or from scratch.", "Budget")
+    warmup_steps: int = setting(0, "Steps over which the rate rises to its peak.", "Budget")
+    lr_schedule: str = setting("linear", "Then linear, cosine or constant.", "Budget", choices=_SCHEDULES)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", "Budget")
+    seed: int = setting(0, "Fixes the order of the data, dropout and new weights.", "Budget")
 
-    lora_rank: int | None = _setting(None, "Model", "Train a LoRA adapter of this rank on all linear layers.")
-    from_scratch: bool = _setting(False, "Model", "Take only MODEL's config and tokenizer, with new weights.")
-    dropout: bool = _setting(True, "Model", "Use the model's dropout. Without it a CPU trains faster.")
-    precision: str = _setting("fp32", "Model", "fp32, or mixed bf16 or fp16.", choices=("fp32", "bf16", "fp16"))
-    gradient_checkpointing: bool = _setting(False, "Model", "Recompute activations to save memory.", free=True)
-    fsdp: bool = _setting(False, "Model", "Shard the model over the GPUs that a launcher started.")
-    device: str | None = _setting(None, "Model", "Such as cpu or cuda. Default: a GPU if there is one.", free=True)
+    lora_rank: int | None = setting(None, "Train a LoRA adapter of this rank.", "Model")
+    lora_alpha: float | None = setting(None, "Its updates count alpha / rank times. Default: twice the rank.", "Model")
+    lora_dropout: float = setting(0.0, "The dropout on its inputs.", "Model")
+    lora_target_modules: str | None = setting(None, "Such as q_proj,v_proj. Default: all-linear.", "Model")
+    from_scratch: bool = setting(False, "Take only MODEL's config and tokenizer, with new weights.", "Model")
+    dropout: bool = setting(True, "Use the model's dropout. Without it a CPU trains faster.", "Model")
+    precision: str = setting("fp32", "fp32, or mixed bf16 or fp16.", "Model", choices=("fp32", "bf16", "fp16"))
+    gradient_checkpointing: bool = setting(False, "Recompute activations to save memory.", "Model", free=True)
+    fsdp: bool = setting(False, "Shard the model over the GPUs that a launcher started.", "Model")
+    device: str | None = setting(None, "Such as cpu or cuda. Default: a GPU if there is one.", "Model", free=True)
 
-    eval_data: Any = _setting(None, "Progress", "Scored at every save; the best one wins.", free=True)  # noqa: RUF009
-    eval_tokens: int = _setting(16_384, "Progress", "About how many tokens of it to score.")
-    best_metric: str = _setting("epsilon_perplexity", "Progress", "The metric that picks the best checkpoint.")
-    save_steps: int = _setting(200, "Progress", "Steps between checkpoints.", free=True)
-    report_to: str | None = _setting(None, "Progress", "Loggers such as tensorboard, comma-separated.", free=True)
-    resume: bool = _setting(False, "Progress", "Go on from the last checkpoint in --out, if any.", free=True)
+    eval_data: Any = setting(None, "Scored at every save.", "Progress", free=True, kind=list[str])  # noqa: RUF009
+    eval_tokens: int = setting(16_384, "About how many tokens of it to score.", "Progress")
+    best_metric: str = setting("epsilon_perplexity", "The metric that picks the best checkpoint.", "Progress")
+    save_steps: int = setting(200, "Steps between checkpoints.", "Progress", free=True)
+    logging_steps: int = setting(10, "Steps between entries of the log.", "Progress", free=True)
+    report_to: str | None = setting(None, "Loggers such as tensorboard, comma-separated.", "Progress", free=True)
+    resume: bool = setting(False, "Go on from the last checkpoint in --out, if any.", "Progress", free=True)
 
-    encoding: str = _setting("utf-8", "Reading data", "The encoding of text files.", free=True)
-    text_column: str | None = _setting(None, "Reading data", "The column or key that holds the text.", free=True)
-    split: str | None = _setting(None, "Reading data", "The split of --data, if it has several.", free=True)
-    separator: str | None = _setting(None, "Reading data", SEPARATOR_HELP, free=True)
+    encoding: str = setting("utf-8", "The encoding of text files.", "Reading data", free=True)
+    text_column: str | None = setting(None, "The column or key that holds the text.", "Reading data", free=True)
+    split: str | None = setting(None, "The split of --data, if it has several.", "Reading data", free=True)
+    separator: str | None = setting(None, SEPARATOR_HELP, "Reading data", free=True)
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            setattr(self, setting.name, converted(setting, getattr(self, setting.name)))
+        for item in fields(self):
+            setattr(self, item.name, converted(item, getattr(self, item.name)))
         self.spec()
         check_seed(self.seed)
         positive = "unlikelihood_weight", "batch_size", "grad_accum", "epochs", "max_steps", "lr", "lora_rank"
-        check_positive(**{name: getattr(self, name) for name in (*positive, "eval_tokens", "save_steps")})
-        if not (self.warmup_steps >= 0 and 0 <= self.weight_decay < math.inf):
-            raise InputError("Warm-up steps and weight decay must be finite and at least 0.")
+        for name in *positive, "lora_alpha", "eval_tokens", "save_steps", "logging_steps":
+            check_positive(**{name: getattr(self, name)})
         self.best_metric = ranking_metric(self.best_metric)
+        shapes_an_adapter = self.lora_alpha or self.lora_dropout or self.lora_target_modules
         for clash, message in (
+            (self.warmup_steps < 0, "Warm-up steps must be at least 0."),
+            (not 0 <= self.weight_decay < math.inf, "Weight decay must be finite and at least 0."),
+            (not 0 <= self.lora_dropout < 1, "--lora-dropout must be at least 0 and below 1."),
+            (shapes_an_adapter and not self.lora_rank, "LoRA's settings are for a new adapter. Add --lora-rank."),
             (self.epochs and self.max_steps, "Give --epochs or --max-steps, not both."),
             (self.from_scratch and self.lora_rank, "LoRA adapts trained weights. Drop --from-scratch or --lora-rank."),
             (self.fsdp and self.penalises("sequence"), "Sequence unlikelihood cannot run with --fsdp. Drop one."),

@@ -141,17 +141,18 @@ def _trainable_model(
         # Updates need float32, but weights that stay frozen can be as narrow as the arithmetic.
         frozen = (settings.lora_rank or source.adapter_base) and source.device.type != "cpu"
         narrow = frozen and settings.precision == "bf16"
-        source.model = source.load_weights(torch.bfloat16 if narrow else torch.float32, trainable=True)
+        source.model = source.load_weights(torch.bfloat16 if narrow else torch.float32)
     model, has_temperature = source.model, native.same_but_for_temperature(source.native)
+    if not settings.dropout:  # the config, and so the saved model, keeps every rate
+        for module in model.modules():
+            vars(module).update(dict.fromkeys(dropout_rates(module), 0.0))
+    if rank := settings.lora_rank:
+        model = with_lora(model, rank, settings.lora_alpha, settings.lora_dropout, settings.lora_target_modules)
     if settings.calibrate and native.is_sparse and not (has_temperature or settings.from_scratch or resuming):
         native = calibrated(model, examples, native)
     set_native(model, native)
     if examples.has_replies:
         learn_to_end_replies(model, source)
-    if settings.lora_rank:
-        model = with_lora(model, settings.lora_rank)
-    if not settings.dropout:
-        _remove_dropout(model)
     if settings.gradient_checkpointing:
         core = core_model(model)
         if not core.supports_gradient_checkpointing and not getattr(core, "supports_activation_checkpointing", False):
@@ -159,13 +160,6 @@ def _trainable_model(
         # `transformers` renamed this within the versions we support.
         (getattr(core, "activation_checkpointing_enable", None) or core.gradient_checkpointing_enable)()
     return model
-
-
-def _remove_dropout(model: Any) -> None:
-    """The config, and so the saved model, keeps every rate."""
-    for module in model.modules():
-        for name in dropout_rates(module):
-            setattr(module, name, 0.0)
 
 
 def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:

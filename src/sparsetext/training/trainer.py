@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PrinterCallback, Trainer, TrainerCallback
+from transformers import PrinterCallback, TrainerCallback
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.internals.trainer import CheckpointingTrainer
 from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelFigures, model_figures
 from sparsetext.data.examples import Example
@@ -23,6 +24,7 @@ from sparsetext.models.record import enabled_native, write_native
 from sparsetext.models.weights import quietly, restore
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.sweep import Figures
+from sparsetext.training.calibrate import mean_losses
 from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import LearnedTemperature, NativeLoss, Objective, loss_of, pooled, training_batch
 from sparsetext.training.publish import how_to_resume, native_metrics, saving
@@ -32,7 +34,7 @@ from sparsetext.training.unlikelihood import SequenceUnlikelihood, TokenUnlikeli
 _SHOWN = {"loss": ".3f", "support": ",.0f", "coverage": ".1%", "real_reward": ".2f", "generated_reward": ".2f"}
 
 
-class SparseTrainer(Trainer):
+class SparseTrainer(CheckpointingTrainer):
     def __init__(
         self, source: LanguageModel, settings: TrainSettings, held_out: list[Example] | None, **options: Any
     ) -> None:
@@ -43,7 +45,6 @@ class SparseTrainer(Trainer):
         self.on_step: Callable[[int, str], None] = lambda steps, note: None
         self.asked_to_stop = self.stopped = False
         self._core = core_model(self.model)
-        self._saving = False
         self.objectives = self._active = self._objectives()
         self._unread: list[tuple[int, Figures]] = []  # each batch's step and figures, still on the device
         self._since_log: Figures = {}
@@ -72,7 +73,7 @@ class SparseTrainer(Trainer):
             self._check_weights()
             with self.accelerator.autocast():
                 batches = owner.batches(batches)
-            items = self._get_num_items_in_batch(batches, device)
+            items = self.count_targets(batches, device)
         return batches, items
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
@@ -115,7 +116,7 @@ class SparseTrainer(Trainer):
             self._since_log = pooled([self._since_log, figures])
 
     def _check_weights(self) -> None:
-        weights = (getattr(p, "_local_tensor", p) for p in self.model.parameters() if p.requires_grad)
+        weights = (p.to_local() if hasattr(p, "to_local") else p for p in self.model.parameters() if p.requires_grad)
         if not all(ranks.gather(all(bool(weight.isfinite().all()) for weight in weights))):
             raise self._diverged("weights are")
 
@@ -143,7 +144,8 @@ class SparseTrainer(Trainer):
         metrics: Mapping[str, Any] = native_metrics(self.model, self.eval_dataset)
         shown = ", ".join(f"{metric.label} {metric.show(metrics[key])}" for key, metric in REAL_TEXT.items())
         logger.info("Step %d, held out: %s.", self.state.global_step, shown)
-        logs = {f"eval_{key}": value for key, value in metrics.items()}
+        (loss,) = mean_losses(self.model, self.eval_dataset, [enabled_native(self._core.config)], "Scoring")
+        logs = {"eval_loss": float(loss)} | {f"eval_{key}": value for key, value in metrics.items()}
         self.log(dict(logs))
         self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
@@ -157,17 +159,13 @@ class SparseTrainer(Trainer):
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
         return best["step"], model_figures({name.removeprefix("eval_"): value for name, value in best.items()})
 
-    def _get_output_dir(self, trial: Any) -> str:
-        return str(self.folder / STAGING if self._saving else self.folder)
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def save_checkpoint(self) -> None:
         """Write out of sight, give the checkpoint its name, and only then remove older ones."""
         staging, name = self.folder / STAGING, f"checkpoint-{self.state.global_step}"
         first = ranks.rank() == 0
-        self._saving = True
         try:
             with saving(self.folder), quietly():
-                super()._save_checkpoint(model, trial)
+                self.save_stock_checkpoint(staging)
             with saving(self.folder):
                 if first:
                     self.source.tokenizer.save_pretrained(staging / name)
@@ -177,7 +175,6 @@ class SparseTrainer(Trainer):
                     flush(staging)
                     (staging / name).rename(self.folder / name)
         finally:
-            self._saving = False
             if first:
                 shutil.rmtree(staging, ignore_errors=True)
         best = self.best_evaluation()
@@ -186,14 +183,14 @@ class SparseTrainer(Trainer):
                 discard(checkpoint)
         ranks.gather(None)
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+    def load_checkpoint(self, checkpoint: Path) -> None:
         if self.is_fsdp_enabled:
-            super()._load_from_checkpoint(resume_from_checkpoint, model)
-            write_native(self._core.config, enabled_native(LanguageModel(Path(resume_from_checkpoint)).config))
+            self.load_stock_checkpoint(checkpoint)
+            write_native(self._core.config, enabled_native(LanguageModel(checkpoint).config))
         else:
-            restore(self.model, Path(resume_from_checkpoint))
+            restore(self.model, checkpoint)
         for objective in self.objectives:
-            objective.load(Path(resume_from_checkpoint))
+            objective.load(checkpoint)
 
     def interruption(self) -> KeyboardInterrupt:
         return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {how_to_resume(self.folder)}")

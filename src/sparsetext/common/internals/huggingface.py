@@ -1,6 +1,6 @@
 """What we need of `transformers`, `accelerate` and `datasets` that they give no public name."""
 
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 
@@ -10,3 +10,66 @@ def response_template(tokenizer: Any, config: Any) -> Any:
 
     # Earlier versions take the model here, and later ones its config.
     return get_response_template(tokenizer, SimpleNamespace(config=config, model_type=config.model_type))
+
+
+def find_file(location: str, name: str) -> Any:
+    """The path of a file in a folder or on the hub, or None. A model that is not there at all is still an error."""
+    from transformers.utils import cached_file
+
+    return cached_file(
+        location, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+    )
+
+
+def mark_as_chosen(generation_config: Any) -> None:
+    """Or it would be made anew from the model's config when it is loaded."""
+    generation_config._from_model_config = False
+
+
+def fingerprint_of(dataset: Any) -> str:
+    return str(dataset._fingerprint)
+
+
+def reset_forward(model: Any) -> None:
+    """To its class's. Under mixed precision, accelerate also keeps the one that it wrapped, to put it back later."""
+    vars(model).pop("forward", None)
+    vars(model).pop("_original_forward", None)
+
+
+# A model that accelerate's `device_map` has spread over devices.
+
+
+def is_dispatched(model: Any) -> bool:
+    return hasattr(model, "_old_forward")
+
+
+def rebind_dispatched_forward(model: Any) -> None:
+    """After a change of its class."""
+    if is_dispatched(model):
+        model._old_forward = MethodType(type(model).forward, model)
+
+
+def execution_device(offloaded: Any) -> Any:
+    return offloaded._hf_hook.execution_device
+
+
+# The steps of `generate`, which each model adapts to its own cache and positions.
+
+
+def has_usual_cache(model: Any) -> bool:
+    return bool(model._supports_default_dynamic_cache())
+
+
+def position_ids(model: Any, tokens: Any, inputs: dict[str, Any]) -> Any:
+    return model._prepare_position_ids_for_generation(tokens, inputs)
+
+
+def add_cache(model: Any, inputs: dict[str, Any], rows: int, length: int) -> None:
+    from transformers.generation import GenerationConfig, GenerationMode
+
+    search = GenerationConfig(use_cache=True), inputs, GenerationMode.GREEDY_SEARCH
+    model._prepare_cache_for_generation(*search, rows, length)
+
+
+def next_inputs(model: Any, output: Any, inputs: dict[str, Any]) -> Any:
+    return model._update_model_kwargs_for_generation(output, inputs)

@@ -8,6 +8,7 @@ import torch
 from llvmlite import binding
 from torch import Tensor
 
+from sparsetext.common.internals.pytorch import onednn_linear
 from sparsetext.ops.backends import portable
 from sparsetext.ops.backends.cpu import products, reductions, rows, sorting
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
@@ -41,7 +42,7 @@ def product(hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tens
     hidden, weight = hidden.detach(), weight.detach()
     if _ON_AMD and weight.dtype == torch.float32 and torch.backends.mkldnn.enabled and hidden.numel():
         left, right = (weight, hidden) if len(hidden) in _FEW_ROWS else (hidden, weight)
-        result = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
+        result = onednn_linear(left, right)
         return result.T.contiguous() if left is weight else result
     if len(hidden) in _FEW_ROWS:
         return (weight @ hidden.T).T.contiguous()

@@ -1,0 +1,42 @@
+"""The Trainer, with public names for the steps that a subclass must replace to write checkpoints of its own."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import Trainer
+
+
+class CheckpointingTrainer(Trainer):
+    _destination: Path | None = None
+
+    def save_checkpoint(self) -> None:
+        raise NotImplementedError
+
+    def load_checkpoint(self, checkpoint: Path) -> None:
+        raise NotImplementedError
+
+    def save_stock_checkpoint(self, parent: Path) -> None:
+        self._destination = parent
+        try:
+            super()._save_checkpoint(self.model_wrapped, None)
+        finally:
+            self._destination = None
+
+    def load_stock_checkpoint(self, checkpoint: Path) -> None:
+        super()._load_from_checkpoint(str(checkpoint), self.model_wrapped)
+
+    def count_targets(self, batches: list[Any], device: Any) -> Any:
+        return self._get_num_items_in_batch(batches, device)
+
+    def _get_output_dir(self, trial: Any) -> str:
+        return str(self._destination or self.args.output_dir)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        self.save_checkpoint()
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        self.load_checkpoint(Path(resume_from_checkpoint))
+
+
+def use_one_gpu(arguments: Any) -> None:
+    arguments._n_gpu = 1
