@@ -71,6 +71,13 @@ def burst(url: str, clients: int, length: int, **fields: Any) -> tuple[float, fl
     return asyncio.run(together())
 
 
+def settled_burst(url: str, clients: int, fields: dict[str, Any]) -> tuple[float, float]:
+    """After a short request, as a server that has been idle is slow at first, and the last one may still be busy."""
+    burst(url, 1, 2, **fields)
+    time.sleep(0.1)
+    return burst(url, clients, NEW_TOKENS, **fields)
+
+
 def speed() -> None:
     """The peer is, for each figure, the better of stock's two modes. All take turns."""
     top_p = {"temperature": 1.0, "top_p": 0.9}
@@ -86,9 +93,9 @@ def speed() -> None:
                 # Without batching, 16 clients wait in line, which is no rival.
                 runs |= {mode: (url, top_p) for mode, url in stock.items() if clients == 1 or mode == "batching"}
                 turns = [
-                    {name: burst(url, clients, NEW_TOKENS, **fields) for name, (url, fields) in runs.items()}
-                    for _ in range(rounds + 1)
-                ][1:]
+                    {name: settled_burst(url, clients, fields) for name, (url, fields) in runs.items()}
+                    for _ in range(rounds)
+                ]
                 least_speed = 0.95 if clients == 1 else 1.15
                 figures = ("a token", {"at_most": 1 / least_speed}), ("the first token", {"at_most": 1.1})
                 for index, (figure, target) in enumerate(figures):
