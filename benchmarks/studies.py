@@ -106,12 +106,12 @@ def scaling() -> None:
 
 
 def _task_of_given_texts(folder: Path, prompts: int) -> dict[str, Any]:
-    """Two systems of five seeds, with solutions of about 50 words."""
+    """Two systems of five seeds, with solutions of about 25 words."""
     draw, words = np.random.default_rng(0), training_and_held_out()[0].split()
 
     def solution(answer: int) -> str:
-        start = draw.integers(len(words) - 50)
-        return f"{' '.join(words[start : start + 50])} #### {answer + draw.integers(2)}"
+        start = draw.integers(len(words) - 25)
+        return f"{' '.join(words[start : start + 25])} #### {answer + draw.integers(2)}"
 
     folder.mkdir()
     write_lines(folder / "data.jsonl", ({"id": n, "prompt": f"What is {n}?", "answer": n} for n in range(prompts)))

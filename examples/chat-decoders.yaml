@@ -3,6 +3,7 @@ data: ../../shared/data/chat/sgd_valid.messages.jsonl
 prompts: 48
 max-new-tokens: 40
 judge: openai-community/gpt2-medium
+dtype: bfloat16  # drop this where the hardware has no bfloat16
 baseline: min-p:0.1
 systems:
   floormax:

@@ -12,7 +12,7 @@ check: number
 stop: "\n"
 max-new-tokens: 32
 batch-size: 64
-dtype: bfloat16
+dtype: bfloat16  # drop this where the hardware has no bfloat16
 baseline: greedy
 systems:
   greedy: {model: &model HuggingFaceTB/SmolLM2-360M-Instruct, decoder: greedy}

@@ -58,6 +58,15 @@ def beside_baseline(study: Result, key: str) -> list[int]:
     return [signs.count(sign) for sign in (-1, 0, 1)]
 
 
+def at_budget(family: Result) -> str:
+    point = family["curve"][-1]
+    return ranged({"correct": point["value"], "intervals": {"correct": point["interval"]}}, "correct")
+
+
+def bold(cell: str, name: str, verdict: Result) -> str:
+    return f"**{cell}**" if name in (verdict["leader"], *verdict["level_with_leader"]) else cell
+
+
 def margin(row: Result, key: str) -> str:
     low, high = row["intervals"][key]
     return f"{show(row, key)} ±{STUDIED[key].show((high - low) / 2)}"
@@ -73,11 +82,11 @@ def rows_of(study: Result, system: str) -> list[Result]:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    functions = zip, scored, show, paired, ranged, beside_baseline, margin, changes, rows_of
+    functions = zip, scored, show, paired, ranged, at_budget, bold, beside_baseline, margin, changes, rows_of
     helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
-    recipes = "language-modelling", "floormax", "generated-text", "dull-text", "outside-check"
+    recipes = "task-accuracy", "language-modelling", "floormax", "generated-text", "dull-text", "outside-check"
     return template.render({recipe.replace("-", "_"): load(recipe) for recipe in recipes})
 
 
@@ -96,6 +105,7 @@ def figures() -> dict[str, bytes]:
     }
     for task in TASKS:
         (charts[task],) = (c for c in study_report(upgraded(studies[task])).charts() if c.name == "quality-self-bleu")
+    (charts["svamp"],) = (c for c in study_report(load("task-accuracy")["svamp"]).charts() if c.name == "temperature")
     return {name: draw(chart).svg for name, chart in charts.items()}
 
 

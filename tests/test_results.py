@@ -11,10 +11,11 @@ def test_the_results_page_is_what_the_committed_results_give():
 
 def test_committed_results_hold_no_corpus_text():
     paths = [path for path in RESULTS.rglob("*.json") if not path.name.endswith(".samples.json")]
+    typed = "".join(path.read_text(encoding="utf-8") for path in (build_page.DOCS.parent / "examples").glob("*.yaml"))
     assert paths
     for path in paths:
         ours = re.sub(r'"(message|reading)":"[^"]*"', "", path.read_text(encoding="utf-8"))  # a verdict's own sentences
-        strings = re.findall(r'"([^"]*)"', ours)
+        strings = [text for text in re.findall(r'"([^"]*)"', ours) if text not in typed]
         assert not [text for text in strings if len(text.split()) > 7 and not text.startswith("sparsetext ")], path
 
 
