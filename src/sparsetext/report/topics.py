@@ -34,6 +34,8 @@ def worth_showing(figures: Mapping[str, Metric], entries: Sequence[Entry], lead:
     """Of the eight kinds of distinct-n, the two that compare best. The spreadsheet has all."""
     kind = "equal_distinct" if any("equal_distinct_1" in entry.figures for entry in entries) else "distinct"
     left_out = {f"{each}_{n}" for each in ("distinct", "equal_distinct") for n in (1, 2, 3, 4)}
+    if all(entry.figures.get("seeds", 1) == 1 for entry in entries):
+        left_out.add("majority")  # of one sample, it repeats the accuracy
     left_out -= {f"{kind}_1", f"{kind}_2", lead}
     return {key: metric for key, metric in figures.items() if key not in left_out}
 
@@ -66,7 +68,8 @@ def topic_sections(
     sections = []
     for topic in topics:
         own, differences = figures_in(topic, figures), []
-        table = figures_table(own, entries, heading=heading, name=topic.name, title=topic.title, note=INTERVALS)
+        table = figures_table(own, entries, heading=heading, name=topic.name, title=topic.title)
+        table = table._replace(note=INTERVALS * any(cell.bounds for row in table.rows for cell in row.cells))
         if paired:
             by_token = bool(own.keys() & REAL_TEXT.keys())
             about: About = {
