@@ -21,7 +21,11 @@ def assert_same_figures(result, released):
     for row, was in zip([result["true"], *result["rows"]], [released["true"], *released["rows"]], strict=True):
         for key, bounds in was["intervals"].items():
             now = f"equal_{key}" if key.startswith("distinct_") else key
-            assert (row[now], row["intervals"][now]) == (pytest.approx(was[key]), pytest.approx(bounds)), key
+            assert row[now] == pytest.approx(was[key]), key
+            if key == "ended" and bounds and result["format"] > 1:  # now it has width even where all texts agree
+                assert row["intervals"][now][0] < row["intervals"][now][1]
+            else:
+                assert row["intervals"][now] == pytest.approx(bounds), key
 
 
 def test_it_opens(old, tmp_path):

@@ -208,7 +208,12 @@ WRITTEN_TEXT = {
     },
     "mean_words": Metric("words", ".1f", "Mean length in words.", compute=_computed("mean_words")),
     "ended": Metric(
-        "ends", ".2f", "Share of texts that end by themselves, before the cap.", 0, 1, compute=_computed("ended")
+        "ends",
+        ".2f",
+        "Share of texts that end by themselves, before the cap.",
+        most=1,
+        compute=_computed("ended"),
+        scale="share",
     ),
     "mauve": Metric(
         "MAUVE",
