@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import tiny
 from tests.rating.running import rating, texts_on
 from tests.serving.running import serving
 
@@ -48,7 +49,11 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
-    plan = {"data": str(corpus), "prompts": 3, "max-new-tokens": 6, "systems": {"ours": {"model": "model"}}}
+    tiny.write_lines(
+        Path("sums.jsonl"), [{"question": f"{n} + 1", "answer": n + 1, "reference": "so"} for n in range(3)]
+    )
+    task = {"data": "sums.jsonl", "template": "Q: {question}\nA:", "check": "number", "max-new-tokens": 6}
+    plan = {**task, "systems": {"ours": {"model": "model", "temperature": [1, 2]}}}
     Path("study.yaml").write_text(json.dumps(plan), encoding="utf-8")
     assert "self-play" in run(site / "bin/sparsetext", "--help")
     commands = [
@@ -59,6 +64,8 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
     ]
     assert "sparsemax score" in run(sys.executable, "-c", MAIN_JOB, site, json.dumps(commands))
     assert "<style>* {" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(0 <= row["correct"] <= 1 for row in json.loads(Path("study/result.json").read_text())["rows"])
+    assert (tmp_path / "study/tables/temperature.tex").is_file()
     assert (tmp_path / "model/custom_generate/generate.py").is_file()
     with serving("model") as server:
         assert (

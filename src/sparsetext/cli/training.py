@@ -126,5 +126,5 @@ def _tell(summary: ModelSummary, out: Path) -> None:
         f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.\n"
         f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'\n"
         "That distribution suits prediction, and may write too loosely. To choose a decoder by what it writes:\n"
-        f"      sparsetext tune {shlex.quote(str(out))} --data VALIDATION --metric judge_gap --judge MODEL --save"
+        f"      sparsetext tune {shlex.quote(str(out))} --data VALIDATION --metric judge_distance --judge MODEL --save"
     )
