@@ -41,7 +41,8 @@ def call_every_kernel(dtype, classes, native):
     logits, rows = torch.zeros(16, classes, dtype=dtype), torch.zeros(16, dtype=torch.int64)
     cuda.probabilities(logits, native)
     cuda.solve(logits, native, Guessing(logits.device), rows[:, None])
-    cuda._add_rows(torch.zeros(15, 576), torch.zeros(2, 576, dtype=dtype), rows, rows, rows.to(dtype))
+    entries = torch.zeros(classes // 10, dtype=torch.int64)  # long bags and short ones
+    cuda._add_rows(torch.zeros(15, 576), torch.zeros(2, 576, dtype=dtype), rows, entries, entries.to(dtype))
 
 
 if __name__ == "__main__":

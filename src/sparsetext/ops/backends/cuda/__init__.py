@@ -103,8 +103,11 @@ def multiply(layout: Layout, gradient: Tensor, products: Products, host: Waiting
 
 
 def _add_rows(into: Tensor, source: Tensor, *entries: Tensor) -> None:
-    bags, width = into.shape
-    tile = {"BAGS": MIN_TILE // 512, "STEP": 8, "COLUMNS": min(triton.next_power_of_2(width), 512)}
-    grid = triton.cdiv(bags, tile["BAGS"]), triton.cdiv(width, tile["COLUMNS"])
+    (bags, width), columns = into.shape, min(triton.next_power_of_2(into.shape[1]), 512)
+    # A program reads this many rows at a time: of one long bag, or of several short ones.
+    rows = 8 * MIN_TILE // columns
+    step = min(triton.next_power_of_2(len(entries[-1]) // bags + 1), rows)
+    tile = {"BAGS": rows // step, "STEP": step, "COLUMNS": columns}
+    grid = triton.cdiv(bags, tile["BAGS"]), triton.cdiv(width, columns)
     with torch.cuda.device_of(into):
         kernels.add_rows[grid](into, source.contiguous(), *entries, bags, width, **tile)

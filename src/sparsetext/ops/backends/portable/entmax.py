@@ -5,6 +5,8 @@ With a = alpha - 1 and gaps x = z - max(z), probabilities are proportional to ma
 """
 
 # Checkpoints carry a copy of this file, so it imports nothing but torch and the other files that they carry.
+import math
+
 import torch
 from torch import Tensor
 
@@ -77,7 +79,7 @@ def _solve_convex(layout: Layout, gaps: Tensor, excess: Tensor, width: Tensor, h
 def _newton(layout: Layout, gaps: Tensor, excess: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A step, as a share of `width`, on the 1/a-norm of the clipped scores. That is convex, so none overshoots."""
     ratios = (gaps / layout.spread(width)).clamp_(min=-1)
-    weights = ratios.log1p().div_(layout.spread(excess)).exp_()
+    weights = ratios.log1p().div_(layout.spread(excess * math.log(2))).exp2_()  # on a CPU, `exp` is slow at -inf
     slopes = weights / ratios.add_(1).clamp_(min=torch.finfo(gaps.dtype).tiny)
     total = layout.sum(weights)
     step = (1 - total.pow(-excess) / (excess * width)) * total / layout.sum(slopes)

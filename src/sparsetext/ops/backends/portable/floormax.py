@@ -45,13 +45,13 @@ def solve(logits: Tensor, floor: float, scale: float, host: Waiting, target: Ten
 
 
 def _solve(layout: Layout, gaps: Tensor, floor: float, host: Waiting, room: int) -> Tensor:
-    weights = gaps.exp()
+    weights = (gaps / math.log(2)).exp2_()  # on a CPU, `exp` is slow where it underflows
     most = layout.sum(weights)
     for _ in range(_ROUNDS):
         is_sure = weights >= layout.spread(most * (floor * (1 + SLACK)))
-        sure_mass = layout.sum(weights.where(is_sure, 0))
+        sure_mass = layout.sum(weights * is_sure)
         may_fit = weights >= layout.spread(sure_mass.clamp(min=1) * (floor * (1 - SLACK)))
-        most = layout.sum(weights.where(may_fit, 0))
+        most = layout.sum(weights * may_fit)
     doubts = _sorted_by_row(layout, gaps, may_fit.logical_and_(~is_sure), host, room)
     own = doubts.exp()
     edge = doubts.where(own < floor * (sure_mass + own.cumsum(-1)), -math.inf).amax(-1, keepdim=True)

@@ -17,13 +17,14 @@ from sparsetext.ops.backends.waits import Waiting
 # The share of the vocabulary that is hot. Beside its tensor cores, a GPU's gathers are dearer than a CPU's.
 _HOT_ON_CPU, _HOT_ELSEWHERE = 1 / 8, 1 / 4
 _SLICE = 128  # columns of the weight's gradient at a time, which spares a temporary of its size
-_SPARE_BAGS = 1024
+_SPARE_BAGS_ON_CPU, _SPARE_BAGS = 4, 1024  # a CPU's threads take equal numbers of bags
 
 
 def add_rows(into: Tensor, source: Tensor, starts: Tensor, rows: Tensor, factors: Tensor) -> None:
     """To row i of `into`, add the source's `rows` from starts[i] to starts[i + 1], times their factors."""
     # Entries past the last start have to lie in some bag, and a GPU works through each bag serially.
-    spare = torch.arange(1, _SPARE_BAGS, device=into.device) * (len(rows) - starts[-1]) // _SPARE_BAGS
+    count = _SPARE_BAGS_ON_CPU if into.is_cpu else _SPARE_BAGS
+    spare = torch.arange(1, count, device=into.device) * (len(rows) - starts[-1]) // count
     starts, step = torch.cat([starts, starts[-1] + spare]), _SLICE if len(into) > len(source) else into.shape[1]
     for total, part in zip(into.split(step, 1), source.split(step, 1), strict=True):
         bags = functional.embedding_bag(rows, part.contiguous(), starts, mode="sum", per_sample_weights=factors)
