@@ -2,18 +2,20 @@
 
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
+from sparsetext.cli.flags import with_flags
 from sparsetext.cli.measuring import deliver
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger
 from sparsetext.decoding import from_file
+from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.report.files import check_page_path
 
 
@@ -108,32 +110,16 @@ def chat(
     Conversation(Chat(model, " ".join(system or ()), chosen, max_new_tokens, seed, device), shade).run()
 
 
+@with_flags(SelfPlaySettings)
 def self_play(
     model: o.Model,
     data: o.Data,
     decoders: o.Decoders = None,
-    conversations: Annotated[int, Option(help="How many, each from a real opening line.")] = 20,
-    max_new_tokens: o.MaxNewTokens = 40,
-    seed: Annotated[int, Option(help="Makes the conversations repeat.")] = 0,
     report: o.Report = None,
     json: o.Json = False,
-    batch_size: o.BatchSize = 16,
-    device: o.Device = None,
-    encoding: o.Encoding = "utf-8",
-    split: o.Split = None,
+    **flags: Any,
 ) -> None:
     """Let a model talk to itself with two personas."""
     check_page_path(report)
-    results = sparsetext.self_play(
-        model,
-        o.locations(data),
-        decoders=from_file.decoders(decoders),
-        conversations=conversations,
-        max_new_tokens=max_new_tokens,
-        seed=seed,
-        batch_size=batch_size,
-        encoding=encoding,
-        split=split,
-        device=device,
-    )
+    results = sparsetext.self_play(model, o.locations(data), decoders=from_file.decoders(decoders), **flags)
     deliver(results, json, report, lambda: output.show_self_play(results))

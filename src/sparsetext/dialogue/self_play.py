@@ -1,14 +1,13 @@
 """A model in conversation with itself."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
+from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.versions import versions
 from sparsetext.data.chat import ChatFormat, prompt_limit
@@ -16,7 +15,8 @@ from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.description import note_unused
 from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.decoding.decoders import DecoderLike, listed, resolve_all
+from sparsetext.decoding.decoders import listed, resolve_all
+from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
@@ -38,32 +38,20 @@ class _Scene:
         return Conversation(turns).with_system(self.personas[speaker])
 
 
-def self_play(
-    model: ModelLike,
-    data: DataLike,
-    *,
-    decoders: DecoderLike | Sequence[DecoderLike] | None = None,
-    conversations: int = 20,
-    max_new_tokens: int = 40,
-    seed: int = 0,
-    batch_size: int = 16,
-    encoding: str = "utf-8",
-    split: str | None = None,
-    device: str | None = None,
-) -> list[SelfPlay]:
+@takes(SelfPlaySettings)
+def self_play(model: ModelLike, data: DataLike, settings: SelfPlaySettings) -> list[SelfPlay]:
     """For each decoder, conversations between two personas of `data` from a real opening line, and their figures.
 
     Lengths count the opening line. Diversity leaves it out, as the model did not write it.
     """
-    check_positive(conversations=conversations, max_new_tokens=max_new_tokens, batch_size=batch_size)
-    check_seed(seed)
-    corpus = Corpus(data, ReadOptions(encoding, split=split, held_out=True))
-    scenes = _scenes(corpus, conversations)
-    source = LanguageModel(model, device)
-    chosen = resolve_all(decoders, source.native) if listed(decoders) else [source.decoder(None)]
+    corpus = Corpus(data, ReadOptions(settings.encoding, split=settings.split, held_out=True))
+    scenes = _scenes(corpus, settings.conversations)
+    source = LanguageModel(model, settings.device)
+    chosen = resolve_all(settings.decoders, source.native) if listed(settings.decoders) else [source.decoder(None)]
     results: list[SelfPlay] = []
     for decoder in chosen:
-        played = _play(TextSampler(source, decoder, max_new_tokens, batch_size=batch_size), scenes, seed)
+        writer = TextSampler(source, decoder, settings.max_new_tokens, batch_size=settings.batch_size)
+        played = _play(writer, scenes, settings.seed)
         results.append(
             {
                 "format": RESULT_FORMAT,
@@ -71,8 +59,8 @@ def self_play(
                 "model": source.name,
                 "data": corpus.name,
                 "decoder": decoder.spec,
-                "max_new_tokens": max_new_tokens,
-                "seed": seed,
+                "max_new_tokens": settings.max_new_tokens,
+                "seed": settings.seed,
                 "versions": versions(),
                 **_figures(played),
                 "human": _figures([scene.real for scene in scenes]),
