@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from sparsetext.cli.output import heading, say, show_table
+from sparsetext.common.folders import check_unused
 from sparsetext.common.terminal import logger
 from sparsetext.data.python_reference import training_and_held_out
-from sparsetext.models.folders import check_unused
 from sparsetext.report import tables
 
 MODEL = "distilbert/distilgpt2"

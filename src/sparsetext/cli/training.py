@@ -13,13 +13,13 @@ from sparsetext.cli.flags import with_flags
 from sparsetext.cli.output import heading, print_json, say, show_table
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.common.folders import check_unused
 from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from sparsetext.data.settings_file import read_settings
 from sparsetext.decoding import from_file
-from sparsetext.models.folders import check_unused
 from sparsetext.report import tables
 from sparsetext.training.card import settings_in_words
 from sparsetext.training.settings import TrainSettings

@@ -1,1 +1,1 @@
-"""What every floor shares: errors, checks on plain values, notices, and the ranks of a launcher."""
+"""What every layer shares: errors, checks on plain values, notices, and the ranks of a launcher."""

@@ -1,4 +1,4 @@
-"""Checks on plain values that every floor shares. Nothing heavy is imported, so bad flags fail at once."""
+"""Checks on plain values that every layer shares. Nothing heavy is imported, so bad flags fail at once."""
 
 import math
 import re

@@ -8,6 +8,7 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
+from sparsetext.common.store import digest, my_share
 from sparsetext.common.terminal import progress
 from sparsetext.data.cases import Case
 from sparsetext.data.examples import Example, batched, collate
@@ -19,7 +20,6 @@ from sparsetext.metrics.texts import Text
 from sparsetext.models.head import logits_at
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
-from sparsetext.models.store import digest, my_share
 
 
 class Judge:

@@ -13,10 +13,10 @@ from transformers import AutoConfig
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.common.extras import require_extra
+from sparsetext.common.store import digest, my_share
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.text import tidy
-from sparsetext.models.store import digest, my_share
 
 _PARTS = 8
 Features = dict[int, np.ndarray]  # by prompt, of the texts that are not empty

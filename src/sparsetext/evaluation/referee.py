@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from sparsetext.common.results import Interval
+from sparsetext.common.store import digest
 from sparsetext.common.study_results import RefereeRow
 from sparsetext.data.cases import Case
 from sparsetext.data.conversation import Conversation, Turn
@@ -13,7 +14,6 @@ from sparsetext.evaluation.rows import Job, Row
 from sparsetext.metrics.proportions import share_interval
 from sparsetext.metrics.text import is_empty, tidy, words
 from sparsetext.metrics.texts import Text
-from sparsetext.models.store import digest
 
 QUESTION = "Which text is the better response to the prompt?"
 _REQUEST = """Two texts were written for one prompt.

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from sparsetext.common.results import DecoderRow
+from sparsetext.common.store import Store, digest
 from sparsetext.data.cases import Case
 from sparsetext.data.examples import batched
 from sparsetext.decoding.decoders import Decoder
@@ -13,7 +14,6 @@ from sparsetext.generation.searching import Search
 from sparsetext.metrics.answers import Check
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.texts import Text, Texts
-from sparsetext.models.store import Store, digest
 
 TRUE_TEXT = "true text"
 # A piece has the same batches whoever computes it and whenever, so that rounding cannot change a sample.

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
+from sparsetext.common.store import Store, digest
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.cases import Case
 from sparsetext.evaluation.rows import Job, Row, content_hash
 from sparsetext.evaluation.server import Server, Unavailable
 from sparsetext.evaluation.server_sampling import sampling_for
 from sparsetext.metrics.texts import Text
-from sparsetext.models.store import Store, digest
 
 
 class _Request(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparsetext.common import ranks
+from sparsetext.common.store import digest, my_share
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.cases import Case
 from sparsetext.evaluation.case_reader import CaseReader
@@ -18,7 +19,6 @@ from sparsetext.evaluation.summary import summarise
 from sparsetext.generation.text_sampler import TextDraft, TextSampler, write_together
 from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.store import digest, my_share
 
 
 class ModelWriter:

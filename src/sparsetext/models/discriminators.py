@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.store import digest
 from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.data.text import decode
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS, staged
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.scorers import Scorers, State
-from sparsetext.models.store import digest
 
 FORMAT = 1
 _WEIGHTS = "scorers.safetensors"

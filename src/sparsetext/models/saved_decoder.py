@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.folders import replace_file
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.specs import parse_spec
-from sparsetext.models.folders import replace_file
 
 FILE = "sparsetext-decoder.json"
 _FORMAT = 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sparsetext.common.errors import InputError
-from sparsetext.models.store import digest
+from sparsetext.common.store import digest
 from sparsetext.rating.items import TYPICALITY, Item
 
 DATABASE = "ratings.sqlite"

@@ -9,9 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.folders import sole_writer
 from sparsetext.common.study_results import Study, StudySample
 from sparsetext.common.terminal import logger
-from sparsetext.models.folders import sole_writer
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.database import Snapshot, open_database
 from sparsetext.rating.figures import with_ratings

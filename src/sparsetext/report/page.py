@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sparsetext.common.folders import replace_file
 from sparsetext.common.study_results import StudySample
 from sparsetext.common.templates import templates
 from sparsetext.common.terminal import is_first_rank, logger
-from sparsetext.models.folders import replace_file
 from sparsetext.report.content import Report
 from sparsetext.report.files import PAGE_MARK
 from sparsetext.report.labels import Palette

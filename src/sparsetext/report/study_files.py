@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from sparsetext.common.folders import replace_file
 from sparsetext.common.study_results import Study, StudySample
-from sparsetext.models.folders import replace_file
 from sparsetext.report.page import drawn, render
 from sparsetext.report.study_report import study_report
 from sparsetext.studies.folder import read_result, write_result

@@ -9,10 +9,10 @@ from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
+from sparsetext.common.folders import check_unused, replace_file, sole_writer
+from sparsetext.common.store import STORE
 from sparsetext.common.study_results import Study, StudySample
 from sparsetext.data.files import json_lines, open_text
-from sparsetext.models.folders import check_unused, replace_file, sole_writer
-from sparsetext.models.store import STORE
 
 STUDY_FORMAT = 2  # of the result, the samples and the prompts
 RESULT, SAMPLES, PROMPTS = "result.json", "samples.jsonl", "prompts.jsonl"

@@ -10,6 +10,7 @@ import numpy as np
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
+from sparsetext.common.store import FolderStore, digest
 from sparsetext.common.study_results import Study, StudyRow
 from sparsetext.common.terminal import logger
 from sparsetext.common.versions import versions
@@ -27,7 +28,6 @@ from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.metrics.catalogue import WRITTEN_TEXT, figure_key
 from sparsetext.metrics.own import own_figures
 from sparsetext.metrics.perplexity import surprisals
-from sparsetext.models.store import FolderStore, digest
 from sparsetext.studies.folder import PROMPTS, SAMPLES, STUDY_FORMAT, write_lines
 from sparsetext.studies.plan import Plan
 from sparsetext.studies.systems import Model, Models, about, find_baseline, find_rows

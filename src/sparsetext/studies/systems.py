@@ -9,6 +9,7 @@ from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
+from sparsetext.common.store import Store
 from sparsetext.common.terminal import logger
 from sparsetext.data.cases import Case
 from sparsetext.data.given_texts import read_given_texts
@@ -23,7 +24,6 @@ from sparsetext.evaluation.server import Server
 from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.generation.searching import Search
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.store import Store
 from sparsetext.studies.plan import ModelSettings, Plan, System
 
 

@@ -9,6 +9,8 @@ import torch
 
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
+from sparsetext.common.folders import check_unused, sole_writer
+from sparsetext.common.store import STORE, FolderStore, Store, digest
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.training_results import DiscriminatorSummary, ScorerFigures
 from sparsetext.data.cases import Case, Picking, pick_cases
@@ -24,10 +26,9 @@ from sparsetext.metrics.perplexity import best_epsilon, surprisals
 from sparsetext.metrics.proportions import share_interval
 from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
 from sparsetext.models.entailment import Entailment
-from sparsetext.models.folders import DISCRIMINATORS, check_unused, sole_writer
+from sparsetext.models.folders import DISCRIMINATORS
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.scorers import Scorers
-from sparsetext.models.store import STORE, FolderStore, Store, digest
 from sparsetext.training.publish import short_name
 from sparsetext.training.scorer_fitting import Pair, fit_scorers, negatives
 

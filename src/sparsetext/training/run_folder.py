@@ -10,7 +10,8 @@ from typing import Any
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.models.folders import STAGING, check_unused, sole_writer, staged
+from sparsetext.common.folders import STAGING, check_unused, sole_writer
+from sparsetext.models.folders import staged
 from sparsetext.training.publish import saving
 from sparsetext.training.settings import TrainSettings
 

@@ -11,12 +11,13 @@ from transformers import PrinterCallback, TrainerCallback
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped
+from sparsetext.common.folders import STAGING
 from sparsetext.common.internals.trainer import CheckpointingTrainer
 from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelFigures, model_figures
 from sparsetext.data.examples import Example
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.models.folders import STAGING, checkpoints, discard, flush
+from sparsetext.models.folders import checkpoints, discard, flush
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sparsetext.common import ranks
-from sparsetext.models.folders import replace_file
+from sparsetext.common.folders import replace_file
 
 STORE = ".work"
 _FORMAT = 1  # raise it whenever the same input would give another piece
