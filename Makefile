@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 
 # Each worker has a core, on which the other's idle OpenMP threads must not spin.
 test: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist worksteal
 
 check: $(READY)
 	$(BIN)/ruff check .

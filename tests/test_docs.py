@@ -99,7 +99,7 @@ def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli, servers):
             exec(code.replace("http://127.0.0.1:8000", str(url)), names)
         elif language == "yaml":
             Path(code.split()[1]).write_text(code, encoding="utf-8")
-        else:
+        elif language != "latex":  # tests/report/ compiles the tables
             assert language == "sh"
             for line in code.splitlines():
                 url = run_line(line, cli, servers) or url

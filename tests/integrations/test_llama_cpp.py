@@ -11,7 +11,7 @@ import sparsetext
 from tests import tiny, truth
 from tests.tasks.servers import llama_server, write_gguf
 
-pytestmark = [pytest.mark.llama_cpp, pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")]
+pytestmark = pytest.mark.llama_cpp
 PROMPT = tiny.tokenizer().encode("The cat sees")
 
 

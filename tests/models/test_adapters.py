@@ -42,6 +42,7 @@ def test_adapters_that_need_pefts_wrapper_are_refused(llama, tmp_path, kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*save_embedding_layers")
+@pytest.mark.filterwarnings("ignore:Found unexpected adapter keys")  # PEFT saves such a layer twice
 @pytest.mark.parametrize("settings", [{}, {"modules_to_save": ["embed_tokens", "lm_head"]}])
 def test_an_adapter_with_added_tokens_loads(llama, tmp_path, settings):
     tokenizer = tiny.tokenizer()

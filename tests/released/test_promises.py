@@ -82,6 +82,9 @@ def test_stored_models_give_the_same_keys_figures_and_samples(name):
         tried = [row["decoder"] for row in now[0]["sweep"] if row["family"] == "softmax"]
         assert len(tried) == 8
         then[0]["sweep"] = [row for row in then[0]["sweep"] if row["family"] != "softmax" or row["decoder"] in tried]
+    if "generated" in then[0]:  # the interval of a share had no width where all texts agreed
+        for row in then[0]["generated"]["human"], *then[0]["generated"]["decoders"]:
+            row.get("intervals", {}).pop("ended", None)
     if name == "chat-generate":  # a reply opened with the space that belongs to the plain template
         then = [sample | {"text": sample["text"].removeprefix(" ")} for sample in then]
     assert_holds(now, then)

@@ -20,7 +20,6 @@ from tests.integrations.tasks import harness_tasks
 from tests.serving.running import serving
 
 # The client calls OpenAI's older route, /v1/completions, deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
 PROMPT = "The cat"
 TURNS = [{"role": "system", "content": "A dog"}, {"role": "user", "content": "My aunt paints"}]
 SCORES = "tokens", "token_logprobs", "top_logprobs"

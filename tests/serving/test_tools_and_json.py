@@ -212,7 +212,6 @@ def test_a_schema_cannot_make_the_server_fetch_another(chat):
             elsewhere.accept()
 
 
-@pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")  # the client says so of /v1/completions
 def test_langchain(server):
     from langchain_core.exceptions import ContextOverflowError
     from langchain_core.messages import HumanMessage, ToolMessage

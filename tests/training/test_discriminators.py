@@ -59,15 +59,14 @@ def test_a_model_that_loops_gets_positive_weights_which_end_its_loops(cli, base,
     records = [{"prompt": " ".join(own[:3]), "completion": " " + " ".join(own[3:])} for own in texts]
     data = tiny.write_lines(tmp_path / "data.jsonl", records)
     assert cli("discriminators", model, "--data", data, "--out", scorers).status == 0
-    weights = [record(scorers)["scorers"][name]["weight"] for name in ("repetition", "style")]  # either can tell
-    assert min(weights) > 0
-    assert sum(weights) > 1
+    weights = {name: own["weight"] for name, own in record(scorers)["scorers"].items()}
+    assert weights["repetition"] + weights["style"] > 1  # either can tell, so one may take it all
 
-    def distinct_tokens(**search):
+    def repeats(**search):
         found = sparsetext.generate(model, [own["prompt"] for own in records[:4]], max_new_tokens=8, seed=0, **search)
-        return [len(set(sample["token_ids"])) for sample in found]
+        return [len(sample["token_ids"]) - len(set(sample["token_ids"])) for sample in found]
 
-    assert max(distinct_tokens(beams=10)) <= 2 < min(distinct_tokens(discriminators=scorers))
+    assert max(repeats(discriminators=scorers)) < 3 < min(repeats(beams=10))
 
 
 def test_token_by_token_gives_the_scores_of_the_whole_text(made, trained):
