@@ -49,7 +49,7 @@ class Entmax(Distribution):
             return -peak.log()
         # With a = alpha - 1, a token's gap to the best logit is (p^a - peak^a) / a, which turns p·z + H(p) into this.
         excess = min(self.value - 1, MAX_EXCESS)
-        powers = rows.layout.sum(rows.probabilities.pow(1 + excess))
+        powers = rows.layout.sum(rows.probabilities.clamp(min=1e-30).log2_().mul_(1 + excess).exp2_())  # `pow` is slow
         return (powers - 1) / (1 + excess) - torch.expm1(excess * peak.log()) / excess
 
     def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
