@@ -22,6 +22,7 @@ ON_HOST = True
 _LARGE_BYTES = 1 << 22  # from here up, NumPy asks for huge pages
 _CACHE_LINE = 64
 _HOT = 1 / 3  # a token in more than this share of the rows costs less in a dense product than in gathers
+_ENTRIES_PER_TOKEN = 16  # reading a token's weight and its gradient costs as much as this many entries
 _FEW_ROWS = range(8, 33)  # as in batched generation, where the product is faster with the weight on the left
 # PyTorch multiplies float32 with MKL, which on AMD's processors takes about twice as long as its oneDNN.
 _ON_AMD = torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
@@ -106,13 +107,19 @@ def multiply(layout: Layout, gradient: Tensor, given: Products, host: Waiting) -
         portable.multiply(layout, gradient, given, host)
         return
     weight = _widened(given.weight).to(gradient.dtype)
-    entries = layout.tokens.numpy(), layout.owners.numpy(), gradient.numpy()
-    hot, dense, *cold = products.split(*entries, tuple(layout.shape), _HOT * layout.shape[0])
-    multiply_hot(torch.from_numpy(dense).T, torch.from_numpy(hot), given._replace(operand=weight))
-    in_hidden = torch.zeros_like(given.hidden) if given.in_hidden is None else given.in_hidden
-    arrays = (each if each is None else each.numpy() for each in (given.hidden, weight, in_hidden, given.in_weight))
-    parts = parts_for(weight.shape[1] // SLICE, gradient.numel() * weight.shape[1])
-    launch(products.gathers, products.gathers_threaded, parts, *cold, *arrays)
+    (count, width), tokens, values = given.hidden.shape, layout.tokens.numpy(), gradient.numpy()
+    counts = products.count_by_token(tokens, values, len(weight))
+    is_hot, parts = counts > _HOT * count, parts_for(len(weight) // count, gradient.numel() * width)
+    work = np.where(is_hot, counts // 8, counts + _ENTRIES_PER_TOKEN * (counts > 0)).cumsum()
+    bounds = np.append(np.searchsorted(work, np.arange(parts) * work[-1] // parts), len(weight))
+    dense = gradient.new_zeros(is_hot.sum(), count)
+    sums = zeros((parts, width // SLICE, count, SLICE), gradient.dtype, gradient.device)
+    arrays = (each if each is None else each.numpy() for each in (dense, given.hidden, weight, sums, given.in_weight))
+    lists = tokens, layout.owners.numpy(), values
+    launch(products.gathers, products.gathers_threaded, parts, *lists, counts, bounds, is_hot, *arrays)
+    multiply_hot(dense.T, torch.from_numpy(is_hot.nonzero()[0]), given._replace(operand=weight))
+    if given.in_hidden is not None:
+        given.in_hidden.add_(sums.sum(0).transpose(0, 1).flatten(1))
 
 
 def draw(logits: Tensor, native: Native, uniform: Tensor) -> Draws:

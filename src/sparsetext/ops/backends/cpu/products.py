@@ -1,7 +1,7 @@
 """The gathers of both backward products, for the tokens that are not hot.
 
-Threads share out slices of the width, so no sum depends on timing. A slice of the hidden states, and of a tile of the
-weight, stays in the core's cache, and each sum over them stays in registers.
+Threads share out tiles of tokens, and each has its own sums for the hidden states, so no sum depends on timing. A slice
+of the hidden states, and of a tile of the weight, stays in the core's cache, and each sum over them stays in registers.
 """
 
 from typing import Any
@@ -11,7 +11,6 @@ from numba import prange
 from numpy import ndarray
 
 from sparsetext.ops.backends.cpu.jit import kernel
-from sparsetext.ops.backends.cpu.rows import share
 from sparsetext.ops.backends.cpu.vector import SLICE, add_scaled, load, prefetch, store
 from sparsetext.ops.backends.sparse_rows import BLOCK
 
@@ -20,60 +19,73 @@ _TOKENS_AHEAD = 8  # their slices of the weight lie far apart, in a pattern that
 
 
 @kernel()
-def split(tokens: ndarray, owners: ndarray, gradient: ndarray, shape: tuple[int, int], most: float) -> Any:
-    """The tokens in over `most` rows, with their dense gradient; the other tokens; and their entries, both ways."""
-    starts = np.zeros(shape[1] + 2, np.uint32)
+def count_by_token(tokens: ndarray, gradient: ndarray, classes: int) -> ndarray:
+    counts = np.zeros(classes, np.int32)
     for block in range(len(tokens)):
         for i in range(BLOCK):
-            starts[np.uintp(tokens[block, i] + 2)] += gradient[block, i] != 0
-    hot, cold = np.nonzero(starts[2:] > most)[0], np.nonzero((starts[2:] > 0) & (starts[2:] <= most))[0]
-    starts[:] = np.cumsum(starts)
-    entries = np.empty((starts[-1], 2), gradient.dtype)  # a row's number and its gradient, which share a cache line
-    for block, row in enumerate(owners):
-        for i in range(BLOCK):
-            if gradient[block, i] != 0:
-                after = np.uintp(tokens[block, i] + 1)
-                entries[starts[after], 0], entries[starts[after], 1] = row, gradient[block, i]
-                starts[after] += 1
-    dense = np.zeros((len(hot), shape[0]), gradient.dtype)
-    for column, token in enumerate(hot):
-        for entry in range(starts[token], starts[token + 1]):
-            dense[column, int(entries[entry, 0])] = entries[entry, 1]
-    return hot, dense, cold, starts, entries, *_by_tile_and_row(cold, starts, entries, shape[0])
-
-
-@kernel()
-def _by_tile_and_row(cold: ndarray, starts: ndarray, entries: ndarray, count: int) -> tuple[ndarray, ndarray]:
-    firsts, regrouped = np.zeros(-(-len(cold) // _TILE) * count + 2, np.uint32), np.empty_like(entries)
-    for at, token in enumerate(cold):
-        for entry in range(starts[token], starts[token + 1]):
-            firsts[np.uintp(at // _TILE * count + int(entries[entry, 0]) + 2)] += 1
-    firsts[:] = np.cumsum(firsts)
-    for at, token in enumerate(cold):
-        for entry in range(starts[token], starts[token + 1]):
-            after = np.uintp(at // _TILE * count + int(entries[entry, 0]) + 1)
-            regrouped[firsts[after], 0], regrouped[firsts[after], 1] = at % _TILE, entries[entry, 1]
-            firsts[after] += 1
-    return firsts, regrouped
+            counts[np.uintp(tokens[block, i])] += gradient[block, i] != 0
+    return counts
 
 
 @kernel()
 def gathers(part: int, parts: int, arguments: Any) -> None:
-    """The width is whole slices. `in_weight` is None if that gradient is not wanted."""
-    cold, by_token, by_row = arguments[0], arguments[1:3], arguments[3:5]
-    hidden, weight, in_hidden, in_weight = arguments[5:]
-    (count, width), own = hidden.shape, share(part, parts, hidden.shape[1] // SLICE)
-    memory = np.empty((_TILE + len(own) * count + 1) * SLICE, hidden.dtype)
+    """For the tokens from one bound to the next. It also fills in the dense gradient of those that are hot.
+
+    The width is whole slices. `in_weight` is None if that gradient is not wanted.
+    """
+    tokens, owners, gradient, counts, bounds, is_hot, dense, hidden, weight, in_hidden, in_weight = arguments
+    (count, width), low, high = hidden.shape, bounds[part], bounds[part + 1]
+    starts, entries = by_token = _by_token(tokens, owners, gradient, counts, low, high)
+    for column, token in enumerate(np.nonzero(is_hot)[0]):
+        for entry in range(starts[token], starts[token + 1]):
+            dense[column, int(entries[entry, 0])] = entries[entry, 1]
+    memory = np.empty((_TILE + 1) * SLICE + hidden.size, hidden.dtype)
     tile = memory[-np.int64(memory.ctypes.data) % 64 // hidden.itemsize :]  # from the start of a cache line
-    states = tile[_TILE * SLICE :][: len(own) * count * SLICE].reshape(len(own), -1)
-    for at, number in enumerate(own):
+    states = tile[_TILE * SLICE :][: hidden.size].reshape(width // SLICE, -1)
+    for number in range(len(states)):
         for row in range(count):
-            store(states[at], row * SLICE, load(hidden, row * width + number * SLICE))
+            store(states[number], row * SLICE, load(hidden, row * width + number * SLICE))
+    cold = np.nonzero((counts[low:high] > 0) & ~is_hot[low:high])[0] + low
     for start in range(0, len(cold), _TILE):
-        for at, number in enumerate(own):
-            _over_tokens(cold[start : start + _TILE], by_token, states[at], tile, weight, number * SLICE, in_weight)
+        own = cold[start : start + _TILE]
+        by_row = _by_row(own, starts, entries, count)
+        for number in range(len(states)):
+            _over_tokens(own, by_token, states[number], tile, weight, number * SLICE, in_weight)
             for row in range(count):
-                _add_group(in_hidden, row * width + number * SLICE, by_row, start // _TILE * count + row, tile)
+                _add_group(in_hidden[part], (number * count + row) * SLICE, by_row, row, tile)
+
+
+@kernel()
+def _by_token(tokens: ndarray, owners: ndarray, gradient: ndarray, counts: ndarray, low: int, high: int) -> Any:
+    """Where each token's entries start, and the entries: a row's number and its gradient, which share a cache line."""
+    starts = np.zeros(len(counts) + 2, np.uint32)
+    starts[low + 2 : high + 2] = counts[low:high]
+    starts[:] = np.cumsum(starts)
+    entries = np.empty((starts[-1], 2), gradient.dtype)
+    for block, row in enumerate(owners):
+        for i in range(BLOCK if tokens[block, 0] < high and tokens[block, -1] >= low else 0):
+            if low <= tokens[block, i] < high and gradient[block, i] != 0:
+                after = np.uintp(tokens[block, i] + 1)
+                entries[starts[after], 0], entries[starts[after], 1] = row, gradient[block, i]
+                starts[after] += 1
+    return starts, entries
+
+
+@kernel()
+def _by_row(tile: ndarray, starts: ndarray, entries: ndarray, count: int) -> Any:
+    """The same for the rows, where an entry has its token's place in the tile."""
+    firsts = np.zeros(count + 2, np.uint32)
+    for token in tile:
+        for entry in range(starts[token], starts[token + 1]):
+            firsts[np.uintp(int(entries[entry, 0]) + 2)] += 1
+    firsts[:] = np.cumsum(firsts)
+    regrouped = np.empty((firsts[-1], 2), entries.dtype)
+    for at, token in enumerate(tile):
+        for entry in range(starts[token], starts[token + 1]):
+            after = np.uintp(int(entries[entry, 0]) + 1)
+            regrouped[firsts[after], 0], regrouped[firsts[after], 1] = at, entries[entry, 1]
+            firsts[after] += 1
+    return firsts, regrouped
 
 
 @kernel()
