@@ -16,39 +16,31 @@ from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger
 from sparsetext.decoding import from_file
 from sparsetext.dialogue.settings import SelfPlaySettings
+from sparsetext.generation.settings import GenerateSettings
 from sparsetext.report.files import check_page_path
 
 
+@with_flags(GenerateSettings)
 def generate(
     model: o.Model,
     prompt: Annotated[list[str] | None, Option(help="The text to continue. Repeatable.", metavar="TEXT")] = None,
     prompts: Annotated[Path | None, Option(help="One prompt per line, or records.", metavar="FILE")] = None,
     decoder: o.OneDecoder = None,
-    max_new_tokens: o.MaxNewTokens = 100,
-    samples: Annotated[int, Option(help="Continuations per prompt.")] = 1,
-    seed: o.Seed = None,
-    chat: Annotated[bool, Option("--chat", help="Treat each prompt as a user's turn.")] = False,
-    system: Annotated[str | None, Option(help="A system prompt. It implies --chat.", metavar="TEXT")] = None,
-    stop: Annotated[
-        list[str] | None, Option(help=r"End before this text, in which \n is a line break. Repeatable.", metavar="TEXT")
-    ] = None,
-    beams: Annotated[int | None, Option(help="Search with this many beams, and do not sample.", metavar="N")] = None,
-    discriminators: Annotated[
-        Path | None, Option(help="Guide a search, of 10 beams unless told, by these scorers.", metavar="DIR")
-    ] = None,
     json: o.Json = False,
-    batch_size: o.BatchSize = 16,
-    device: o.Device = None,
     encoding: o.Encoding = "utf-8",
     text_column: o.TextColumn = None,
+    **flags: Any,
 ) -> None:
     """Continue prompts, sampling exactly the decoder's distribution."""
     if bool(prompt) == bool(prompts):
         raise InputError("Give either --prompt TEXT or --prompts FILE.")
+    flags["stop"] = [o.unescaped(text) or "" for text in flags["stop"] or ()]
+    settings = GenerateSettings(**flags)
     from sparsetext.data.prompts import as_prompts, read_prompts
 
     asked = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
-    as_turns, streams, numbers = chat or bool(system), len(asked) == samples == 1 and not json, count(1)
+    as_turns, total = settings.chat or bool(settings.system), len(asked) * settings.samples
+    streams, numbers = total == 1 and not json, count(1)
     # Held back until the model has loaded and accepted it.
     unshown = [asked[0].prompt] if isinstance(asked[0].prompt, str) and not as_turns else []
 
@@ -62,29 +54,12 @@ def generate(
             output.say("")
         else:
             given = sample["prompt"]
-            output.heading(
-                f"{next(numbers)} of {len(asked) * samples}" + (f", id {sample['id']}" if "id" in sample else "")
-            )
+            output.heading(f"{next(numbers)} of {total}" + (f", id {sample['id']}" if "id" in sample else ""))
             lead = given + "\n" * as_turns if isinstance(given, str) else given[-1]["content"] + "\n"
             output.say(lead + sample["text"])
 
-    results = sparsetext.generate(
-        model,
-        asked,
-        decoder=from_file.decoder(decoder),
-        max_new_tokens=max_new_tokens,
-        samples=samples,
-        seed=seed,
-        chat=chat,
-        system=system,
-        stop=[o.unescaped(text) or "" for text in stop or ()],
-        beams=beams,
-        discriminators=discriminators,
-        batch_size=batch_size,
-        device=device,
-        on_text=show_text if streams else None,
-        on_sample=show_sample,
-    )
+    flags |= {"on_text": show_text if streams else None, "on_sample": show_sample}
+    results = sparsetext.generate(model, asked, decoder=from_file.decoder(decoder), **flags)
     if json:
         return
     sizes = [size for result in results for size in result["support"]]

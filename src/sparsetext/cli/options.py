@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sparsetext.common.settings import DEVICE_HELP, READING
 from sparsetext.data.corpus import Location
-from sparsetext.data.reading import SEPARATOR_HELP
 from sparsetext.data.settings_file import unescaped as unescaped
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.decoding.from_file import FROM_FILE
@@ -15,7 +15,6 @@ from sparsetext.decoding.specs import parse_spec
 
 _EXAMPLES = ", ".join(family.example for family in FAMILIES.values())
 _SPEC = f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Default: the model's own."
-_READING = "Reading data"
 DATA_HELP = "A file, a folder, or a hub data set as owner/name[:config]. Repeat it for several."
 
 
@@ -44,14 +43,11 @@ Decoders = Annotated[
 Baseline = Annotated[
     str | None, Option(help="Pair differences with this. Default: the first.", metavar="SPEC", callback=_checked)
 ]
-BlockSize = Annotated[int | None, Option(help="Tokens per block. Default: 512, or the context if shorter.")]
 MaxNewTokens = Annotated[int, Option(help="The most tokens to generate for one text.")]
-BatchSize = Annotated[int, Option(help="Rows at a time. It changes speed and memory only.")]
 Seed = Annotated[int | None, Option(help="Makes the samples repeat.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained page.", metavar="FILE.html")]
-Device = Annotated[str | None, Option(help="Such as cpu or cuda. Default: a GPU if there is one.")]
-Encoding = Annotated[str, Option(help="The encoding of text files.", rich_help_panel=_READING)]
-TextColumn = Annotated[str | None, Option(help="The column or key that holds the text.", rich_help_panel=_READING)]
-Split = Annotated[str | None, Option(help="The split to read, if there are several.", rich_help_panel=_READING)]
-Separator = Annotated[str | None, Option(help=SEPARATOR_HELP, metavar="TEXT", rich_help_panel=_READING)]
+Device = Annotated[str | None, Option(help=DEVICE_HELP)]
+Encoding = Annotated[str, Option(help="The encoding of text files.", rich_help_panel=READING)]
+TextColumn = Annotated[str | None, Option(help="The column or key that holds the text.", rich_help_panel=READING)]
+Split = Annotated[str | None, Option(help="The split to read, if there are several.", rich_help_panel=READING)]

@@ -11,7 +11,6 @@ import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli.flags import with_flags
 from sparsetext.cli.output import heading, print_json, say, show_table
-from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused
 from sparsetext.common.terminal import logger
@@ -22,7 +21,7 @@ from sparsetext.data.settings_file import read_settings
 from sparsetext.decoding import from_file
 from sparsetext.report import tables
 from sparsetext.training.card import settings_in_words
-from sparsetext.training.settings import TrainSettings
+from sparsetext.training.settings import CalibrateSettings, TrainSettings
 
 
 @with_flags(TrainSettings, over_a_file=True)
@@ -54,28 +53,13 @@ def train(
     _tell(summary, out)
 
 
-def calibrate(
-    model: o.Model,
-    data: o.Data,
-    out: o.Out,
-    alpha: Annotated[float | None, Option(help="Default: the model's own, or else 1.2.")] = None,
-    block_size: o.BlockSize = None,
-    device: o.Device = None,
-    encoding: o.Encoding = "utf-8",
-    text_column: o.TextColumn = None,
-    split: o.Split = None,
-    separator: o.Separator = None,
-) -> None:
+@with_flags(CalibrateSettings)
+def calibrate(model: o.Model, data: o.Data, out: o.Out, **flags: Any) -> None:
     """Make a model sparse with no training, by fitting its temperature."""
-    if alpha is not None:
-        check_model_alpha(alpha)
+    flags["separator"] = o.unescaped(flags["separator"])
+    CalibrateSettings(out, **flags)
     check_unused(out)
-    reading: dict[str, Any] = {"encoding": encoding, "text_column": text_column, "split": split}
-    reading["separator"] = o.unescaped(separator)
-    summary = sparsetext.calibrate(
-        model, o.locations(data), out, alpha=alpha, block_size=block_size, device=device, **reading
-    )
-    _tell(summary, out)
+    _tell(sparsetext.calibrate(model, o.locations(data), out, **flags), out)
 
 
 def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora-rank.")], out: o.Out) -> None:

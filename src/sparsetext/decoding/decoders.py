@@ -9,16 +9,13 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.families import FAMILIES, Family, Spec
+from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec
 from sparsetext.decoding.logits import NOT_FINITE, Logits
 from sparsetext.decoding.own import as_family, with_distinct_names
 from sparsetext.decoding.rows import NativeRows, Rows
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.backends.interface import Draws, widest_dtype
 from sparsetext.ops.distribution import Distribution
-
-# A spec; a member of a family; a function from logits [rows, vocabulary] to weights; or a logits processor.
-DecoderLike = str | Spec | Callable[..., Any]
 
 
 @dataclass(frozen=True)

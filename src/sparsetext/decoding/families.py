@@ -77,6 +77,10 @@ class Spec(NamedTuple):
     temperature: float | None = None
 
 
+# A spec; a member of a family; a function from logits [rows, vocabulary] to weights; or a logits processor.
+DecoderLike = str | Spec | Callable[..., Any]
+
+
 def _truncation(rule: str) -> Rule:
     return lambda logits, value, temperature: logits.truncated(rule, value, temperature)
 

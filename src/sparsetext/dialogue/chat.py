@@ -7,7 +7,7 @@ import numpy as np
 from sparsetext.common.checks import check_positive, check_seed, check_unicode
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.decoding.decoders import DecoderLike
+from sparsetext.decoding.families import DecoderLike
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 

@@ -40,7 +40,7 @@ def compare(models: Sequence[ModelLike], data: DataLike, settings: CompareSettin
     given = with_distinct_names([None] if settings.decoders is None else listed(settings.decoders))
     if len(given) not in (1, len(models)):
         raise InputError(f"{len(given)} decoders for {len(models)} models. Give one for all, or one for each.")
-    corpus = Corpus(data, settings.reading)
+    corpus = Corpus(data, settings.reading(held_out=True))
     sources = [LanguageModel(model, settings.device) for model in models]
     tokenizer = sources[0].tokenizer
     for source in sources[1:]:

@@ -41,7 +41,7 @@ def evaluate(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Ev
     if per_token:
         check_per_token_path(per_token)
     ranks.join()
-    corpus = Corpus(data, settings.reading)
+    corpus = Corpus(data, settings.reading(held_out=True))
     source = LanguageModel(model, settings.device)
     *given, baseline = with_distinct_names([*(listed(settings.decoders) or [None]), settings.baseline])
     chosen = [resolve(decoder, source.native) for decoder in given]

@@ -2,23 +2,21 @@
 
 # ruff: noqa: RUF009  (`setting` returns a field)
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from sparsetext.common.checks import check_epsilon, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import setting
-from sparsetext.data.reading import SEPARATOR_HELP, ReadOptions
+from sparsetext.common.settings import BATCH_SIZE_HELP, setting
+from sparsetext.data.settings import BlockSettings
 from sparsetext.data.task import TaskSettings
-from sparsetext.decoding.families import Family, Spec
+from sparsetext.decoding.families import DecoderLike, Family
 from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, ranking_metric
 from sparsetext.metrics.own import OwnFunction, is_own
 
-_READING, GENERATED = "Reading data", "Generated text"
-_Decoder = str | Spec | Callable[..., Any]
-_BATCH_SIZE = "Rows at a time. It changes speed and memory only."
+GENERATED = "Generated text"
 _METRICS = (
     f"Of the true text: {', '.join(key for key, figure in REAL_TEXT.items() if figure.better)}. "
     f"Of generated text, where judge_distance is the hardest to fool: {', '.join(WRITTEN_TEXT)}. "
@@ -27,24 +25,14 @@ _METRICS = (
 
 
 @dataclass(kw_only=True)
-class ScoringSettings:
-    block_size: int | None = setting(None, "Tokens per block. Default: 512, or the context if shorter.")
+class ScoringSettings(BlockSettings):
     max_tokens: int | None = setting(None, "Read only this many tokens from the start.")
-    device: str | None = setting(None, "Such as cpu or cuda. Default: a GPU if there is one.")
-    encoding: str = setting("utf-8", "The encoding of text files.", _READING)
-    text_column: str | None = setting(None, "The column or key that holds the text.", _READING)
-    split: str | None = setting(None, "The split to read, if there are several.", _READING)
-    separator: str | None = setting(None, SEPARATOR_HELP, _READING, metavar="TEXT")
-
-    @property
-    def reading(self) -> ReadOptions:
-        return ReadOptions(self.encoding, self.text_column, self.split, self.separator, held_out=True)
 
 
 @dataclass(kw_only=True)
 class EvaluateSettings(ScoringSettings):
-    decoders: _Decoder | Sequence[_Decoder] | None = None
-    baseline: _Decoder | None = None
+    decoders: DecoderLike | Sequence[DecoderLike] | None = None
+    baseline: DecoderLike | None = None
     epsilon: float | None = setting(None, "The ε of ε-perplexity. Default: each decoder's best.")
     continuations: int | None = setting(None, "Also generate this many continuations or replies.", GENERATED)
     prefix_tokens: int = setting(50, "Tokens of real text before each.", GENERATED)
@@ -54,7 +42,7 @@ class EvaluateSettings(ScoringSettings):
     for_report: bool = False
     per_block: bool = setting(False, "Put each block's sums into the JSON.")
     per_token: str | Path | None = setting(None, "Write each token's figures.", kind=Path, metavar="FILE.parquet")
-    batch_size: int = setting(1, _BATCH_SIZE)
+    batch_size: int = setting(1, BATCH_SIZE_HELP)
 
     def __post_init__(self) -> None:
         counts = "continuations", "prefix_tokens", "max_new_tokens", "batch_size"
@@ -66,7 +54,7 @@ class EvaluateSettings(ScoringSettings):
 @dataclass(kw_only=True)
 class TuneSettings(ScoringSettings, TaskSettings):
     metric: str | OwnFunction = setting("epsilon_perplexity", _METRICS, kind=str)
-    families: Sequence[_Decoder | Family] | None = setting(
+    families: Sequence[DecoderLike | Family] | None = setting(
         None, "Sweep only this: min-p, min-p@2 or FILE.py:NAME. Repeatable.", name="family", kind=list[str]
     )
     alphas: Sequence[float] | None = setting(
@@ -80,7 +68,7 @@ class TuneSettings(ScoringSettings, TaskSettings):
     seed: int | None = setting(None, "Default: 0.", GENERATED)
     stop: str | Sequence[str] | None = setting(None, "End a text before this.", GENERATED, kind=list[str])
     save: bool = setting(False, "Make the winner the default of generate, chat and serve.")
-    batch_size: int = setting(1, _BATCH_SIZE)
+    batch_size: int = setting(1, BATCH_SIZE_HELP)
 
     def __post_init__(self) -> None:
         counts = "match_support", "batch_size", "prompts", "max_new_tokens"
@@ -103,7 +91,7 @@ class TuneSettings(ScoringSettings, TaskSettings):
 
 @dataclass(kw_only=True)
 class CompareSettings(ScoringSettings):
-    decoders: _Decoder | Sequence[_Decoder] | None = None
+    decoders: DecoderLike | Sequence[DecoderLike] | None = None
     passages: int = setting(10, "How many disputed passages to show.")
 
     def __post_init__(self) -> None:

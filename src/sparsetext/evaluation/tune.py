@@ -59,7 +59,8 @@ def tune(model: ModelLike, data: DataLike, settings: TuneSettings) -> Tuning:
     if settings.save and any(sweep.family.is_own for sweep in sweeps):
         raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
     ranks.join()
-    corpus = scored = Corpus(data, task.reading(settings.reading) if by_text else settings.reading)
+    reading = settings.reading(held_out=True)
+    corpus = scored = Corpus(data, task.reading(reading) if by_text else reading)
     source = LanguageModel(model, settings.device)
     if settings.save:
         check_can_save(source.folder, source.name)

@@ -22,7 +22,8 @@ from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import Decoder, DecoderLike, resolve
+from sparsetext.decoding.decoders import Decoder, resolve
+from sparsetext.decoding.families import DecoderLike
 from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.kinds import check_causal, core_model, input_device

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.decoders import DecoderLike
+from sparsetext.decoding.families import DecoderLike
 from sparsetext.generation.sampler import Sampler, new_drafts
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import listening

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import setting
+from sparsetext.common.settings import DEVICE_HELP, setting
 
 BODY_BYTES = 4 << 20
 MOST_CHOICES = 128  # of one request: its prompts times n
@@ -32,7 +32,7 @@ class ServerSettings:
     dtype: Literal["float32", "bfloat16", "float16"] | None = setting(
         None, "Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's.", "Model"
     )
-    device: str | None = setting(None, "Such as cpu or cuda. Default: a GPU if there is one.", "Model")
+    device: str | None = setting(None, DEVICE_HELP, "Model")
 
     def __post_init__(self) -> None:
         check_positive(max_context=self.max_context, batch_size=self.batch_size)

@@ -1,6 +1,5 @@
 """The temperature at which a model's logits suit a native distribution."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,13 @@ import torch
 from scipy.interpolate import CubicSpline
 
 from sparsetext.common import ranks
-from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.errors import InputError
+from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import sparse_value
 from sparsetext.decoding.families import NATIVE
 from sparsetext.integrations.enabled_model import set_native
@@ -27,6 +25,7 @@ from sparsetext.ops.loss import native_loss
 from sparsetext.ops.sweep import Head
 from sparsetext.training.publish import publish
 from sparsetext.training.run_folder import output_folder
+from sparsetext.training.settings import CalibrateSettings
 
 _TOKENS = 4096
 _SPREAD_OVER = 32 * _TOKENS  # enough to get past a book's front matter, and still quick on a huge file
@@ -34,31 +33,18 @@ _OCTAVES = np.linspace(-1, 1, 9)
 _PASSES = 3
 
 
-def calibrate(
-    model: ModelLike,
-    data: DataLike,
-    out: str | Path,
-    *,
-    alpha: float | None = None,
-    block_size: int | None = None,
-    encoding: str = "utf-8",
-    text_column: str | None = None,
-    split: str | None = None,
-    separator: str | None = None,
-    device: str | None = None,
-) -> ModelSummary:
+@takes(CalibrateSettings)
+def calibrate(model: ModelLike, data: DataLike, settings: CalibrateSettings) -> ModelSummary:
     """Fit the temperature, with no training, and write the model to `out`. Returns what its model card says.
 
     `alpha` is by default the model's own if that is sparse, or else 1.2.
     """
-    if alpha is not None:
-        check_model_alpha(alpha)
     ranks.join()
-    with output_folder(out) as folder:
-        corpus = Corpus(data, ReadOptions(encoding, text_column, split, separator))
-        source = LanguageModel(model, device)
-        native = Entmax(alpha or sparse_value(NATIVE[Entmax.name], source.native))
-        examples = source.prepare(corpus, block_size, _SPREAD_OVER)
+    with output_folder(settings.out) as folder:
+        corpus = Corpus(data, settings.reading(held_out=False))
+        source = LanguageModel(model, settings.device)
+        native = Entmax(settings.alpha or sparse_value(NATIVE[Entmax.name], source.native))
+        examples = source.prepare(corpus, settings.block_size, _SPREAD_OVER)
         set_native(source.model, calibrated(source.model, examples, native))
         return publish(source.model, source, examples, folder, {"steps": 0})
 

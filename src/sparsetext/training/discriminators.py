@@ -17,7 +17,8 @@ from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.adjusted import tempered
-from sparsetext.decoding.decoders import DecoderLike, check_scorable, resolve
+from sparsetext.decoding.decoders import check_scorable, resolve
+from sparsetext.decoding.families import DecoderLike
 from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.scoring import score
 from sparsetext.generation.sampler import Sampler, new_drafts

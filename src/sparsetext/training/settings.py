@@ -1,18 +1,30 @@
-"""The settings of a training run: one dataclass behind Python, flags and YAML. It imports nothing heavy."""
+"""The settings of `train` and `calibrate`. It imports nothing heavy, so bad flags fail at once."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from sparsetext.common.checks import check_finite_value, check_model_alpha, check_positive, check_seed
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import setting
+from sparsetext.common.settings import DEVICE_HELP, READING, setting
 from sparsetext.data.reading import SEPARATOR_HELP
+from sparsetext.data.settings import BlockSettings
 from sparsetext.data.settings_file import check_known, converted
 from sparsetext.decoding.specs import Spec, parse_native_spec
 from sparsetext.metrics.catalogue import ranking_metric
 
 _SCHEDULES = "linear", "cosine", "constant"
+
+
+@dataclass(kw_only=True)
+class CalibrateSettings(BlockSettings):
+    out: str | Path = field(kw_only=False)
+    alpha: float | None = setting(None, "Default: the model's own, or else 1.2.")
+
+    def __post_init__(self) -> None:
+        if self.alpha is not None:
+            check_model_alpha(self.alpha)
 
 
 @dataclass
@@ -51,7 +63,7 @@ class TrainSettings:
     precision: str = setting("fp32", "fp32, or mixed bf16 or fp16.", "Model", choices=("fp32", "bf16", "fp16"))
     gradient_checkpointing: bool = setting(False, "Recompute activations to save memory.", "Model", free=True)
     fsdp: bool = setting(False, "Shard the model over the GPUs that a launcher started.", "Model")
-    device: str | None = setting(None, "Such as cpu or cuda. Default: a GPU if there is one.", "Model", free=True)
+    device: str | None = setting(None, DEVICE_HELP, "Model", free=True)
 
     eval_data: Any = setting(None, "Scored at every save.", "Progress", free=True, kind=list[str])  # noqa: RUF009
     eval_tokens: int = setting(16_384, "About how many tokens of it to score.", "Progress")
@@ -61,10 +73,10 @@ class TrainSettings:
     report_to: str | None = setting(None, "Loggers such as tensorboard, comma-separated.", "Progress", free=True)
     resume: bool = setting(False, "Go on from the last checkpoint in --out, if any.", "Progress", free=True)
 
-    encoding: str = setting("utf-8", "The encoding of text files.", "Reading data", free=True)
-    text_column: str | None = setting(None, "The column or key that holds the text.", "Reading data", free=True)
-    split: str | None = setting(None, "The split of --data, if it has several.", "Reading data", free=True)
-    separator: str | None = setting(None, SEPARATOR_HELP, "Reading data", free=True)
+    encoding: str = setting("utf-8", "The encoding of text files.", READING, free=True)
+    text_column: str | None = setting(None, "The column or key that holds the text.", READING, free=True)
+    split: str | None = setting(None, "The split of --data, if it has several.", READING, free=True)
+    separator: str | None = setting(None, SEPARATOR_HELP, READING, free=True)
 
     def __post_init__(self) -> None:
         for item in fields(self):
