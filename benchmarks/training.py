@@ -1,5 +1,6 @@
 """Whole training steps."""
 
+import copy
 import itertools
 import statistics
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import time
 from contextlib import redirect_stdout
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,6 +27,7 @@ from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import loss_of
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_FLOORMAX = f"floormax:{FLOOR}"
 
 
 def _update(loss: Tensor, optimiser: torch.optim.Optimizer) -> None:
@@ -34,22 +37,31 @@ def _update(loss: Tensor, optimiser: torch.optim.Optimizer) -> None:
     optimiser.zero_grad()
 
 
-def _step(source: LanguageModel, loss: str, rows: int) -> Work:
-    model, tokens = source.model, blocks(source.tokenizer, rows)
+def _adam(model: Any) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
+
+
+def _step(model: Any, tokens: Tensor, optimiser: torch.optim.Optimizer) -> Work:
+    model.train()
+    return lambda: _update(model(tokens, labels=tokens, use_cache=False).loss, optimiser)
+
+
+def _distilgpt2_step(loss: str) -> Work:
+    source = LanguageModel(DISTILGPT2, "cpu")
+    model = source.model
     if loss == "floormax":
-        sparsetext.enable(model, f"floormax:{FLOOR}")
+        sparsetext.enable(model, _FLOORMAX)
     elif loss == "cross-entropy as `--alpha 1`":
         sparsetext.enable(model, "entmax:1")
     elif loss == "calibrated entmax":
         examples = source.prepare(Corpus([text()]), 512, max_tokens=1024)
         set_native(model, calibrated(model, examples, Entmax(1.2)))
-    optimiser = torch.optim.AdamW(model.train().parameters(), 1e-6, fused=True)
-    return lambda: _update(model(tokens, labels=tokens, use_cache=False).loss, optimiser)
+    return _step(model, blocks(source.tokenizer, 2), _adam(model))
 
 
 def training_step() -> None:
     limits = {"floormax": {"at_most": 0.75}, "calibrated entmax": {"at_most": 0.8}, "cross-entropy as `--alpha 1`": {}}
-    times = race({loss: _step(LanguageModel(DISTILGPT2, "cpu"), loss, 2) for loss in (*limits, "stock")}, 3)
+    times = race({loss: _distilgpt2_step(loss) for loss in (*limits, "stock")}, 3)
     for loss, limit in limits.items():
         row(f"training step, distilgpt2, 2 × 512, {loss}", times[loss], "stock step", times["stock"], **limit)
 
@@ -65,11 +77,15 @@ def head_share() -> None:
 
     medium = partial(LanguageModel, "openai-community/gpt2-medium", "cpu")
     for name, made in {"distilgpt2 with 150,000 tokens": with_150_000_tokens, "gpt2-medium": medium}.items():
-        sources = {loss: made() for loss in ("floormax", "stock")}
-        model, times = sources["stock"].model, race({loss: _step(own, loss, 1) for loss, own in sources.items()}, 2)
-        share = model.lm_head.weight.numel() / model.num_parameters()
-        row(f"training step, {name} (head {share:.0%}), 512, floormax", times["floormax"], "stock step", times["stock"])
-        del sources, model
+        source = made()
+        # The two sides share their weights and optimiser, as two of each would take 16 GB.
+        stock, tokens = source.model, blocks(source.tokenizer, 1)
+        ours = sparsetext.enable(copy.deepcopy(stock, {id(each): each for each in stock.parameters()}), _FLOORMAX)
+        optimiser = _adam(stock)
+        times = race({"ours": _step(ours, tokens, optimiser), "stock": _step(stock, tokens, optimiser)}, 3)
+        share = stock.lm_head.weight.numel() / stock.num_parameters()
+        row(f"training step, {name} (head {share:.0%}), 512, floormax", times["ours"], "stock step", times["stock"])
+        del source, stock, ours, optimiser
 
 
 def _lora_cost(is_ours: bool, texts: list[str]) -> tuple[float, float]:
@@ -130,9 +146,9 @@ def unlikelihood_run() -> None:
 def dp_gan_step() -> None:
     """Its parts are our sampling, the discriminator's step, and a stock step on the samples."""
     source, stock = LanguageModel(DISTILGPT2, "cpu"), LanguageModel(DISTILGPT2, "cpu").model.eval()
-    model, tokens = sparsetext.enable(source.model, f"floormax:{FLOOR}"), blocks(source.tokenizer, 1)
+    model, tokens = sparsetext.enable(source.model, _FLOORMAX), blocks(source.tokenizer, 1)
     objective = DpGan(model, source, 0, has_replies=False, step=lambda: 0)
-    ours_adam, stock_adam = (torch.optim.AdamW(each.parameters(), 1e-6, fused=True) for each in (model, stock))
+    ours_adam, stock_adam = _adam(model), _adam(stock)
 
     def ours() -> None:
         (batch,) = objective.batches([{"input_ids": tokens, "labels": tokens}])
