@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sparsetext.ops.backends import backend_for
+from sparsetext.ops.backends import backend_for, cpu
 from tests import truth
 
 
@@ -19,6 +19,16 @@ def test_summaries_match_float64(backend):
 def test_the_product_matches_float64_at_every_height(backend, rows):
     hidden, weight = torch.randn(19, rows).T, torch.randn(301, 19, requires_grad=True)
     product = backend_for(hidden).product(hidden, weight)
+    assert product.is_contiguous()
+    truth.assert_near(product, hidden.double() @ weight.double().T, 1e-5)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize("rows", [1, 16, 40])
+def test_the_product_of_amds_processors_matches_float64_on_any(monkeypatch, rows):
+    monkeypatch.setattr(cpu, "_ON_AMD", True)
+    hidden, weight = torch.randn(19, rows).T, torch.randn(301, 19, requires_grad=True)
+    product = cpu.product(hidden, weight)
     assert product.is_contiguous()
     truth.assert_near(product, hidden.double() @ weight.double().T, 1e-5)
 

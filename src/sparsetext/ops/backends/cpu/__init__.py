@@ -24,7 +24,7 @@ _CACHE_LINE = 64
 _HOT = 1 / 3  # a token in more than this share of the rows costs less in a dense product than in gathers
 _ENTRIES_PER_TOKEN = 16  # reading a token's weight and its gradient costs as much as this many entries
 _FEW_ROWS = range(8, 33)  # as in batched generation, where the product is faster with the weight on the left
-# PyTorch multiplies float32 with MKL, which on AMD's processors takes about twice as long as its oneDNN.
+# PyTorch multiplies float32 with MKL, which on AMD's processors takes up to twice as long as its oneDNN.
 _ON_AMD = torch.backends.mkldnn.is_available() and binding.get_host_cpu_name().startswith("znver")
 
 
