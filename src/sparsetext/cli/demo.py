@@ -15,9 +15,9 @@ from sparsetext.data.python_reference import training_and_held_out
 from sparsetext.report import tables
 
 MODEL = "distilbert/distilgpt2"
-STEPS = 20
-BLOCK_SIZE = 256
-_SCORED_TOKENS = 2048
+STEPS = 12
+BLOCK_SIZE = 128
+_SCORED_TOKENS = 1024
 _PROMPT = "When a function is called,"
 
 

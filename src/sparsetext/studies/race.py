@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-
-import torch
 
 from sparsetext.common.results import DecoderRow, Evaluation, Interval
 from sparsetext.evaluation.evaluate import evaluate
 from sparsetext.evaluation.tune import tune
 from sparsetext.generation.generate import generate
 from sparsetext.metrics.bootstrap import paired_interval
-from sparsetext.ops.entmax import linear_entmax_loss
-from sparsetext.ops.floormax import linear_floormax_loss
 from sparsetext.training.train import train
 
 BASELINE = "cross-entropy"
@@ -40,10 +37,9 @@ class Race:
 
     def train(self, name: str) -> float:
         """The seconds that this loss took for its steps."""
-        _compile_kernels()
-        budget = {"block_size": self.block_size, "batch_size": 2, "max_steps": self.steps, "lr": 2e-4, "dropout": False}
-        summary = train(self.model, [self.training_text], self.folder / name, distribution=TRAININGS[name], **budget)
-        return summary["history"][-1]["train_runtime"]
+        with TemporaryDirectory() as scratch:  # an untimed step, so that no loss pays for compiling its kernels
+            self._train(name, Path(scratch), max_steps=1, calibrate=False)
+        return self._train(name, self.folder / name, max_steps=self.steps)
 
     def write(self, name: str, prompt: str) -> str:
         return generate(self.folder / name, prompt, decoder=WRITERS[name], max_new_tokens=40, seed=0)[0]["text"]
@@ -59,6 +55,11 @@ class Race:
             "entmax": self._evaluate("entmax", entmax),
             "floormax": sparse,
         }
+
+    def _train(self, name: str, out: Path, **settings: Any) -> float:
+        settings |= {"block_size": self.block_size, "batch_size": 2, "lr": 2e-4, "dropout": False}
+        summary = train(self.model, [self.training_text], out, distribution=TRAININGS[name], **settings)
+        return summary["history"][-1]["train_runtime"]
 
     def _text(self) -> dict[str, Any]:
         return {"data": [self.held_out_text], "block_size": self.block_size, "max_tokens": self.scored_tokens}
@@ -78,13 +79,3 @@ def standings(seconds: dict[str, float], results: dict[str, Evaluation]) -> list
         for name, result in results.items()
         for row in result["decoders"]
     ]
-
-
-def _compile_kernels() -> None:
-    """Or the first loss to run would pay for it."""
-    hidden, weight = (
-        torch.ones(64, 64, requires_grad=True),
-        torch.arange(4096.0)[:, None].repeat(1, 64).requires_grad_(),
-    )
-    linear_entmax_loss(hidden, weight, torch.arange(64), 1.2)
-    linear_floormax_loss(hidden, weight, torch.arange(64), 0.1)
