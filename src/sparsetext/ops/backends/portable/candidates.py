@@ -39,8 +39,10 @@ def candidates(
         bound = (top - width / scale).clamp(min=torch.finfo(logits.dtype).min).where(top.isfinite(), math.nan)
         mask = logits >= bound.to(logits.dtype)
         places = host.nonzero(mask if target is None else mask.scatter_(1, target, True), usual_entries(logits.shape))
+        del mask
         if 0 < len(places) <= longest_lists(logits.shape):
             lists, is_padding = _listed(places, logits.shape)
+            del places
             return lists, gaps_to(
                 lists.spread(top), logits.take(lists.places).masked_fill_(is_padding, -math.inf), scale
             )
@@ -54,7 +56,7 @@ def _listed(places: Tensor, shape: torch.Size) -> tuple[Lists, Tensor]:
     starts = torch.nn.functional.pad(((firsts.diff() + BLOCK - 1) // BLOCK).cumsum(0), (1, 0))
     lists = Lists(starts, places.new_empty(len(places) // BLOCK + rows, BLOCK), shape)
     owners = lists.owners[:, None]
-    entries = torch.arange(lists.tokens.numel(), device=device).view(-1, BLOCK) + (firsts - starts * BLOCK)[owners]
+    entries = torch.arange(lists.tokens.numel(), device=device).view(-1, BLOCK).add_((firsts - starts * BLOCK)[owners])
     is_padding = entries >= firsts[owners + 1]
     torch.take(places, entries.clamp_(max=len(places) - 1), out=lists.tokens)
     lists.tokens.sub_(owners * classes).masked_fill_(is_padding, classes - 1)

@@ -5,6 +5,7 @@ others are gathered: by row for the hidden states and by token for the weight, s
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from sparsetext.ops.backends.waits import Waiting
 _HOT_ON_CPU, _HOT_ELSEWHERE = 1 / 8, 1 / 4
 _SLICE = 128  # columns of the weight's gradient at a time, which spares a temporary of its size
 _SPARE_BAGS_ON_CPU, _SPARE_BAGS = 4, 1024  # a CPU's threads take equal numbers of bags
+_bags = partial(functional.embedding_bag, mode="sum")
 
 
 def add_rows(into: Tensor, source: Tensor, starts: Tensor, rows: Tensor, factors: Tensor) -> None:
@@ -27,8 +29,7 @@ def add_rows(into: Tensor, source: Tensor, starts: Tensor, rows: Tensor, factors
     spare = torch.arange(1, count, device=into.device) * (len(rows) - starts[-1]) // count
     starts, step = torch.cat([starts, starts[-1] + spare]), _SLICE if len(into) > len(source) else into.shape[1]
     for total, part in zip(into.split(step, 1), source.split(step, 1), strict=True):
-        bags = functional.embedding_bag(rows, part.contiguous(), starts, mode="sum", per_sample_weights=factors)
-        total += bags[: len(into)]
+        total += _bags(rows, part.contiguous(), starts, per_sample_weights=factors)[: len(into)]
 
 
 def multiply(
@@ -38,19 +39,8 @@ def multiply(
     if not isinstance(layout, Lists):
         multiply_hot(host.voided(gradient).to(operand.dtype), None, products)
         return
-    (rows, classes), tokens, is_used = layout.shape, layout.tokens.long(), gradient != 0
-    counts = tokens.new_zeros(classes).scatter_add_(0, tokens.view(-1), is_used.view(-1).long())
-    size = -(-int(classes * (_HOT_ON_CPU if tokens.is_cpu else _HOT_ELSEWHERE)) // 8) * 8
-    hot = counts.argsort(descending=True, stable=True)[:size].sort().values
-    columns = torch.full_like(counts, size).scatter_(0, hot, torch.arange(size, device=hot.device)).take(tokens)
-    cold = host.nonzero(is_used & (columns == size), tokens.numel() // 2)
-    gradient = host.voided(gradient).to(operand.dtype)
-
-    # Cold entries and padding land past the hot columns.
-    places = columns.masked_fill_(~is_used, size).add_(layout.owners[:, None] * (size + 8))
-    dense = gradient.new_zeros(rows * (size + 8)).scatter_(0, places.view(-1), gradient.view(-1))
-    multiply_hot(dense.view(rows, -1)[:, :size], hot, products)
-
+    classes, tokens = layout.shape[1], layout.tokens.long()
+    gradient, cold = _multiply_most_used(layout, gradient, products, host)
     entries = cold.clamp(max=tokens.numel() - 1)
     own_tokens, factors = tokens.take(entries), gradient.take(entries)
     if in_hidden is not None:
@@ -59,6 +49,23 @@ def multiply(
         keys, order = own_tokens.where(cold == entries, classes).int().sort(stable=True)
         starts = torch.searchsorted(keys, torch.arange(classes + 1, dtype=keys.dtype, device=keys.device))
         add_rows(in_weight, hidden.to(operand.dtype), starts, layout.owners[entries[order] // BLOCK], factors[order])
+
+
+def _multiply_most_used(layout: Lists, gradient: Tensor, products: Products, host: Waiting) -> tuple[Tensor, Tensor]:
+    """Returns the gradient as it was multiplied, and its entries that are left."""
+    (rows, classes), tokens, is_used = layout.shape, layout.tokens.long(), gradient != 0
+    counts = tokens.new_zeros(classes).scatter_add_(0, tokens.view(-1), is_used.view(-1).long())
+    size = -(-int(classes * (_HOT_ON_CPU if tokens.is_cpu else _HOT_ELSEWHERE)) // 8) * 8
+    hot = counts.argsort(descending=True, stable=True)[:size].sort().values
+    columns = torch.full_like(counts, size).scatter_(0, hot, torch.arange(size, device=hot.device)).take(tokens)
+    cold = host.nonzero(is_used & (columns == size), tokens.numel() // 2)
+    gradient = host.voided(gradient).to(products.operand.dtype)
+
+    # Cold entries and padding land past the hot columns.
+    places = columns.masked_fill_(~is_used, size).add_(layout.owners[:, None] * (size + 8))
+    dense = gradient.new_zeros(rows * (size + 8)).scatter_(0, places.view(-1), gradient.view(-1))
+    multiply_hot(dense.view(rows, -1)[:, :size], hot, products)
+    return gradient, cold
 
 
 def multiply_hot(gradient: Tensor, hot: Tensor | None, products: Products) -> None:
