@@ -39,7 +39,7 @@ def candidates(
         bound = (top - width / scale).clamp(min=torch.finfo(logits.dtype).min).where(top.isfinite(), math.nan)
         mask = logits >= bound.to(logits.dtype)
         places = host.nonzero(mask if target is None else mask.scatter_(1, target, True), usual_entries(logits.shape))
-        del mask
+        del mask  # this and `places` would raise the peak of memory
         if 0 < len(places) <= longest_lists(logits.shape):
             lists, is_padding = _listed(places, logits.shape)
             del places

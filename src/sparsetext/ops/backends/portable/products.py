@@ -39,10 +39,10 @@ def multiply(
     if not isinstance(layout, Lists):
         multiply_hot(host.voided(gradient).to(operand.dtype), None, products)
         return
-    classes, tokens = layout.shape[1], layout.tokens.long()
+    classes, tokens = layout.shape[1], layout.tokens
     gradient, cold = _multiply_most_used(layout, gradient, products, host)
     entries = cold.clamp(max=tokens.numel() - 1)
-    own_tokens, factors = tokens.take(entries), gradient.take(entries)
+    own_tokens, factors = tokens.take(entries).long(), gradient.take(entries)
     if in_hidden is not None:
         add_rows(in_hidden, operand, torch.searchsorted(cold, layout.first_entries(gradient)), own_tokens, factors)
     if in_weight is not None:
