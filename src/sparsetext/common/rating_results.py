@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from sparsetext.common.results import Interval
+from sparsetext.common.results import Measured
 
 
 class Huse(TypedDict):
@@ -11,7 +11,7 @@ class Huse(TypedDict):
     diversity: float | None
 
 
-class RatedRow(TypedDict, total=False):
+class RatedRow(Measured, total=False):
     """A figure is None while it has too few ratings, and absent where it cannot apply."""
 
     name: str
@@ -20,7 +20,6 @@ class RatedRow(TypedDict, total=False):
     huse: float | None
     huse_q: float | None
     huse_d: float | None
-    intervals: dict[str, Interval]
     epsilon: float
     points: list[list[list[float]]]  # [prompts][true, generated][rating, log-probability per word]
 

@@ -38,6 +38,13 @@ class Difference(TypedDict):
     significant_corrected: NotRequired[bool]  # after Bonferroni's correction over all of the result's differences
 
 
+class Measured(TypedDict, total=False):
+    """What a row may have beside its figures, by their keys."""
+
+    intervals: dict[str, Interval]
+    differences: dict[str, Difference]  # from the baseline
+
+
 class LeaderTest(Difference):
     """A row's figure less the leader's."""
 
@@ -83,7 +90,7 @@ class EqualBudget(Verdict):
     families: list[BudgetFamily]
 
 
-class TextFigures(TypedDict, total=False):
+class TextFigures(Measured, total=False):
     correct: float
     pass_at: dict[str, float]  # by k. Above 1, each is also the figure pass_at_k.
     majority: float | None
@@ -101,10 +108,9 @@ class TextFigures(TypedDict, total=False):
     self_bleu: float | None
     ended: float | None
     mauve: float | None
-    intervals: dict[str, Interval]
 
 
-class DecoderRow(TokenFigures):
+class DecoderRow(TokenFigures, Measured):
     decoder: str
     family: str
     epsilon: float
@@ -114,15 +120,12 @@ class DecoderRow(TokenFigures):
     wrep_by_window: dict[str, float]
     support_histogram: list[int]  # entry k counts supports from 2^k to 2^(k+1) - 1
     block_sums: NotRequired[dict[str, list[float | None]]]
-    intervals: NotRequired[dict[str, Interval]]
-    differences: NotRequired[dict[str, Difference]]
     text: NotRequired[TextFigures]  # from tuning by the text
 
 
-class HumanRow(TypedDict):
+class HumanRow(Measured):
     rep: float
     rep_by_window: dict[str, float]
-    intervals: dict[str, Interval]
 
 
 class Diversity(TypedDict):

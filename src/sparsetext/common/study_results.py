@@ -3,7 +3,7 @@
 from typing import Any, NotRequired, TypedDict
 
 from sparsetext.common.rating_results import Ratings
-from sparsetext.common.results import Difference, EqualBudget, TextFigures, Verdict
+from sparsetext.common.results import EqualBudget, TextFigures, Verdict
 
 
 class RefereeRow(TypedDict):
@@ -43,7 +43,6 @@ class StudyRow(TextFigures, total=False):
     referee: RefereeRow
     seeds: int
     epsilon: float
-    differences: dict[str, Difference]
 
 
 class StudySample(TypedDict):

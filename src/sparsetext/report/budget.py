@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from sparsetext.common.results import BudgetFamily, EqualBudget
 from sparsetext.metrics.catalogue import Metric
 from sparsetext.report.content import Curve, Curves, Point, Report, Scale, Section
+from sparsetext.report.entries import Entry
 from sparsetext.report.labels import Label, together
 from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking
-from sparsetext.report.tables import Entry
 from sparsetext.report.wording import capitalised, counted
 
 _HOW = "chosen on one half of the prompts and scored on the other"
@@ -41,7 +41,7 @@ def add_budget(report: Report, budget: EqualBudget, figures: Mapping[str, Metric
 def _entry(family: BudgetFamily, key: str, settings: int, rows: Sequence[Label]) -> Entry:
     own, point = [label for label in rows if label.name in family["rows"]], family["curve"][:settings][-1]
     label = together(family["name"], own) if own else Label(family["name"])
-    return Entry(label, {key: point["value"], "intervals": {key: point["interval"]}, "run": len(family["rows"])})
+    return Entry(label, {key: point["value"], "run": len(family["rows"])}, {key: point["interval"]})
 
 
 def _curve(family: BudgetFamily, label: Label) -> Curve:

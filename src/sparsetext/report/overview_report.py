@@ -1,6 +1,7 @@
 """Several runs of `evaluate` or `tune`, ranked together where they scored one text at one support."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from sparsetext.report.labels import Palette
 from sparsetext.report.method import read_text
 from sparsetext.report.ranking import paired_verdict
 from sparsetext.report.scored_report import open_with_group, scored_entries
-from sparsetext.report.supports import PERPLEXITY, about_spread, largest_group, unequal_table
-from sparsetext.report.tables import Entry, key_table
+from sparsetext.report.supports import PERPLEXITY, ScoredEntry, about_spread, largest_group, unequal_table
+from sparsetext.report.tables import key_table
 from sparsetext.report.wording import shortened
 
 _TO_TEST = "Rows of different runs are tested against each other only if all were saved with --per-block."
@@ -36,21 +37,22 @@ def overview_report(runs: Sequence[Scored], palette: Palette) -> Report:
     return report
 
 
-def _entries(runs: Sequence[Scored], palette: Palette) -> list[Entry]:
+def _entries(runs: Sequence[Scored], palette: Palette) -> list[ScoredEntry]:
     """A row is named by its model's folder or, where two runs share that, by its run."""
     models, entries = [run["model"].rstrip("/").rpartition("/")[2] for run in runs], []
     for number, (run, model) in enumerate(zip(runs, models, strict=True), 1):
         place = f"on {model}" if len(set(models)) == len(runs) else f"in run {number}"
-        for label, figures in scored_entries(run, palette):
+        for entry in scored_entries(run, palette):
+            label = entry.label
             own = label._replace(
                 name=f"{label.name} {place}", key=f"{label.key}{number}", about=shortened(run["model"])
             )
-            entries.append(Entry(own, {key: value for key, value in figures.items() if key != "differences"}))
+            entries.append(replace(entry, label=own, differences={}))
     return entries
 
 
-def _verdict(group: Sequence[Entry], blocks: int) -> Verdict:
-    sums = {entry.label.name: entry.figures.get("block_sums", {}) for entry in group}
+def _verdict(group: Sequence[ScoredEntry], blocks: int) -> Verdict:
+    sums = {entry.label.name: entry.row.get("block_sums", {}) for entry in group}
     if not all(sums.values()) or len({tuple(own["tokens"]) for own in sums.values()}) > 1:
         return paired_verdict(group, PERPLEXITY, REAL_TEXT[PERPLEXITY], None)
     finite = {name: own for name, own in sums.items() if None not in own[PERPLEXITY]}

@@ -9,7 +9,8 @@ from functools import cached_property
 from sparsetext.common.results import Difference, Interval, LeaderTest, Verdict
 from sparsetext.metrics.catalogue import Metric
 from sparsetext.report.content import Bar, Bars, Report, Scale
-from sparsetext.report.tables import INTERVALS, Cell, Entry, Row, Table, difference_cell, figure_cell, held_by, is_told
+from sparsetext.report.entries import Entry
+from sparsetext.report.tables import INTERVALS, Cell, Row, Table, difference_cell, figure_cell, held_by, is_told
 from sparsetext.report.wording import listed
 
 TESTED_BY_PROMPT, TESTED_BY_BLOCK = (
@@ -29,16 +30,14 @@ def beside_text(lead: str) -> tuple[str, ...]:
 def badness(entry: Entry, key: str, metric: Metric, true: Entry | None = None) -> float:
     if (value := entry.figures.get(key)) is None:
         return math.inf
-    return float(-metric.better * value if metric.better or not true else abs(value - true.figures[key]))
+    return -metric.better * value if metric.better or not true else abs(value - true.value(key))
 
 
 def paired_verdict(entries: Sequence[Entry], key: str, metric: Metric, baseline: str | None) -> Verdict:
     """For a result that has no verdict, what its differences from the baseline can tell."""
     known = [entry for entry in entries if entry.figures.get(key) is not None]
     leader = min(known, key=lambda entry: badness(entry, key, metric)).label.name if known else None
-    gaps: dict[str, Difference] = {
-        entry.label.name: gap for entry in known if (gap := entry.figures.get("differences", {}).get(key))
-    }
+    gaps = {entry.label.name: gap for entry in known if (gap := entry.differences.get(key))}
     if leader != baseline:
         is_paired = leader in gaps and any(entry.label.name == baseline for entry in known)
         gaps = {baseline: _reversed(gaps[leader])} if is_paired and leader and baseline else {}
@@ -100,7 +99,7 @@ class Ranking:
         metric = self.figures[self.key]
         behind = [self._test(entry)["difference"] or 0 for entry in self._standing_as(_BEHIND)]
         if self.leader and (digits := re.search(r"\.(\d+)", metric.format)):
-            best = self.leader.figures[self.key]
+            best = self.leader.value(self.key)
             for more in range(4):
                 wider = metric._replace(format=metric.format.replace(digits[0], f".{int(digits[1]) + more}"))
                 if all(
@@ -182,7 +181,7 @@ class Ranking:
         ranked = [e for e in self.ranked if e.label.name not in self.apart and e.figures.get(self.key) is not None]
         if not self.leader or len(ranked) < 2:
             return None
-        shown, best = ranked[:_PLOTTED], self.leader.figures[self.key]
+        shown, best = ranked[:_PLOTTED], self.leader.value(self.key)
         if self.metric.better and all(self._paired_interval(entry) for entry in shown[1:]):
             intervals = [None, *map(self._paired_interval, shown[1:])]
             reading = "A bar is the interval of a row's difference from the first. Level rows meet the line."
@@ -193,7 +192,7 @@ class Ranking:
             e.label._replace(name=f"{e.label.name} ({_BARRED})") if self.standing(e) == _BARRED else e.label
             for e in shown
         )
-        bars = _near([Bar(*each) for each in zip(names, (e.figures[self.key] for e in shown), intervals, strict=True)])
+        bars = _near([Bar(*each) for each in zip(names, (e.value(self.key) for e in shown), intervals, strict=True)])
         some = f" These are the first {len(bars)} of {len(ranked)}." if ranked[len(bars) :] else ""
         some += " The next is far off the scale." * (len(bars) < len(shown))
         caption = f"Ranked by {self.metric.label}{self.where}, the best on top.{some} {reading}"
@@ -217,4 +216,4 @@ class Ranking:
         if not self.leader or self.standing(entry) == _UNTESTED or entry.label.name not in self.verdict["leader_tests"]:
             return None
         bounds = self._test(entry)["interval"]
-        return bounds and [self.leader.figures[self.key] + bound for bound in bounds]
+        return bounds and [self.leader.value(self.key) + bound for bound in bounds]

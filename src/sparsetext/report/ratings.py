@@ -6,35 +6,36 @@ from sparsetext.common.rating_results import Ratings
 from sparsetext.metrics.catalogue import RATED
 from sparsetext.report import topics
 from sparsetext.report.content import Report, Section
+from sparsetext.report.entries import Entry, entry_of
 from sparsetext.report.labels import Label
 from sparsetext.report.study_charts import huse_scatter
-from sparsetext.report.tables import Entry, figures_table
+from sparsetext.report.tables import figures_table
 from sparsetext.report.wording import counted, listed
 
 
 def add_ratings(report: Report, ratings: Ratings, labels: Sequence[Label], baseline: str) -> None:
     by_name = {label.name: label for label in labels}
-    rated = [Entry(by_name[row["name"]], row) for row in ratings["rows"] if ratings["tasks"]]
+    rated = [entry_of(by_name[row["name"]], row) for row in ratings["rows"] if ratings["tasks"]]
     note = "Brackets hold 95% intervals, which allow for other raters and other prompts."
     note += f" Win rates are against {baseline}." * any("win_rate" in entry.figures for entry in rated)
     table = figures_table(RATED, rated, heading="system", name="ratings", title="What raters say", note=note)
-    charts = [huse_scatter(number, entry) for number, entry in enumerate(rated, 1) if "points" in entry.figures]
+    charts = [huse_scatter(number, entry) for number, entry in enumerate(rated, 1) if "points" in entry.row]
     tables, warnings = [table] if table.rows else [], ratings.get("warnings", [])
     report.sections.append(Section("ratings", table.title, tables, charts, _notes(ratings), warnings))
     if rated:
         systems = [entry for entry in rated if entry.label.key]  # the true text has no letter
         report.answer += filter(None, [" ".join([*_by_rating(systems), *_by_choice(systems, baseline)])])
         report.doubts += warnings
-        report.spreadsheets["ratings"] = topics.with_bounds(RATED, rated, "name")
+        report.spreadsheets["ratings"] = topics.with_bounds(RATED, rated, name=[entry.label.name for entry in rated])
 
 
 def _by_rating(systems: Sequence[Entry]) -> list[str]:
-    known = sorted((e for e in systems if e.interval("rating")), key=lambda entry: -entry.figures["rating"])
+    known = sorted((e for e in systems if e.interval("rating")), key=lambda entry: -entry.value("rating"))
     if len(known) < 2:
         return []
     best, *others = known
     near = [e.label.name for e in others if _bounds(e, "rating")[1] >= _bounds(best, "rating")[0]]
-    first = f"Raters find {best.label.name} the most typical system ({best.figures['rating']:.2f} of 6)"
+    first = f"Raters find {best.label.name} the most typical system ({best.value('rating'):.2f} of 6)"
     return [f"{first}, but its interval overlaps with {listed(near)}." if near else f"{first}, by a clear margin."]
 
 

@@ -1,8 +1,9 @@
 """Samples as the page's explorer reads them: by prompt, then by row, then by seed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sparsetext.common.study_results import StudySample
 from sparsetext.common.terminal import printable
 from sparsetext.metrics.text import is_empty
 from sparsetext.report.labels import Label
@@ -15,9 +16,9 @@ FILTERS = {
 }
 
 
-def explorer(labels: Sequence[Label], samples: Iterable[tuple[int, Mapping[str, Any]]]) -> dict[str, Any]:
+def explorer(labels: Sequence[Label], samples: Iterable[tuple[int, StudySample]]) -> dict[str, Any]:
     """Each sample comes with the place of its row. Past the limit, the last prompts are left out."""
-    grouped: dict[str, list[tuple[int, Mapping[str, Any]]]] = {}
+    grouped: dict[str, list[tuple[int, StudySample]]] = {}
     for row, sample in samples:
         grouped.setdefault(repr(sample["id"]), []).append((row, sample))
     prompts, size = list[dict[str, Any]](), 0
@@ -49,7 +50,7 @@ def explorer(labels: Sequence[Label], samples: Iterable[tuple[int, Mapping[str, 
     }
 
 
-def _marks(sample: Mapping[str, Any]) -> str:
+def _marks(sample: StudySample) -> str:
     is_checked = "correct" in sample
     holds = {
         "w": is_checked and not sample["correct"],

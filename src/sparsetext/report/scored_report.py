@@ -3,19 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sparsetext.common.results import DecoderRow, Generated, Scored, Tuning, Verdict, is_tuning
+from sparsetext.common.results import DecoderRow, Generated, Scored, TunedExample, Tuning, Verdict, is_tuning
+from sparsetext.common.study_results import StudySample
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.metrics.catalogue import GENERATED_TEXT, REAL_TEXT, figures_of
 from sparsetext.metrics.equal_support import is_near
 from sparsetext.report import supports, topics
 from sparsetext.report.budget import add_budget
 from sparsetext.report.content import Curve, Curves, Point, Report, Scale, Section
+from sparsetext.report.entries import Entry, entry_of
 from sparsetext.report.labels import HUMAN, Label, Palette, key_of
 from sparsetext.report.method import read_text, scored_method
 from sparsetext.report.ranking import TESTED_BY_BLOCK, TESTED_BY_PROMPT, Ranking, beside_text, paired_verdict
 from sparsetext.report.samples import explorer
-from sparsetext.report.supports import PERPLEXITY, SUPPORT, about_spread, against_support, curve_name, curves_of
-from sparsetext.report.tables import INTERVALS, Entry, key_table
+from sparsetext.report.supports import (
+    PERPLEXITY,
+    SUPPORT,
+    ScoredEntry,
+    about_spread,
+    against_support,
+    curve_name,
+    curves_of,
+)
+from sparsetext.report.tables import INTERVALS, key_table
 from sparsetext.report.wording import counted, listed, shortened
 
 _ENOUGH_BLOCKS = 10
@@ -31,7 +41,9 @@ def scored_report(run: Scored, palette: Palette | None = None) -> Report:
     title = f"The best setting of each family for {model}" if is_tuning(run) else f"Decoders on {model}"
     report = Report(title, f"{read_text(run)}, scored by {model}", [], [], method=scored_method(run))
     report.key = key_table([entry.label for entry in entries], "decoder")
-    report.spreadsheets["figures"] = topics.with_bounds(REAL_TEXT, entries, "decoder")
+    report.spreadsheets["figures"] = topics.with_bounds(
+        REAL_TEXT, entries, decoder=[entry.label.name for entry in entries]
+    )
     curves = curves_of([*filter(_varies_in_support, run.get("sweep", ())), *run["decoders"]])
     if not is_tuning(run):
         _open_at_equal_support(report, run, entries, base, curves, palette)
@@ -45,7 +57,8 @@ def scored_report(run: Scored, palette: Palette | None = None) -> Report:
     at = run["match_support"] if is_tuning(run) else None
     charts = [against_support(curves, key, palette, entries, at) for key in (PERPLEXITY, "sparsemax_score")]
     report.chart = report.chart or charts[0]
-    everyone, paired = [*entries, Entry(HUMAN, run["human"])], topics.Paired(base, _about_marks(run))
+    everyone: list[Entry] = [*entries, entry_of(HUMAN, run["human"])]
+    paired = topics.Paired(base, _about_marks(run))
     prediction, coverage = topics.topic_sections(topics.BY_TOKEN, REAL_TEXT, everyone, "decoder", paired)
     report.sections += [
         prediction._replace(charts=[chart for chart in charts if chart.name != report.chart.name]),
@@ -57,18 +70,20 @@ def scored_report(run: Scored, palette: Palette | None = None) -> Report:
     return report
 
 
-def scored_entries(run: Scored, palette: Palette) -> list[Entry]:
+def scored_entries(run: Scored, palette: Palette) -> list[ScoredEntry]:
     return [
-        Entry(Label(row["decoder"], key_of(at), look=supports.curve_look(curve_name(row), row, palette)), row)
+        entry_of(Label(row["decoder"], key_of(at), look=supports.curve_look(curve_name(row), row, palette)), row)
         for at, row in enumerate(run["decoders"])
     ]
 
 
-def open_with_group(report: Report, entries: list[Entry], group: list[Entry], verdict: Verdict, to_test: str) -> None:
+def open_with_group(
+    report: Report, entries: Sequence[Entry], group: Sequence[Entry], verdict: Verdict, to_test: str
+) -> None:
     """The rows of the `group` share a support, and the others are set apart."""
     apart = {entry.label.name: "other support" for entry in entries if entry not in group}
     ranking = Ranking(entries, REAL_TEXT, verdict, _BESIDE, "decoder", TESTED_BY_BLOCK, to_test, apart=apart)
-    replace(ranking, where=f" at a mean support of about {group[0].figures[SUPPORT]:,.0f}").open(report)
+    replace(ranking, where=f" at a mean support of about {group[0].value(SUPPORT):,.0f}").open(report)
     if apart:
         report.doubts.insert(0, f"Set apart, for keeping another number of tokens: {listed(list(apart))}.")
 
@@ -79,7 +94,7 @@ def _varies_in_support(row: DecoderRow) -> bool:
 
 
 def _open_at_equal_support(
-    report: Report, run: Scored, entries: list[Entry], base: Entry, curves: supports.Sweeps, palette: Palette
+    report: Report, run: Scored, entries: Sequence[ScoredEntry], base: Entry, curves: supports.Sweeps, palette: Palette
 ) -> None:
     if (group := supports.largest_group(entries, base))[1:]:
         verdict: Verdict = run
@@ -88,9 +103,9 @@ def _open_at_equal_support(
         again = "The release that made this result tested rows only against the baseline. Run it again to test all."
         open_with_group(report, entries, group, verdict, again * ("leader" not in run and run["blocks"] > 1))
         return
-    asked = {name: curves[name] for name in dict.fromkeys(curve_name(entry.figures) for entry in entries)}
+    asked = {name: curves[name] for name in dict.fromkeys(curve_name(entry.row) for entry in entries)}
     readings = supports.read_off(asked, [base, *entries]) or supports.read_off(curves, [base, *entries])
-    at, table = readings[0].support if readings else base.figures[SUPPORT], supports.unequal_table(entries, readings)
+    at, table = readings[0].support if readings else base.value(SUPPORT), supports.unequal_table(entries, readings)
     read = [reading.sentence() for reading in readings]
     if entries[1:]:
         own = f"{about_spread(entries)}, so their own figures do not compare."
@@ -108,7 +123,7 @@ def _open_at_equal_support(
         report.doubts = [to_test]
 
 
-def _tuned_ranking(run: Tuning, entries: list[Entry], beside: Sequence[str], how_tested: str) -> Ranking:
+def _tuned_ranking(run: Tuning, entries: Sequence[Entry], beside: Sequence[str], how_tested: str) -> Ranking:
     figures, key, target = figures_of(run), run["metric"], run["match_support"]
     missed = [row["decoder"] for row in run["decoders"] if target and not is_near(row["support_mean"], target)]
     apart = dict.fromkeys([*run.get("unmatched", ()), *missed], "unmatched")
@@ -130,7 +145,7 @@ def _open_tuned(report: Report, run: Tuning, ranking: Ranking) -> None:
     report.doubts.append(_CHOSEN_HERE)
 
 
-def _open_by_tokens(report: Report, run: Tuning, entries: list[Entry]) -> None:
+def _open_by_tokens(report: Report, run: Tuning, entries: Sequence[Entry]) -> None:
     """With no support to match, the widest setting usually wins, which says nothing of its family."""
     ranking = _tuned_ranking(run, entries, _BESIDE, TESTED_BY_BLOCK)
     leader = None if run["match_support"] else ranking.leader
@@ -138,7 +153,7 @@ def _open_by_tokens(report: Report, run: Tuning, entries: list[Entry]) -> None:
     if not (leader and others):
         _open_tuned(report, run, ranking)
         return
-    where = f" at a mean support of {leader.figures[SUPPORT]:,.0f}"
+    where = f" at a mean support of {leader.value(SUPPORT):,.0f}"
     ranking = replace(ranking, where=where, apart=dict.fromkeys(others, "other support"))
     _open_tuned(report, run, ranking)
     value = ranking.metric.show(leader.figures[ranking.key])
@@ -151,14 +166,14 @@ def _open_by_tokens(report: Report, run: Tuning, entries: list[Entry]) -> None:
     report.chart = None
 
 
-def _open_by_text(report: Report, run: Tuning, entries: list[Entry], palette: Palette) -> None:
+def _open_by_text(report: Report, run: Tuning, entries: Sequence[ScoredEntry], palette: Palette) -> None:
     text, figures, key = run["text"], figures_of(run), run["metric"]
     labels = [entry.label for entry in entries]
-    written = [Entry(entry.label, {**entry.figures["text"], "decoder": entry.label.name}) for entry in entries]
-    true = Entry(HUMAN, text["true"]) if text["true"] else None
+    written = [entry_of(entry.label, entry.row["text"]) for entry in entries]
+    true = entry_of(HUMAN, text["true"]) if text["true"] else None
     report.context = shortened(f"{counted(text['prompts'], 'prompt')} of {run['data']}, continued by {run['model']}")
     _open_tuned(report, run, replace(_tuned_ranking(run, written, beside_text(key), TESTED_BY_PROMPT), true=true))
-    tried = [{**row, **row["text"]} for row in run.get("sweep", ()) if "text" in row]
+    tried = [row for row in run.get("sweep", ()) if "text" in row]
     if len(tried) > len(entries):
         chart = against_support(curves_of(tried), key, palette, entries, metric=figures[key])
         report.sections.append(Section("settings", "Every setting tried", charts=[chart]))
@@ -166,14 +181,27 @@ def _open_by_text(report: Report, run: Tuning, entries: list[Entry], palette: Pa
         add_budget(report, budget, figures, labels)
     shown = topics.worth_showing(figures, written, key)
     report.sections += topics.topic_sections(topics.BY_TEXT, shown, [*written, *filter(None, [true])], "decoder")
-    report.spreadsheets["text"] = topics.with_bounds(figures, written, "decoder")
     names = [label.name for label in labels]
+    report.spreadsheets["text"] = topics.with_bounds(figures, written, decoder=names)
     examples = text.get("examples") or [  # earlier releases kept a few texts, without their prompts
         {"id": number, "prompt": [], "reference": "", "texts": dict(zip(names, texts, strict=True))}
         for number, texts in enumerate(zip(*(text["samples"][name] for name in names), strict=True), 1)
     ]
-    samples = ((at, {**each, "text": each["texts"][name]}) for each in examples for at, name in enumerate(names))
+    samples = ((at, _as_sample(each, name)) for each in examples for at, name in enumerate(names))
     report.samples = explorer(labels, samples)
+
+
+def _as_sample(example: TunedExample, decoder: str) -> StudySample:
+    return StudySample(
+        system=decoder,
+        decoder=decoder,
+        id=example["id"],
+        seed=0,
+        prompt=example["prompt"],
+        reference=example["reference"],
+        text=example["texts"][decoder],
+        ended=None,
+    )
 
 
 def _about_blocks(blocks: int) -> list[str]:
@@ -190,12 +218,13 @@ def _about_marks(run: Scored) -> str:
 
 
 def _generated(generated: Generated, labels: Mapping[str, Label]) -> Section:
-    entries = [*(Entry(labels[row["decoder"]], row) for row in generated["decoders"]), Entry(HUMAN, generated["human"])]
+    entries: list[Entry] = [entry_of(labels[row["decoder"]], row) for row in generated["decoders"]]
+    entries.append(entry_of(HUMAN, generated["human"]))
     count, lengths = f"{generated['count']:,} generated {generated['kind']}", (1, 2, 3, 4)
     parts = topics.topic_sections(topics.BY_TEXT, GENERATED_TEXT, entries, "decoder")
     tables = [table._replace(note=f"Each row has {count}. {table.note}") for part in parts for table in part.tables]
     curves = [
-        Curve(e.label, [Point(n, e.figures[f"distinct_{n}"], key=e.label.key * (n == 2)) for n in lengths])
+        Curve(e.label, [Point(n, e.value(f"distinct_{n}"), key=e.label.key * (n == 2)) for n in lengths])
         for e in entries
     ]
     caption = "Distinct word n-grams for each word. Nearer to the human text is better."

@@ -3,21 +3,28 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from sparsetext.common.rating_results import RatedRow
+from sparsetext.common.study_results import StudyRow
 from sparsetext.metrics.catalogue import Metric
 from sparsetext.report.content import Bar, Bars, Curve, Curves, Point, Scale
+from sparsetext.report.entries import Entry, RowEntry
 from sparsetext.report.labels import Label, Look, together
 from sparsetext.report.ranking import Ranking, badness
-from sparsetext.report.tables import INTERVALS, Cell, Entry, Row, Table, figure_cell
+from sparsetext.report.tables import INTERVALS, Cell, Row, Table, figure_cell
 from sparsetext.report.wording import capitalised
+
+StudyEntry = RowEntry[StudyRow]
 
 # By the name of the file.
 _VARIETIES = {"self-bleu": "self_bleu", "distinct-2": "equal_distinct_2", "seed-overlap": "seed_overlap"}
 _MOST_BARS = 24  # that fit on a page
 
 
-def quality_curves(entries: Sequence[Entry], true: Entry | None, figures: Mapping[str, Metric], y: str) -> list[Curves]:
+def quality_curves(
+    entries: Sequence[StudyEntry], true: StudyEntry | None, figures: Mapping[str, Metric], y: str
+) -> list[Curves]:
     """Quality against each kind of variety. A curve joins its points in the order of the study's file."""
-    groups = defaultdict[Look, list[Entry]](list)
+    groups = defaultdict[Look, list[StudyEntry]](list)
     for entry in entries:
         groups[entry.label.look].append(entry)
     charts = []
@@ -40,28 +47,32 @@ def quality_curves(entries: Sequence[Entry], true: Entry | None, figures: Mappin
     return charts
 
 
-def _curve_label(own: Sequence[Entry], entries: Sequence[Entry]) -> Label:
-    first = own[0].figures
+def _curve_label(own: Sequence[StudyEntry], entries: Sequence[StudyEntry]) -> Label:
+    first = own[0].row
     if len(own) == 1:
         return own[0].label
-    if len(own) == sum(entry.figures["system"] == first["system"] for entry in entries):
+    if len(own) == sum(entry.row["system"] == first["system"] for entry in entries):
         return together(first["system"], [entry.label for entry in own])
-    settings = {entry.figures["decoder"].partition("@")[0] for entry in own}
+    settings = _settings(own)
     return together(
         _within(first["system"], first["family"] if len(settings) > 1 else settings.pop()), [e.label for e in own]
     )
+
+
+def _settings(own: Sequence[StudyEntry]) -> set[str]:
+    return {(entry.row["decoder"] or "").partition("@")[0] for entry in own}
 
 
 def _within(system: str, decoder: str | None) -> str:
     return system if not decoder else decoder if decoder.startswith(system) else f"{system}, {decoder}"
 
 
-def _points(own: Sequence[Entry], x: str, y: str) -> list[Point]:
+def _points(own: Sequence[StudyEntry], x: str, y: str) -> list[Point]:
     """Each is named by what sets it apart on its curve."""
-    settings = {(entry.figures["decoder"] or "").partition("@")[0] for entry in own}
+    settings = _settings(own)
 
-    def name(entry: Entry) -> str:
-        setting, _, temperature = (entry.figures["decoder"] or "").partition("@")
+    def name(entry: StudyEntry) -> str:
+        setting, _, temperature = (entry.row["decoder"] or "").partition("@")
         if len(own) == 1:
             return ""
         if len(settings) == 1:
@@ -69,7 +80,7 @@ def _points(own: Sequence[Entry], x: str, y: str) -> list[Point]:
         return (setting.partition(":")[2] or entry.label.key) + (f"@{temperature}" if temperature else "")
 
     return [
-        Point(entry.figures[x], entry.figures[y], name(entry), entry.label.key, entry.interval(x), entry.interval(y))
+        Point(entry.value(x), entry.value(y), name(entry), entry.label.key, entry.interval(x), entry.interval(y))
         for entry in own
         if entry.figures.get(x) is not None and entry.figures.get(y) is not None
     ]
@@ -77,7 +88,7 @@ def _points(own: Sequence[Entry], x: str, y: str) -> list[Point]:
 
 def figure_bars(name: str, entries: Sequence[Entry], key: str, metric: Metric) -> Bars:
     known = sorted((e for e in entries if e.figures.get(key) is not None), key=lambda e: badness(e, key, metric))
-    bars = [Bar(entry.label, entry.figures[key], entry.interval(key)) for entry in known[:_MOST_BARS]]
+    bars = [Bar(entry.label, entry.value(key), entry.interval(key)) for entry in known[:_MOST_BARS]]
     some = f" These are the first {len(bars)} of {len(known)}." if known[_MOST_BARS:] else ""
     caption = f"{capitalised(metric.label)}, the best on top, with 95% intervals.{some}"
     return Bars(name, caption, Scale(metric.label), bars)
@@ -92,8 +103,8 @@ def win_rates(entries: Sequence[Entry], figures: Mapping[str, Metric], baseline:
     return [chart._replace(caption=caption, scale=chart.scale._replace(rule=0.5))]
 
 
-def huse_scatter(number: int, entry: Entry) -> Curves:
-    row, true = entry.figures, Label("true text", look=Look("", "#000000", "o", 1))
+def huse_scatter(number: int, entry: RowEntry[RatedRow]) -> Curves:
+    row, true = entry.row, Label("true text", look=Look("", "#000000", "o", 1))
     groups = zip(
         (true, entry.label._replace(look=entry.label.look._replace(marker="x", variant=0))),
         zip(*row["points"], strict=True),
@@ -106,11 +117,11 @@ def huse_scatter(number: int, entry: Entry) -> Curves:
     return Curves(f"huse-{number}", caption, x, y, curves, is_joined=False)
 
 
-def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
+def by_temperature(ranking: Ranking, entries: Sequence[StudyEntry]) -> tuple[Table, Curves] | None:
     """If any decoder was run at several."""
-    lines = defaultdict[tuple[str, str | None], dict[float | None, Entry]](dict)
-    for entry in ranking.entries:
-        row = entry.figures
+    lines = defaultdict[tuple[str, str | None], dict[float | None, StudyEntry]](dict)
+    for entry in entries:
+        row = entry.row
         lines[row["system"], row.get("rule", row["decoder"])][row.get("temperature")] = entry
     if all(len(line) == 1 for line in lines.values()):
         return None
@@ -123,14 +134,14 @@ def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
     for (system, setting), line in lines.items():
         own = list(line.values())
         label = together(_within(system, setting), [e.label for e in own]) if own[1:] else own[0].label
-        label = label._replace(about=own[0].label.about.replace(own[0].figures["decoder"] or "", setting or ""))
+        label = label._replace(about=own[0].label.about.replace(own[0].row["decoder"] or "", setting or ""))
         is_flat = None in line
         cells = (
             [cell(own[0])._replace(span=len(temperatures))] if is_flat else [cell(line.get(t)) for t in temperatures]
         )
         rows.append(Row(label, cells))
         placed = sorted(
-            (t or temperatures[0], entry.figures[key], entry)
+            (t or temperatures[0], entry.value(key), entry)
             for t, entry in line.items()
             if entry.figures[key] is not None
         )

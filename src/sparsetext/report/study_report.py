@@ -12,14 +12,15 @@ from sparsetext.metrics.catalogue import REAL_TEXT, Metric, figures_of
 from sparsetext.report import topics
 from sparsetext.report.budget import add_budget
 from sparsetext.report.content import Report, Section
+from sparsetext.report.entries import Entry, entry_of, numbers_in
 from sparsetext.report.labels import Label, Palette, key_of
 from sparsetext.report.method import study_method
 from sparsetext.report.ranking import TESTED_BY_PROMPT, Ranking, beside_text, paired_verdict
 from sparsetext.report.ratings import add_ratings
 from sparsetext.report.samples import explorer
-from sparsetext.report.study_charts import by_temperature, figure_bars, quality_curves, win_rates
+from sparsetext.report.study_charts import StudyEntry, by_temperature, figure_bars, quality_curves, win_rates
 from sparsetext.report.supports import SUPPORT, is_comparable
-from sparsetext.report.tables import Entry, Table, figures_table, held_by, key_table
+from sparsetext.report.tables import Table, figures_table, held_by, key_table
 from sparsetext.report.wording import counted, shortened
 
 _ENOUGH_PROMPTS = 30
@@ -27,12 +28,12 @@ _ENOUGH_PROMPTS = 30
 
 def study_report(result: Study, samples: Sequence[StudySample] = (), palette: Palette | None = None) -> Report:
     entries, figures = _entries(result["rows"], palette or Palette()), figures_of(result)
-    true = Entry(Label(row["name"]), row) if (row := result.get("true")) else None
+    true = entry_of(Label(row["name"]), row) if (row := result.get("true")) else None
     everyone = [*entries, *filter(None, [true])]
     report = Report("A study of what systems write", _context(result), [], [])
-    report.key = key_table([entry.label._replace(about=_writer(entry.figures)) for entry in entries], "system")
+    report.key = key_table([entry.label._replace(about=_writer(entry.row)) for entry in entries], "system")
     if ranking := _ranking(result, entries, true, figures):
-        _open_with(report, ranking, result.get("temperatures", []))
+        _open_with(report, ranking, entries, result.get("temperatures", []))
     else:
         report.answer = [
             "No figure ranks these systems.",
@@ -62,13 +63,13 @@ def _sole_model(rows: Sequence[StudyRow]) -> str | None:
     return rows[0].get("model") if len({(row.get("model"), row.get("url")) for row in rows}) == 1 else None
 
 
-def _writer(row: Mapping[str, Any]) -> str:
+def _writer(row: StudyRow) -> str:
     return (
         f"{row['model']} with {row['decoder']}" + ", served" * ("server" in row) if row.get("model") else "given texts"
     )
 
 
-def _entries(rows: Sequence[StudyRow], palette: Palette) -> list[Entry]:
+def _entries(rows: Sequence[StudyRow], palette: Palette) -> list[StudyEntry]:
     """A curve is a system's family or, where that is crossed with temperatures, each of its values."""
     rules = [(row["system"], (row["decoder"] or "").partition("@")[0]) for row in rows]
     counts, is_one_model, entries = Counter(rules), bool(_sole_model(rows)), []
@@ -78,11 +79,13 @@ def _entries(rows: Sequence[StudyRow], palette: Palette) -> list[Entry]:
         # One model for all is named once, in the report's context.
         decoder = row["decoder"] or ""
         about = decoder * (decoder not in row["name"]) if is_one_model else shortened(_writer(row))
-        entries.append(Entry(Label(row["name"], key_of(place), about, look), row))
+        entries.append(entry_of(Label(row["name"], key_of(place), about, look), row))
     return entries
 
 
-def _ranking(result: Study, entries: list[Entry], true: Entry | None, figures: Mapping[str, Metric]) -> Ranking | None:
+def _ranking(
+    result: Study, entries: Sequence[Entry], true: Entry | None, figures: Mapping[str, Metric]
+) -> Ranking | None:
     verdict: Verdict = result
     how_tested = TESTED_BY_PROMPT
     if "leader" not in result:
@@ -99,14 +102,14 @@ def _ranking(result: Study, entries: list[Entry], true: Entry | None, figures: M
     if ranking.key not in REAL_TEXT or not (leader := ranking.leader):
         return ranking
     apart = [e.label.name for e in entries if SUPPORT in e.figures and not is_comparable(e, leader)]
-    where = f" at a mean support of {leader.figures[SUPPORT]:,.0f}"
+    where = f" at a mean support of {leader.value(SUPPORT):,.0f}"
     return replace(ranking, beside=[SUPPORT], where=where, apart=dict.fromkeys(apart, "other support"))
 
 
-def _open_with(report: Report, ranking: Ranking, temperatures: Sequence[float]) -> None:
+def _open_with(report: Report, ranking: Ranking, entries: Sequence[StudyEntry], temperatures: Sequence[float]) -> None:
     """With the table of decoders by temperature, if the study is that grid, and else with the ranking."""
     ranking.open(report)
-    if not (temperatures and (grid := by_temperature(ranking))):
+    if not (temperatures and (grid := by_temperature(ranking, entries))):
         return
     cells = [cell for row in grid[0].rows for cell in row.cells]
     if sum(bool(cell.value) for cell in cells) < 0.7 * len(cells):
@@ -118,7 +121,11 @@ def _open_with(report: Report, ranking: Ranking, temperatures: Sequence[float]) 
 
 
 def _figures(
-    result: Study, entries: list[Entry], true: Entry | None, figures: Mapping[str, Metric], lead: str | None
+    result: Study,
+    entries: Sequence[StudyEntry],
+    true: StudyEntry | None,
+    figures: Mapping[str, Metric],
+    lead: str | None,
 ) -> list[Section]:
     shown = topics.worth_showing(figures, entries, lead)
     marks = f"Brackets hold intervals that are 95% for all {result['comparisons']:,} differences together. "
@@ -156,7 +163,7 @@ def _figures(
     return list(sections.values())
 
 
-def _referee(entries: Sequence[Entry]) -> list[Table]:
+def _referee(entries: Sequence[StudyEntry]) -> list[Table]:
     outcomes = {
         **{outcome: Metric(outcome, ",d", "") for outcome in ("wins", "losses")},
         "ties": Metric("ties", ",d", "Pairs with no winner, such as those on which the two orders disagree."),
@@ -169,7 +176,7 @@ def _referee(entries: Sequence[Entry]) -> list[Table]:
         "words": Metric("words", ".1f", "The mean length of the row's texts."),
         "baseline_words": Metric("baseline's words", ".1f", "The same for the texts that they met."),
     }
-    own = [Entry(entry.label, entry.figures.get("referee", {})) for entry in entries]
+    own = [Entry(entry.label, numbers_in(entry.row.get("referee", {}))) for entry in entries]
     tables = (
         figures_table(
             outcomes, own, heading="system", name="referee-pairs", title="The referee's verdicts (model-labelled)"
@@ -179,13 +186,14 @@ def _referee(entries: Sequence[Entry]) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _spreadsheets(result: Study, everyone: Sequence[Entry], figures: Mapping[str, Metric]) -> dict[str, bytes]:
+def _spreadsheets(result: Study, everyone: Sequence[StudyEntry], figures: Mapping[str, Metric]) -> dict[str, bytes]:
     gaps = (
         [row["system"], row["decoder"], key, gap["difference"], *(gap["interval"] or (None, None)), gap["significant"]]
         for row in result["rows"]
         for key, gap in row.get("differences", {}).items()
     )
+    systems, decoders = [e.row.get("system") for e in everyone], [e.row.get("decoder") for e in everyone]
     return {
-        "figures": topics.with_bounds(figures, everyone, "system", "decoder"),
+        "figures": topics.with_bounds(figures, everyone, system=systems, decoder=decoders),
         "differences": as_csv(["system", "decoder", "figure", "difference", "low", "high", "significant"], gaps),
     }

@@ -4,61 +4,64 @@ import math
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Final, NamedTuple
 
+from sparsetext.common.results import DecoderRow
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.metrics.catalogue import REAL_TEXT, Metric
 from sparsetext.metrics.equal_support import TOLERANCE, equal_group, is_near
 from sparsetext.report.content import Curve, Curves, Point, Scale
+from sparsetext.report.entries import Entry, RowEntry, numbers_in
 from sparsetext.report.labels import Label, Look, Palette
-from sparsetext.report.tables import INTERVALS, Cell, Entry, Row, Table, figure_cell
+from sparsetext.report.tables import INTERVALS, Cell, Row, Table, figure_cell
 from sparsetext.report.wording import capitalised, listed
 
-SUPPORT, PERPLEXITY = "support_mean", "epsilon_perplexity"
+SUPPORT: Final = "support_mean"
+PERPLEXITY: Final = "epsilon_perplexity"
 EQUAL = f"within {TOLERANCE:.0%}"
 # A point that is left out of a sweep is read off the others to within 7% nine times in ten, over gaps up to this wide.
 _WIDEST_GAP, _TOO_CLOSE = 12, 0.1
 _NAMED_POINTS = 4  # more get letters
 
-Scores = Mapping[str, Any]
-Sweeps = Mapping[str, Sequence[Scores]]  # by curve, from the narrowest support to the widest
+ScoredEntry = RowEntry[DecoderRow]
+Sweeps = Mapping[str, Sequence[DecoderRow]]  # by curve, from the narrowest support to the widest
 
 
 def is_comparable(entry: Entry, other: Entry) -> bool:
-    return is_near(entry.figures[SUPPORT], other.figures[SUPPORT])
+    return is_near(entry.value(SUPPORT), other.value(SUPPORT))
 
 
-def largest_group(entries: Sequence[Entry], base: Entry) -> list[Entry]:
-    names = equal_group({entry.label.name: entry.figures[SUPPORT] for entry in entries}, base.label.name)
+def largest_group(entries: Sequence[ScoredEntry], base: Entry) -> list[ScoredEntry]:
+    names = equal_group({entry.label.name: entry.value(SUPPORT) for entry in entries}, base.label.name)
     return [entry for entry in entries if entry.label.name in names]
 
 
 def about_spread(entries: Sequence[Entry]) -> str:
-    narrow, wide = (pick(entries, key=lambda entry: entry.figures[SUPPORT]) for pick in (min, max))
-    least, most = narrow.figures[SUPPORT], wide.figures[SUPPORT]
+    narrow, wide = (pick(entries, key=lambda entry: entry.value(SUPPORT)) for pick in (min, max))
+    least, most = narrow.value(SUPPORT), wide.value(SUPPORT)
     times = f"{most / least:,.0f}" if most > 10 * least else f"{most / least:.2g}"
     supports = f"{most:,.1f} against {least:,.1f}"
     return f"{wide.label.name} keeps {times} times as many tokens as {narrow.label.name} ({supports})"
 
 
-def curve_name(row: Scores) -> str:
+def curve_name(row: DecoderRow) -> str:
     """A curve varies one thing: the family's value or, for those that `tune` sweeps so, the temperature."""
     setting, _, temperature = row["decoder"].partition("@")
     family = FAMILIES.get(row["family"])
     if family and family.temperatures:
-        return str(setting)
+        return setting
     is_plain = "@" in row["family"] or temperature in ("", "1") or not family
-    return str(row["family"]) if is_plain else f"{row['family']}@{temperature}"
+    return row["family"] if is_plain else f"{row['family']}@{temperature}"
 
 
-def curves_of(rows: Sequence[Scores]) -> dict[str, list[Scores]]:
-    curves = defaultdict[str, dict[str, Scores]](dict)
+def curves_of(rows: Sequence[DecoderRow]) -> dict[str, list[DecoderRow]]:
+    curves = defaultdict[str, dict[str, DecoderRow]](dict)
     for row in rows:
         curves[curve_name(row)][row["decoder"]] = row
     return {name: sorted(own.values(), key=lambda row: row[SUPPORT]) for name, own in curves.items()}
 
 
-def curve_look(name: str, row: Scores, palette: Palette) -> Look:
+def curve_look(name: str, row: DecoderRow, palette: Palette) -> Look:
     return palette.look(row["family"].partition("@")[0], name)
 
 
@@ -70,14 +73,15 @@ def against_support(
     at: float | None = None,
     metric: Metric | None = None,
 ) -> Curves:
-    metric, labels = metric or REAL_TEXT[key], {entry.figures["decoder"]: entry.label for entry in named}
+    metric, labels = metric or REAL_TEXT[key], {entry.label.name: entry.label for entry in named}
 
-    def point(row: Scores) -> Point:
+    def point(row: DecoderRow, value: float) -> Point:
         label = labels.get(row["decoder"], Label(""))
-        return Point(row[SUPPORT], row[key], label.name if len(labels) <= _NAMED_POINTS else label.key, label.key)
+        return Point(row[SUPPORT], value, label.name if len(labels) <= _NAMED_POINTS else label.key, label.key)
 
-    def curve(name: str, rows: Sequence[Scores]) -> Curve:
-        points = [point(row) for row in rows if row.get(key) is not None]
+    def curve(name: str, rows: Sequence[DecoderRow]) -> Curve:
+        values = (numbers_in({**row, **row.get("text", {})}).get(key) for row in rows)
+        points = [point(row, value) for row, value in zip(rows, values, strict=True) if value is not None]
         letters = ",".join(own.key for own in points if own.key)
         return Curve(Label(name, letters, look=curve_look(name, rows[0], palette)), points)
 
@@ -89,9 +93,9 @@ def against_support(
     return Curves(f"{key.replace('_', '-')}-by-support", caption, x, y, drawn, is_dense=True)
 
 
-def support_sizes(entries: Sequence[Entry]) -> Curves:
-    def curve(entry: Entry) -> Curve:
-        counts, key = entry.figures["support_histogram"], entry.label.key
+def support_sizes(entries: Sequence[ScoredEntry]) -> Curves:
+    def curve(entry: ScoredEntry) -> Curve:
+        counts, key = entry.row["support_histogram"], entry.label.key
         points = [Point(2 ** (power + 1) - 1, sum(counts[: power + 1]) / sum(counts)) for power in range(len(counts))]
         middle = next(point for point in points if point.y >= 0.5)
         return Curve(entry.label, [point._replace(key=key) if point is middle else point for point in points])
@@ -121,19 +125,19 @@ class Readings(NamedTuple):
 def read_off(curves: Sweeps, entries: Sequence[Entry]) -> list[Readings]:
     """At the first of those rows' supports that two curves reach, and at the farthest, where the order may differ."""
     found = []
-    for support in dict.fromkeys(entry.figures[SUPPORT] for entry in entries):
+    for support in dict.fromkeys(entry.value(SUPPORT) for entry in entries):
         values = sorted((value, name) for name, rows in curves.items() if (value := _read(rows, support)))
         found += [Readings(support, {name: value for value, name in values})] if values[1:] else []
     return found[:1] + sorted(found[1:], key=lambda other: abs(math.log(other.support / found[0].support)))[-1:]
 
 
-def unequal_table(entries: Sequence[Entry], readings: Sequence[Readings]) -> Table:
+def unequal_table(entries: Sequence[ScoredEntry], readings: Sequence[Readings]) -> Table:
     own = {key: REAL_TEXT[key] for key in (SUPPORT, PERPLEXITY)}
     meaning = "The ε-perplexity of the row's family at that support, read off its curve."
     columns = [*own.values(), *(Metric(f"its family at {each.support:,.1f}", "", meaning) for each in readings)]
 
-    def row(entry: Entry) -> Row:
-        values = (each.values.get(curve_name(entry.figures)) for each in readings)
+    def row(entry: ScoredEntry) -> Row:
+        values = (each.values.get(curve_name(entry.row)) for each in readings)
         read = (Cell(f"≈{_about(value)}" if value else "–") for value in values)
         return Row(entry.label, [*(figure_cell(metric, entry, key) for key, metric in own.items()), *read])
 
@@ -141,10 +145,10 @@ def unequal_table(entries: Sequence[Entry], readings: Sequence[Readings]) -> Tab
     return Table(columns, list(map(row, entries)), "decoder", "ranking", "Support and ε-perplexity", note)
 
 
-def _read(rows: Sequence[Scores], support: float) -> float | None:
+def _read(rows: Sequence[DecoderRow], support: float) -> float | None:
     from scipy.interpolate import PchipInterpolator
 
-    points = {math.log(row[SUPPORT]): math.log(row[PERPLEXITY]) for row in rows if row[PERPLEXITY]}
+    points = {math.log(row[SUPPORT]): math.log(value) for row in rows if (value := row[PERPLEXITY])}
     if (place := math.log(support)) in points:
         return math.exp(points[place])
     places = list(points)

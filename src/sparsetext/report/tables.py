@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
 
 from sparsetext.common.results import Difference, Interval
 from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.metrics.catalogue import REAL_TEXT, Metric
+from sparsetext.report.entries import Entry, entry_of, numbers_in
 from sparsetext.report.labels import Label
 
 if TYPE_CHECKING:
@@ -14,16 +15,6 @@ if TYPE_CHECKING:
 
 INTERVALS = "Brackets hold 95% intervals."
 _SECONDS = Metric("seconds", ".0f", "The time of the training steps.", -1)
-
-
-class Entry(NamedTuple):
-    """A row of a result."""
-
-    label: Label
-    figures: Mapping[str, Any]
-
-    def interval(self, key: str) -> Interval:
-        return self.figures.get("intervals", {}).get(key)
 
 
 class Cell(NamedTuple):
@@ -127,11 +118,11 @@ def differences_table(
     is_comparable: Callable[[Entry, Entry], bool] | None,
     **about: Unpack[About],
 ) -> Table:
-    paired = [entry for entry in entries if figures.keys() & entry.figures.get("differences", {}).keys()]
-    shown = {key: figures[key] for key in figures if any(key in entry.figures["differences"] for entry in paired)}
+    paired = [entry for entry in entries if figures.keys() & entry.differences.keys()]
+    shown = {key: figures[key] for key in figures if any(key in entry.differences for entry in paired)}
 
     def cell(entry: Entry, key: str) -> Cell:
-        gap = entry.figures["differences"].get(key)
+        gap = entry.differences.get(key)
         return (
             difference_cell(shown[key], gap, base.figures[key], not is_comparable or is_comparable(entry, base))
             if gap
@@ -149,8 +140,7 @@ def key_table(labels: Sequence[Label], heading: str) -> Table:
 def scorers(summary: DiscriminatorSummary) -> Table:
     accuracy, weight = Metric("accuracy", ".2f", ""), Metric("weight λ", ".2f", "")
     rows = [
-        Entry(Label(name), {**own, "intervals": {"accuracy": own["interval"]}})
-        for name, own in summary["scorers"].items()
+        Entry(Label(name), numbers_in(own), {"accuracy": own["interval"]}) for name, own in summary["scorers"].items()
     ]
     return figures_table({"accuracy": accuracy, "weight": weight}, rows, heading="scorer")
 
@@ -160,7 +150,7 @@ def race(standings: "Sequence[Standing]") -> Table:
     perplexity, best = shown["epsilon_perplexity"], standings[0].row["epsilon_perplexity"] or math.nan
     rows = []
     for training, seconds, row, gap in standings:
-        entry = Entry(Label(f"{training}, {row['decoder']}"), row)
+        entry = entry_of(Label(f"{training}, {row['decoder']}"), row)
         figures = [figure_cell(metric, entry, key) for key, metric in shown.items()]
         behind = value_cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
         rows.append(Row(entry.label, [value_cell(_SECONDS, seconds), *figures, behind]))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sparsetext.common.spreadsheets import as_csv
 from sparsetext.metrics.catalogue import REAL_TEXT, Metric
 from sparsetext.report.content import Section
+from sparsetext.report.entries import Entry
 from sparsetext.report.supports import EQUAL, is_comparable
-from sparsetext.report.tables import INTERVALS, About, Entry, differences_table, figures_table
+from sparsetext.report.tables import INTERVALS, About, differences_table, figures_table
 
 
 class Topic(NamedTuple):
@@ -85,12 +86,13 @@ def topic_sections(
     return sections
 
 
-def with_bounds(figures: Mapping[str, Metric], entries: Sequence[Entry], *names: str) -> bytes:
-    """A spreadsheet of every figure with all its digits."""
+def with_bounds(figures: Mapping[str, Metric], entries: Sequence[Entry], **naming: Sequence[str | None]) -> bytes:
+    """A spreadsheet of every figure with all its digits, after the columns that name the entries."""
     keys = [key for key in figures if any(key in entry.figures for entry in entries)]
 
-    def line(entry: Entry) -> list[object]:
+    def line(entry: Entry, *names: str | None) -> list[object]:
         values = [cell for key in keys for cell in (entry.figures.get(key), *(entry.interval(key) or (None, None)))]
-        return [*(entry.figures.get(name) for name in names), *values, entry.label.key]
+        return [*names, *values, entry.label.key]
 
-    return as_csv([*names, *(key + end for key in keys for end in ("", "_low", "_high")), "letter"], map(line, entries))
+    header = [*naming, *(key + end for key in keys for end in ("", "_low", "_high")), "letter"]
+    return as_csv(header, map(line, entries, *naming.values()))
