@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import t as student
 
 from sparsetext.common.results import DecoderRow, Difference, HumanRow, Verdict
 from sparsetext.evaluation.scoring import Scores
 from sparsetext.metrics.bootstrap import interval, resampled_by_name, resampled_means
 from sparsetext.metrics.catalogue import REAL_TEXT
+from sparsetext.metrics.critical_values import critical_t
 from sparsetext.metrics.equal_support import equal_group
 from sparsetext.metrics.jackknife import RISK, Estimate, ratio
 from sparsetext.metrics.perplexity import best_epsilon, surprisals
@@ -132,7 +132,7 @@ def _difference(
     """The corrected `risk` lies too far out for percentiles of the resamples, so it is tested by their spread."""
     bounds, gap = interval(resampled), None if row[key] is None or base[key] is None else row[key] - base[key]
     significant = excludes_zero(bounds)
-    margin = significant and student.isf(risk / 2, blocks - 1) * resampled.std() * math.sqrt(blocks / (blocks - 1))
+    margin = significant and critical_t(risk, blocks - 1) * resampled.std() * math.sqrt(blocks / (blocks - 1))
     return {
         "difference": gap,
         "interval": bounds,

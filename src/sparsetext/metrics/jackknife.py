@@ -7,9 +7,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import t as student
 
 from sparsetext.common.results import Interval
+from sparsetext.metrics.critical_values import critical_t
 
 RISK = 0.05
 
@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
         count = len(self.without)
         if count < 2 or not np.isfinite(self.without).all():
             return None
-        margin = float(student.isf(risk / 2, count - 1)) * math.sqrt((count - 1) * self.without.var())
+        margin = critical_t(risk, count - 1) * math.sqrt((count - 1) * self.without.var())
         return [self.value - self.bias - margin, self.value + margin]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import t as student
 
+from sparsetext.metrics.critical_values import critical_t
 from sparsetext.metrics.huse import NEIGHBOURS, huse_of
 from sparsetext.metrics.jackknife import RISK
 from sparsetext.metrics.proportions import share_interval, wilson_interval
@@ -80,7 +80,7 @@ def _squared_margins(answers: Judgements, owners: np.ndarray, log_probs: LogProb
         kept = np.isin(owners, random.choice(members, half, replace=False))
         for key, value in _huse(answers.only(kept), log_probs, neighbours).items():
             again[key].append(value)
-    scale = half / (count - half) * float(student.isf(RISK / 2, count - 1)) ** 2
+    scale = half / (count - half) * critical_t(RISK, count - 1) ** 2
     return {key: scale * float(np.var(again[key] or _RANGES[key])) for key in _RANGES}
 
 

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import norm
-from scipy.stats import t as student
 
+from sparsetext.metrics.critical_values import critical_t, critical_z
 from sparsetext.metrics.jackknife import RISK
 
 # Near 0 and 1 the data say little about how alike a cluster's members are. This is the weight, in units of
@@ -22,16 +21,16 @@ def share_interval(values: ArrayLike, *clusterings: ArrayLike, risk: float = RIS
     clusters = [np.bincount(numbers, residuals) for numbers in numbered]
     if min(map(len, clusters)) < 2:
         return [0.0, 1.0]
-    squares = [student.isf(risk / 2, len(sums) - 1) ** 2 * len(sums) * sums.var(ddof=1) for sums in clusters]
+    squares = [critical_t(risk, len(sums) - 1) ** 2 * len(sums) * sums.var(ddof=1) for sums in clusters]
     # Each clustering's squared margin holds that of independent values, which must count only once.
-    independent = norm.isf(risk / 2) ** 2 * (residuals @ residuals)
+    independent = critical_z(risk) ** 2 * (residuals @ residuals)
     margin = math.sqrt(independent + sum(max(square - independent, 0) for square in squares)) / count
     return wilson_interval(float(values.mean()), margin, count, max(map(len, clusters)), risk)
 
 
 def wilson_interval(share: float, margin: float, count: int, clusters: int, risk: float = RISK) -> list[float]:
     """For a share of `count` values in `clusters` clusters, whose symmetric interval would be `share ± margin`."""
-    z_squared, variance = float(norm.isf(risk / 2)) ** 2, share * (1 - share)
+    z_squared, variance = critical_z(risk) ** 2, share * (1 - share)
     design_effect = ((count * margin) ** 2 / z_squared + _CAUTION * count / clusters) / (count * variance + _CAUTION)
     pull = z_squared * design_effect / count  # z² over the effective n
     centre, reach = share + pull / 2, math.sqrt(pull * variance + pull**2 / 4)

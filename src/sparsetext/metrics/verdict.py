@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
-from scipy.stats import norm
-from scipy.stats import t as student
+from scipy.special import ndtri
 
 from sparsetext.common.results import Doubt, LeaderTest, Verdict
 from sparsetext.metrics.catalogue import Metric
+from sparsetext.metrics.critical_values import critical_t, critical_z
 from sparsetext.metrics.jackknife import RISK, Estimate
 from sparsetext.metrics.reported import difference, value_of
 
@@ -71,8 +71,8 @@ def _test(figure: Metric, row: Estimate, leader: Estimate, risk: float, prompts:
     if differing < _FEWEST and test["significant"]:
         test.update({"interval": None, "significant": False, "significant_corrected": False})
     if bounds and abs(gap) > 1e-7 and not test["significant"]:
-        error = abs(gap - bounds[gap < 0]) / student.isf(risk / 2, groups - 1)
-        by_spread = (error * (norm.isf(risk / 2) + norm.ppf(_POWER)) / gap) ** 2
+        error = abs(gap - bounds[gap < 0]) / critical_t(risk, groups - 1)
+        by_spread = (error * (critical_z(risk) + ndtri(_POWER)) / gap) ** 2
         needed = max(prompts * max(by_spread, _FEWEST / max(differing, 1)), 1.5 * prompts)
         test["prompts_needed"] = math.ceil(float(f"{needed:.2g}"))
     return test
