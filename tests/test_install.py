@@ -14,7 +14,10 @@ from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
-import json, sys, sparsetext
+import json, sys
+of_extras = "fastapi krippendorff llguidance lm_eval math_verify mauve openai peft pydantic uvicorn"
+sys.modules.update(dict.fromkeys(of_extras.split()))  # as if they were not installed
+import sparsetext
 from sparsetext.cli import app
 assert sparsetext.__file__.startswith(sys.argv[1])
 for command in json.loads(sys.argv[2]):

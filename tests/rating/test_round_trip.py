@@ -1,5 +1,7 @@
 """From a platform's link to the completion code."""
 
+import re
+
 import pytest
 
 from tests.rating.running import code_on, texts_on, words_on
@@ -66,7 +68,21 @@ def test_a_platforms_own_code_and_return_address_are_shown_only_at_the_end(site)
     end = site.work(page)
     assert (code_on(end), codes(site)) == ("C1X", {"p": "C1X"})
     assert f'href="{address.replace("&", "&amp;")}" rel="noreferrer"' in end.text
-    assert site.ask(return_url="javascript:alert(1)").status_code == 400
+
+
+def test_settings_that_cannot_be_used_are_named_and_change_nothing(site):
+    site.ask(items_per_rater=7)
+    for form, named in [
+        ({"return_url": "javascript:alert(1)"}, "return address: It must start with https://"),
+        ({"ratings_per_item": ""}, "Ratings per item"),
+        ({"prompts": 1001}, "Prompts"),
+        ({"task": "ranking"}, "Task"),
+        ({"raters": 3}, "raters"),
+    ]:
+        refusal = site.ask(**form)
+        assert refusal.status_code == 400
+        assert re.search(f"Nothing was saved[^:]*{named}", words_on(refusal))
+        assert 'name="items_per_rater" value="7"' in refusal.text
 
 
 def test_a_rater_is_told_first_that_nothing_is_left(site):

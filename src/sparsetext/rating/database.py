@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.store import digest
-from sparsetext.rating.items import TYPICALITY, Item
+from sparsetext.rating.items import Item
+from sparsetext.rating.settings import Settings
+from sparsetext.studies.folder import RATINGS
 
-DATABASE = "ratings.sqlite"
 _FORMAT = 2
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value);
@@ -50,15 +51,6 @@ INSERT OR IGNORE INTO finishes SELECT rater, task, earlier_code(token, task), ''
 DROP TABLE deals;
 DROP TABLE earlier;
 """
-
-
-class Settings(NamedTuple):
-    task: str = TYPICALITY
-    prompts: int = 100
-    ratings_per_item: int = 5
-    items_per_rater: int = 50
-    completion_code: str = ""  # a platform's own, as is the next
-    return_url: str = ""
 
 
 class Rater(NamedTuple):
@@ -120,14 +112,14 @@ class Database:
     def snapshot(self) -> Snapshot:
         stored = dict(self._run("SELECT name, value FROM settings"))
         return Snapshot(
-            Settings(**{name: stored[name] for name in Settings._fields if name in stored}),
+            Settings.model_construct(**{name: stored[name] for name in Settings.model_fields if name in stored}),
             {row[0]: Rater(*row) for row in self._run("SELECT * FROM raters ORDER BY rowid")},
             [Assignment(*row) for row in self._run("SELECT * FROM assignments ORDER BY rater, position")],
             [Finish(*row) for row in self._run("SELECT * FROM finishes ORDER BY rowid")],
         )
 
     def set(self, settings: Settings) -> None:
-        for entry in settings._asdict().items():
+        for entry in settings.model_dump().items():
             self._run("REPLACE INTO settings VALUES (?, ?)", entry)
 
     def secret(self, name: str) -> str:
@@ -176,7 +168,7 @@ class Database:
 
 @contextmanager
 def open_database(folder: Path) -> Iterator[Database]:
-    path = folder / DATABASE
+    path = folder / RATINGS
     try:
         path.touch(0o600)  # it holds the links
         connection = sqlite3.connect(path)

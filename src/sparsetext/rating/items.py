@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from sparsetext.common.store import digest
 from sparsetext.common.study_results import Study, StudySample
@@ -14,7 +14,8 @@ from sparsetext.rating.form import Prompt
 from sparsetext.studies.plan import TRUE_TEXT
 
 Task = Literal["typicality", "choice"]
-TYPICALITY, CHOICE = "typicality", "choice"
+TYPICALITY: Final = "typicality"
+CHOICE: Final = "choice"
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
 ANSWERS = {TYPICALITY: ("1", "2", "3", "4", "5", "6"), CHOICE: ("a", "tie", "b")}
 MOST_PROMPTS = 1000

@@ -9,22 +9,20 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response, UploadFile
 from fastapi.responses import FileResponse, HTMLResponse
+from pydantic import ValidationError
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.description import counted
 from sparsetext.rating import exports
 from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.database import Settings, Snapshot
+from sparsetext.rating.database import Snapshot
 from sparsetext.rating.figures import Tally
-from sparsetext.rating.items import Task
 from sparsetext.rating.merging import Merge
 from sparsetext.rating.pages import check_key, go_to, page
+from sparsetext.rating.settings import FIELDS, Settings
 from sparsetext.rating.sheets import read_sheet
 from sparsetext.rating.workload import workload
 from sparsetext.studies.plan import TRUE_TEXT
-
-_MOST = 1000
-_Count = Annotated[int, Form(ge=1, le=_MOST)]
 
 
 def owner_pages(
@@ -46,7 +44,7 @@ def owner_pages(
             link=f"{request.base_url}join/{invitation}",
             blindness=items.blindness if TRUE_TEXT in items.rows else None,
             settings=stored.settings,
-            most=_MOST,
+            fields=FIELDS,
             prompt_count=len(items.prompts),
             workload=workload(assigner, stored.ratings()),
             counts=[min(assigner.counts[item.id], stored.settings.ratings_per_item) for item in assigner.wanted],
@@ -60,21 +58,15 @@ def owner_pages(
         return overview(request, "The settings are saved." if saved else "")
 
     @pages.post("/settings")
-    async def change_settings(
-        request: Request,
-        task: Annotated[Task, Form()],
-        prompts: _Count,
-        ratings_per_item: _Count,
-        items_per_rater: _Count,
-        completion_code: Annotated[str, Form(max_length=100)] = "",
-        return_url: Annotated[str, Form(max_length=1000)] = "",
-    ) -> Response:
-        if (return_url := return_url.strip()) and not re.fullmatch(r"(?i)https?://[^\s/]\S*", return_url):
-            return overview(request, "Nothing was saved. A return address starts with https:// and has no spaces.", 400)
+    async def change_settings(request: Request) -> Response:
+        try:
+            settings = Settings.model_validate(dict(await request.form()))
+        except ValidationError as error:
+            causes = ((str(cause["loc"][0]), cause["msg"]) for cause in error.errors())
+            named = (f"{FIELDS[name]['title'] if name in FIELDS else name}: {message}." for name, message in causes)
+            return overview(request, " ".join(["Nothing was saved.", *named]), 400)
         with assigner.changing():
-            database.set(
-                Settings(task, prompts, ratings_per_item, items_per_rater, completion_code.strip(), return_url)
-            )
+            database.set(settings)
         return go_to(f"{home}?saved=1")
 
     @pages.post("/raters")

@@ -15,7 +15,7 @@ from sparsetext.common.study_results import Study, StudySample
 from sparsetext.data.files import json_lines, open_text
 
 STUDY_FORMAT = 2  # of the result, the samples and the prompts
-RESULT, SAMPLES, PROMPTS = "result.json", "samples.jsonl", "prompts.jsonl"
+RESULT, SAMPLES, PROMPTS, RATINGS = "result.json", "samples.jsonl", "prompts.jsonl", "ratings.sqlite"
 
 
 @contextmanager
