@@ -1,10 +1,12 @@
 """The temperature at which a model's logits suit a native distribution."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
+from torch import Tensor
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
@@ -31,6 +33,7 @@ _TOKENS = 4096
 _SPREAD_OVER = 32 * _TOKENS  # enough to get past a book's front matter, and still quick on a huge file
 _OCTAVES = np.linspace(-1, 1, 9)
 _PASSES = 3
+_LEAST_LOGITS = 1 << 20
 
 
 @takes(CalibrateSettings)
@@ -74,11 +77,22 @@ def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribu
 def mean_losses(model: Any, sample: list[Example], natives: list[Distribution], label: str) -> np.ndarray:
     """For each distribution, over the scored tokens."""
     totals = np.zeros(len(natives))
+    for logits, target in _scored_rows(model, sample, label):
+        totals += [float(native_loss(Head(logits), target, each)[0]) for each in natives]
+    return totals / sum(example.scored_count() for example in sample)
+
+
+def _scored_rows(model: Any, sample: list[Example], label: str) -> Iterator[tuple[Tensor, Tensor]]:
+    """Logits and their targets. Short examples are joined, as each call of the loss has a fixed cost."""
+    logits, targets = list[Tensor](), list[Tensor]()
     with progress(label, len(sample)) as advance:
         for example in sample:
-            tokens = torch.tensor(example.tokens)
-            for positions, logits in read_batch(model, [example])[0]:
-                target = tokens.to(logits.device)[positions]
-                totals += [float(native_loss(Head(logits), target, each)[0]) for each in natives]
+            for positions, values in read_batch(model, [example])[0]:
+                logits.append(values)
+                targets.append(torch.tensor(example.tokens, device=values.device)[positions])
+                if sum(each.numel() for each in logits) >= _LEAST_LOGITS:
+                    yield torch.cat(logits), torch.cat(targets)
+                    logits, targets = [], []
             advance()
-    return totals / sum(example.scored_count() for example in sample)
+    if logits:
+        yield torch.cat(logits), torch.cat(targets)
