@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -91,7 +92,12 @@ def token_bytes(tokenizer: Any, token: int, after: Sequence[int]) -> bytes:
         return text.encode()
     if byte := _BYTE.fullmatch(name):
         return bytes.fromhex(byte[1])
+    alphabet = _byte_alphabet()
+    return bytes(map(alphabet.__getitem__, name)) if alphabet.keys() >= set(name) else text.encode()
+
+
+@cache
+def _byte_alphabet() -> dict[str, int]:
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-    alphabet = {letter: value for value, letter in bytes_to_unicode().items()}
-    return bytes(map(alphabet.__getitem__, name)) if alphabet.keys() >= set(name) else text.encode()
+    return {letter: value for value, letter in bytes_to_unicode().items()}
