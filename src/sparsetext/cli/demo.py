@@ -27,7 +27,7 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     folder = check_unused(out or next(path for path in unused if not path.exists()))
     training, held_out = training_and_held_out()
     from sparsetext.report.page import write_page
-    from sparsetext.studies.race import BASELINE, TRAININGS, WRITERS, Race, standings
+    from sparsetext.studies.race import BASELINE, NEW_TOKENS, TRAININGS, WRITERS, Race, standings
 
     logger.setLevel(logging.WARNING)  # each of the jobs below would say what it reads
     race = Race(MODEL, training, held_out, folder, STEPS, BLOCK_SIZE, _SCORED_TOKENS)
@@ -48,6 +48,7 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     heading("3. For writing we recommend a higher floor. Its rival here is min-p, which is about as strict.")
     for name, decoder in WRITERS.items():
         say(f"{name}, {decoder}: " + " ".join((_PROMPT + race.write(name, _PROMPT)).split()))
+    say("These are short, as a model this small soon falls into loops.")
 
     (folder / "held-out.txt").write_text(held_out, encoding="utf-8")
     for result in results.values():
@@ -55,4 +56,5 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     write_page(list(results.values()), folder / "report.html")
     heading(f"Open {folder / 'report.html'}. Then, with the environment active (source .venv/bin/activate), try:")
     model = shlex.quote(str(folder / "floormax"))
-    say(f"sparsetext generate {model} --prompt 'A class definition' --decoder {WRITERS['floormax']}")
+    flags = f"--decoder {WRITERS['floormax']} --max-new-tokens {NEW_TOKENS} --samples 3"
+    say(f"sparsetext generate {model} --prompt 'The purpose of a module is' {flags}")

@@ -15,6 +15,7 @@ from sparsetext.training.train import train
 BASELINE = "cross-entropy"
 TRAININGS = {BASELINE: "entmax:1", "entmax": "entmax", "floormax": "floormax"}
 WRITERS = {"floormax": "floormax:0.01", BASELINE: "min-p:0.1"}
+NEW_TOKENS = 40
 _TRUNCATIONS = "epsilon", "eta", "min-p", "top-p"
 
 
@@ -42,7 +43,7 @@ class Race:
         return self._train(name, self.folder / name, max_steps=self.steps)
 
     def write(self, name: str, prompt: str) -> str:
-        return generate(self.folder / name, prompt, decoder=WRITERS[name], max_new_tokens=40, seed=0)[0]["text"]
+        return generate(self.folder / name, prompt, decoder=WRITERS[name], max_new_tokens=NEW_TOKENS, seed=0)[0]["text"]
 
     def measure(self) -> dict[str, Evaluation]:
         """At the floormax model's own support. The baseline's best truncation there comes first among its rows."""
