@@ -10,9 +10,9 @@ VLLM := .venv-vllm
 demo: $(INSTALLED)
 	$(BIN)/sparsetext demo
 
-# Each worker has a core, on which the other's idle OpenMP threads must not spin.
+# Each worker has a core, on which the other's idle OpenMP threads must not spin. Child processes share bytecode.
 test: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -rs --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rs --numprocesses 2 --dist worksteal
 
 check: $(READY)
 	$(BIN)/ruff check .

@@ -1,7 +1,5 @@
 import inspect
 import re
-import subprocess
-import sys
 
 import entmax as package
 import pytest
@@ -9,7 +7,7 @@ import torch
 
 import sparsetext
 from sparsetext import compat
-from tests import truth
+from tests import forked, truth
 
 
 def arguments(function):
@@ -99,7 +97,8 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", "entmax", "-k"
 """
 
 
-def test_the_packages_own_tests_pass_on_our_functions(tmp_path):
-    run = subprocess.run([sys.executable, "-c", WITH_OUR_NAMES], cwd=tmp_path, capture_output=True, text=True)
+def test_the_packages_own_tests_pass_on_our_functions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = forked.run("-c", WITH_OUR_NAMES, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     assert run.returncode == 0, run.stdout
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) >= 78

@@ -15,7 +15,7 @@ from tests.serving.running import serving
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
 import json, sys
-of_extras = "fastapi krippendorff llguidance lm_eval math_verify mauve openai peft pydantic uvicorn"
+of_extras = "fastapi krippendorff llguidance lm_eval math_verify mauve openai peft uvicorn"
 sys.modules.update(dict.fromkeys(of_extras.split()))  # as if they were not installed
 import sparsetext
 from sparsetext.cli import app
@@ -52,6 +52,7 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.setenv("SPARSETEXT_BACKEND", backend)
+    monkeypatch.setenv("NUMBA_OPT", "0")  # the copy compiles every kernel anew
     tiny.write_lines(
         Path("sums.jsonl"), [{"question": f"{n} + 1", "answer": n + 1, "reference": "so"} for n in range(3)]
     )
@@ -70,9 +71,9 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
     assert all(0 <= row["correct"] <= 1 for row in json.loads(Path("study/result.json").read_text())["rows"])
     assert (tmp_path / "study/tables/temperature.tex").is_file()
     assert (tmp_path / "model/custom_generate/generate.py").is_file()
-    with serving("model") as server:
+    with serving("model", new_interpreter=True) as server:
         assert (
             server.client().completions.create(model="model", prompt="The", max_tokens=1).usage.completion_tokens == 1
         )
-    with rating("study") as raters:
+    with rating("study", new_interpreter=True) as raters:
         assert texts_on(raters.start())

@@ -1,9 +1,39 @@
 """The definitions, computed slowly in float64 by methods the product does not use."""
 
+import hashlib
 import math
 import re
 
 import torch
+
+
+def _remembered(solve):
+    """Each back end is judged on the same logits, and a bisection takes longer than what it judges."""
+    known = {}
+
+    def solved(rows, value):
+        key = hashlib.sha1(rows.contiguous().cpu().numpy()).digest(), rows.shape, rows.device, float(value)
+        if key not in known:
+            known[key] = solve(rows, value)
+        return known[key].clone()
+
+    return solved
+
+
+def _powers(scores, threshold, alpha):
+    inside = scores > threshold
+    return torch.where(inside, scores - threshold, 1) ** (1 / (alpha - 1)) * inside
+
+
+@_remembered
+def _threshold(scores, alpha):
+    low = torch.full_like(scores[..., :1], -1)
+    high = torch.zeros_like(low)
+    for _ in range(70):
+        middle = (low + high) / 2
+        heavy = _powers(scores, middle, alpha).sum(-1, keepdim=True) >= 1
+        low, high = torch.where(heavy, middle, low), torch.where(heavy, high, middle)
+    return low
 
 
 def entmax(logits, alpha):
@@ -12,21 +42,11 @@ def entmax(logits, alpha):
     if alpha == 1:
         return logits.softmax(-1)
     scores = (alpha - 1) * (logits - logits.detach().amax(-1, keepdim=True))
-
-    def at(threshold):
-        inside = scores > threshold
-        return torch.where(inside, scores - threshold, 1) ** (1 / (alpha - 1)) * inside
-
     with torch.no_grad():
-        low = torch.full_like(scores[..., :1], -1)
-        high = torch.zeros_like(low)
-        for _ in range(70):
-            middle = (low + high) / 2
-            heavy = at(middle).sum(-1, keepdim=True) >= 1
-            low, high = torch.where(heavy, middle, low), torch.where(heavy, high, middle)
-        p = at(low)
+        low = _threshold(scores.detach(), alpha)
+        p = _powers(scores, low, alpha)
         slope = torch.where(p > 0, p ** (2 - alpha), 0).sum(-1, keepdim=True) / (alpha - 1)
-    return at(low + (at(low).sum(-1, keepdim=True) - 1) / slope)
+    return _powers(scores, low + (_powers(scores, low, alpha).sum(-1, keepdim=True) - 1) / slope, alpha)
 
 
 def loss(logits, target, alpha):
@@ -44,9 +64,9 @@ def assert_near(actual, expected, tolerance):
     torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 
 
-def _floormax_level(logits, floor):
+@_remembered
+def _floormax_level(gaps, floor):
     """Bisection on tau, the logit that would get probability 1, measured from the row's best."""
-    gaps = logits - logits.amax(-1, keepdim=True)
     low = torch.zeros_like(gaps[..., :1])
     high = low + math.log(gaps.shape[-1]) + (1 - math.log(floor) if floor else 1)
     for _ in range(70):
@@ -54,14 +74,14 @@ def _floormax_level(logits, floor):
         p = (gaps - middle).exp()
         heavy = (p * (p > floor)).sum(-1, keepdim=True) >= 1
         low, high = torch.where(heavy, middle, low), torch.where(heavy, high, middle)
-    return gaps, high
+    return high
 
 
 def floormax(logits, floor):
     """Differentiable, by solving for tau again on the tokens that the bisection found."""
     logits = logits.double()
-    gaps, level = _floormax_level(logits.detach(), floor)
-    found = (gaps - level).exp()
+    gaps = logits.detach() - logits.detach().amax(-1, keepdim=True)
+    found = (gaps - _floormax_level(gaps, floor)).exp()
     at_floor = ((found - floor).abs() <= 1e-13 * floor) & (found > 0)
     above, ties = (found > floor) & ~at_floor, at_floor.sum(-1, keepdim=True)
     tied = logits.where(at_floor, 0).sum(-1, keepdim=True) / ties.clamp(min=1) - math.log(floor or 1)

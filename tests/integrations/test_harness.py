@@ -1,25 +1,30 @@
 import json
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import sparsetext
-from tests import tiny, truth
+from tests import forked, tiny, truth
 from tests.integrations.tasks import TASKS, harness_tasks, write_tasks
 
 DOCUMENT = {"question": "The cat sees", "choices": ["the moon.", "zq"], "answer": 0, "long": tiny.text(40)}
+# Indexing the harness's own tasks takes longer than all the rest. test_docs.py runs the command as it is.
+WITH_NO_OTHER_TASKS = """
+import functools, runpy
+from lm_eval.tasks import TaskManager
+TaskManager.__init__ = functools.partialmethod(TaskManager.__init__, include_defaults=False)
+runpy.run_module("sparsetext.integrations.harness", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
 def responses(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     write_tasks(folder, DOCUMENT)
-    command = [sys.executable, "-m", "sparsetext.integrations.harness", "--model", "sparsetext", "--log_samples"]
+    command = ["-c", WITH_NO_OTHER_TASKS, "--model", "sparsetext", "--log_samples"]
     command += ["--model_args", f"pretrained={trained},decoder=entmax:1.5@1,epsilon=1e-4", "--tasks", ",".join(TASKS)]
-    run = subprocess.run([*command, "--include_path", folder, "--output_path", folder], capture_output=True, text=True)
+    run = forked.run(*command, "--include_path", folder, "--output_path", folder)
     assert run.returncode == 0, run.stderr
     return {name: json.loads(next(folder.rglob(f"samples_{name}*")).read_text())["filtered_resps"] for name in TASKS}
 

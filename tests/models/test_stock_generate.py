@@ -1,14 +1,12 @@
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 import torch
 import transformers
 
 import sparsetext
-from tests import tiny, truth
+from tests import forked, tiny, truth
 
 PROMPT = torch.tensor([[5, 6, 7]])
 SCORES = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}
@@ -74,7 +72,9 @@ def test_the_pipeline_samples_exactly_with_streaming_and_stop_strings(native_mod
 WITHOUT_SPARSETEXT = """
 import json, sys
 sys.modules["sparsetext"] = None
+assert not [name for name in sys.modules if name.startswith("sparsetext.")]
 import torch, transformers
+transformers.dynamic_module_utils.HF_MODULES_CACHE = sys.argv[2]
 found = []
 for trust in (True, False):
     model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], trust_remote_code=trust)
@@ -85,12 +85,9 @@ print(json.dumps(found))
 """
 
 
-def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand_in(
-    native_model, tmp_path, monkeypatch
-):
+def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand_in(native_model, tmp_path):
     trained, spec = native_model
-    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path))
-    run = subprocess.run([sys.executable, "-c", WITHOUT_SPARSETEXT, trained], capture_output=True, text=True)
+    run = forked.run("-c", WITHOUT_SPARSETEXT, trained, tmp_path)
     assert run.returncode == 0, run.stderr
     exact, fallback = json.loads(run.stdout)
     model, _ = sparsetext.load(trained)

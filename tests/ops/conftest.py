@@ -9,9 +9,11 @@ _ON_CPU = ["numba", "portable"]
 
 
 @pytest.fixture(params=[*_ON_CPU, "portable-cuda", "triton"] if torch.cuda.is_available() else [*_ON_CPU, "triton"])
-def backend(request, monkeypatch, two_threads):
+def backend(request, monkeypatch):
     """Each back end in turn, with new tensors on its device."""
     name, _, device = request.param.partition("-")
+    if name == "numba":
+        request.getfixturevalue("two_threads")
     if name == "triton":
         request.getfixturevalue("triton_backend")
     monkeypatch.setenv("SPARSETEXT_BACKEND", name)

@@ -1,6 +1,7 @@
 """Triton's interpreter for the length of one test."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -29,6 +30,9 @@ def interpreted_kernels():
         patch.setattr(interpreter.InterpretedFunction, "__call__", lambda self, *a, **k: self.rewrite()(*a, **k))
         patch_language = interpreter._patch_lang
         patch.setattr(interpreter, "_patch_lang", lambda kernel: patch_language(_SeesTheWholeLanguage(triton.language)))
+        # Outside its debug mode it would look for overflows and throw the answer away.
+        builder = interpreter.interpreter_builder
+        patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
         # The interpreter's time goes by programs rather than by logits.
         patch.setattr(cuda, "MIN_TILE", 8 * cuda.LANES)
         yield

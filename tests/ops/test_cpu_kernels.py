@@ -59,7 +59,7 @@ def test_they_work_with_nowhere_to_cache(tmp_path):
     script = (
         "import sparsetext, torch; print(sparsetext.__file__, sparsetext.sparsemax(torch.tensor([0, .5])).tolist())"
     )
-    options = {"cwd": tmp_path, "env": {**environment, "HOME": str(tmp_path / "home")}, "text": True}
+    options = {"cwd": tmp_path, "env": {**environment, "HOME": str(tmp_path / "home"), "NUMBA_OPT": "0"}, "text": True}
     printed = subprocess.check_output([sys.executable, "-c", script], **options)
     assert printed.strip() == f"{package / '__init__.py'} [0.25, 0.75]"
     assert not list(tmp_path.rglob("*.nbi"))

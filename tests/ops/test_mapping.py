@@ -1,3 +1,4 @@
+import functools
 import math
 
 import mpmath
@@ -44,17 +45,22 @@ def test_a_crowd_at_the_threshold_does_not_disturb_the_leader(alpha, noise):
     assert_near(entmax(logits, alpha), truth.entmax(logits, alpha), 2e-6)
 
 
+@functools.cache
+def in_800_bits(row, alpha):
+    with mpmath.workprec(800):
+        low, high = mpmath.mpf(max(row)) - 1, mpmath.mpf(max(row))
+        for _ in range(700):
+            middle = (low + high) / 2
+            p = [max((alpha - 1) * (z - middle), 0) ** (1 / mpmath.mpf(alpha - 1)) for z in row]
+            low, high = (middle, high) if sum(p) > 1 else (low, middle)
+    return [float(value) for value in p]
+
+
 @pytest.mark.parametrize("alpha", [2.01, 3, 10, 40])
 def test_steep_alphas_match_arbitrary_precision(alpha):
     logits = torch.randn(4, 9) * torch.tensor([[1e-5], [0.01], [0.1], [1]])
     for row, result in zip(logits.tolist(), entmax(logits, alpha), strict=True):
-        with mpmath.workprec(800):
-            low, high = mpmath.mpf(max(row)) - 1, mpmath.mpf(max(row))
-            for _ in range(700):
-                middle = (low + high) / 2
-                p = [max((alpha - 1) * (z - middle), 0) ** (1 / mpmath.mpf(alpha - 1)) for z in row]
-                low, high = (middle, high) if sum(p) > 1 else (low, middle)
-        assert_near(result, [float(value) for value in p], 2e-6)
+        assert_near(result, in_800_bits(tuple(row), alpha), 2e-6)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))

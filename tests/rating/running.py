@@ -3,12 +3,12 @@
 import csv
 import html
 import io
-import multiprocessing
-import os
 import re
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
 import httpx2
+
+from tests import forked
 
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
 
@@ -61,8 +61,7 @@ class Site:
 
     def stop(self):
         self.process.terminate()
-        self.process.join(100)
-        assert self.process.exitcode == 0
+        assert self.process.wait(100) == 0
 
 
 def rows_of(content):
@@ -91,27 +90,12 @@ def made_up_answer(texts):
     return "6" if "Truly" in texts[0] else "2"
 
 
-def _run_command(arguments, pipe):
-    from sparsetext.cli import main
-
-    with os.fdopen(pipe.fileno(), "w", closefd=False) as out, redirect_stdout(out):
-        main(arguments)
-
-
 @contextmanager
-def rating(folder, port=0):
-    """Each server is forked from one process that has done the slow imports."""
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["sparsetext.cli", "sparsetext.rating.rate", "sparsetext.report.study_files"])
-    reading, writing = processes.Pipe(duplex=False)
-    process = processes.Process(target=_run_command, args=(["rate", str(folder), "--port", str(port)], writing))
-    process.start()
-    writing.close()
-    try:
-        with reading, os.fdopen(reading.fileno(), closefd=False) as printed:
-            join, owner = (printed.readline().split()[-1] for _ in range(2))
-            with httpx2.Client(follow_redirects=True, trust_env=False, timeout=100) as web:
-                yield Site(process, join, owner, web)
-    finally:
-        process.kill()
-        process.join()
+def rating(folder, port=0, **options):
+    with forked.running(["-m", "sparsetext", "rate", folder, "--port", port], "stdout", **options) as (
+        process,
+        printed,
+    ):
+        join, owner = (printed.readline().split()[-1] for _ in range(2))
+        with httpx2.Client(follow_redirects=True, trust_env=False, timeout=100) as web:
+            yield Site(process, join, owner, web)

@@ -1,10 +1,7 @@
 """A real server process on loopback."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -13,29 +10,33 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import openai
 
+from tests import forked
+
 
 class Server:
-    def __init__(self, process):
-        self.process, self.log, self.clients = process, "", []
+    def __init__(self, process, printed):
+        self.process, self.printed, self.log, self.clients = process, printed, "", {}
         while not (found := re.search(r"at (http://\S+)/v1", self.log)):
-            line = process.stderr.readline()
+            line = printed.readline()
             assert line, self.log
             self.log += line
-        self.url = found[1]
+        self.url, self.lock = found[1], threading.Lock()
         self.port = int(self.url.rpartition(":")[2])
         self.reader = threading.Thread(target=self._keep_reading, daemon=True)
         self.reader.start()
 
     def _keep_reading(self):
-        for line in self.process.stderr:
+        for line in self.printed:
             self.log += line
 
     def client(self, key="unused"):
-        self.clients.append(openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=120))
-        return self.clients[-1]
+        with self.lock:
+            if key not in self.clients:
+                self.clients[key] = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=120)
+            return self.clients[key]
 
     def close(self):
-        for client in self.clients:
+        for client in self.clients.values():
             client.close()
         self.process.kill()
         self.reader.join()
@@ -59,12 +60,10 @@ class Server:
 
 
 @contextmanager
-def serving(model, *flags, **variables):
-    command = [sys.executable, "-m", "sparsetext", "serve", str(model), "--port", "0", *map(str, flags)]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            with closing(Server(process)) as server:
-                yield server
-        finally:
-            process.kill()
+def serving(model, *flags, **options):
+    command = ["-m", "sparsetext", "serve", model, "--port", "0", *flags]
+    with (
+        forked.running(command, "stderr", OMP_NUM_THREADS="1", **options) as started,
+        closing(Server(*started)) as server,
+    ):
+        yield server

@@ -82,7 +82,7 @@ def test_a_full_server_refuses_and_those_who_hang_up_free_their_places(server, s
 
 @pytest.mark.parametrize(("sent", "family"), [(signal.SIGINT, "llama"), (signal.SIGTERM, "mamba")])
 def test_a_signal_ends_it_cleanly_and_tells_open_requests(tmp_path, sent, family):
-    with serving(tiny.save(tmp_path, family, max_position_embeddings=65536), *LONG) as server:
+    with serving(tiny.save(tmp_path, family, max_position_embeddings=65536), *LONG, new_interpreter=True) as server:
         assert ("served one at a time" in server.log) == (family == "mamba")
         (expected,) = sparsetext.generate(tmp_path, "The cat", seed=2, max_new_tokens=16)
         assert (

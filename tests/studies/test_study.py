@@ -1,10 +1,9 @@
 import gc
 import json
 import shutil
-import subprocess
 import sys
 import weakref
-from pathlib import Path
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ import sparsetext
 from sparsetext.evaluation.judge import Judge
 from sparsetext.metrics.text import tidy
 from sparsetext.studies.folder import read_result, read_samples
-from tests import tiny
+from tests import forked, tiny
 from tests.studies import bare
 
 
@@ -110,8 +109,10 @@ def test_a_killed_study_resumes(plan, tmp_path, work_done):
     code = "import os\ndef fatal(logits):\n    if 'DIE' in os.environ: os.kill(os.getpid(), 9)\n    return logits.exp()"
     (tmp_path / "mine.py").write_text(code)
     plan["systems"]["baseline"]["decoder"] = "mine.py:fatal"
-    command = ["env", "DIE=1", sys.executable, "-m", "sparsetext", "study", saved(plan, tmp_path)]
-    assert subprocess.run([*command, "--out", tmp_path / "a"], capture_output=True).returncode == -9
+    assert (
+        forked.run("-m", "sparsetext", "study", saved(plan, tmp_path), "--out", tmp_path / "a", DIE="1").returncode
+        == -9
+    )
     resumed = bare.study(tmp_path / "study.yaml", tmp_path / "a")
     assert work_done["written"] == ["mine.py:fatal"]
     assert resumed == bare.study(tmp_path / "study.yaml", tmp_path / "b")
@@ -155,9 +156,9 @@ def test_an_interrupted_judge_goes_on_from_the_prompt_that_it_was_reading(plan, 
 
 def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):
     file = saved({**plan, "batch-size": 1}, tmp_path)
-    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    command = [Path(sys.executable).with_name("torchrun"), *local, "-m", "sparsetext", "study", file, "--json"]
-    run = subprocess.run([*command, "--out", tmp_path / "two"], capture_output=True, text=True)
+    run = forked.on_two_ranks(
+        find_spec("sparsetext.__main__").origin, "study", file, "--json", "--out", tmp_path / "two"
+    )
     assert run.returncode == 0, run.stderr
     alone = bare.study(file, tmp_path / "one")
     assert [s["text"] for s in read_samples(tmp_path / "two")] == [s["text"] for s in read_samples(tmp_path / "one")]

@@ -3,8 +3,6 @@ import errno
 import json
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -12,7 +10,7 @@ import torch
 import sparsetext
 from sparsetext import InputError, TrainingStopped
 from sparsetext.training.trainer import SparseTrainer
-from tests import tiny
+from tests import forked, tiny
 
 TEXT = [tiny.text(40)]  # a few steps per epoch, so that runs cross from one to the next
 SETTINGS = {"block_size": 32, "max_steps": 9, "lr": 3e-3, "save_steps": 2, "batch_size": 2, "grad_accum": 2}
@@ -57,7 +55,7 @@ def interrupt(monkeypatch, base, folder, step=3, **settings):
 def test_a_process_killed_in_the_middle_of_a_save_resumes_to_the_same_weights(base, tmp_path):
     out = tmp_path / "out"
     job = json.dumps([str(base), TEXT, str(out), SETTINGS])
-    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, job]).returncode == -signal.SIGKILL
+    assert forked.run("-c", KILLED_WHILE_SAVING, job).returncode == -signal.SIGKILL
     assert [path.name for path in out.glob("checkpoint-*")] == ["checkpoint-4"]
     assert sparsetext.generate(out, "The", max_new_tokens=2)[0]["decoder"].startswith("entmax:1.2@")
     sparsetext.train(base, TEXT, out, resume=True, **SETTINGS)

@@ -1,8 +1,7 @@
 """Two CPU ranks on loopback give what one process gives."""
 
 import json
-import subprocess
-import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ import transformers
 from pyarrow import parquet
 
 import sparsetext
-from tests import tiny, truth
+from tests import forked, tiny, truth
 
 PAIRS = [{"prompt": "The cat", "completion": " sees the moon." * size} for size in (1, 4, 2, 9)]
 SETTINGS = {"max_steps": 3, "lr": 1e-2, "dropout": False, "calibrate": False, "learn_temperature": True}
@@ -40,10 +39,8 @@ def launched(tmp_path_factory, corpus):
         ["evaluate", base, "--data", corpus, "--max-tokens", 300, "--per-token", folder / "tokens.parquet"],
         ["train", save_multimodal(folder / "gemma3"), "--data", data, "--out", folder / "multimodal", *FLAGS.split()],
     ]
-    launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    script = ["--local-addr", "127.0.0.1", "-m", "tests.training.on_two_ranks", folder]
     job = json.dumps([list(map(str, command)) for command in commands])
-    run = subprocess.run([sys.executable, *launcher.split(), *script, job], capture_output=True, text=True, timeout=600)
+    run = forked.on_two_ranks(Path(__file__).with_name("on_two_ranks.py"), folder, job)
     assert run.returncode == 0, run.stderr
     sharded = json.loads((folder / "sharded.json").read_text())
     return SimpleNamespace(base=base, folder=folder, printed=run.stdout.splitlines(), **sharded)

@@ -17,6 +17,7 @@ def test_the_plugin(version, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(tmp_path)}
     environment = {**os.environ, **offline, "PYTHONPATH": str(HOME / version), "VLLM_TARGET_DEVICE": "cpu"}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # those of our own environment
-    command = [HOME / "bin/python", "-m", "pytest", "-q", "--noconftest", Path(__file__).with_name("with_vllm.py")]
+    command = [HOME / "bin/python", "-m", "pytest", "-q", "--noconftest", "--basetemp", tmp_path / "inner"]
+    command.append(Path(__file__).with_name("with_vllm.py"))
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
