@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sparsetext import InputError
 from sparsetext.decoding.decoders import resolve
 from sparsetext.decoding.logits import Logits
-from sparsetext.decoding.rows import Question
+from sparsetext.decoding.rows import Query
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.entmax import Entmax
 from sparsetext.ops.floormax import Floormax
@@ -127,7 +127,7 @@ def test_what_scoring_is_told_is_what_the_dense_row_says(spec, backend, monkeypa
         rows = resolve(f"{spec}@{temperature}", None)(chunk := Logits(logits))
         p, everyone = rows.dense.double(), torch.arange(logits.shape[1]).expand_as(logits)
         for true in chunk.best, p.argmax(-1, keepdim=True), logits.shape[1] - 1 - logits.flip(1).argmax(-1, True):
-            answer = rows.answer(Question(tokens := torch.cat([true, everyone], 1), chunk.best))
+            answer = rows.answer(Query(tokens := torch.cat([true, everyone], 1), chunk.best))
             truth.assert_near(answer.probabilities, p.gather(1, tokens), 1e-6)
             assert torch.equal(answer.probabilities > 0, p.gather(1, tokens) > 0)
             truth.assert_near(answer.squares, p.square().sum(-1), 1e-6)

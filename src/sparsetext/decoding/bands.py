@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from sparsetext.decoding.rows import Answer, Question, Rows
+from sparsetext.decoding.rows import Answer, Query, Rows
 from sparsetext.ops.backends import backend_for
 
 
@@ -52,9 +52,9 @@ class Softmax(Rows):
     def gaps_of(self, rows: Tensor) -> Tensor:
         return self._tempered(self._chunk.values[rows] - self._chunk.top[rows])
 
-    def answer(self, question: Question) -> Answer:
-        is_best = question.best[:, 0] == question.tokens[:, 0]
-        return Answer(self.picked(question.tokens)[1], is_best, self.squares[:, 0], self.support[:, 0])
+    def answer(self, query: Query) -> Answer:
+        is_best = query.best[:, 0] == query.tokens[:, 0]
+        return Answer(self.picked(query.tokens)[1], is_best, self.squares[:, 0], self.support[:, 0])
 
     @cached_property
     def costs(self) -> Tensor:
@@ -114,8 +114,8 @@ class Band(Rows):
             kept.masked_fill_(ties & (ties.cumsum(-1, dtype=torch.int32) <= self._surplus()), 0)
         return kept.div_(kept.sum(-1, keepdim=True))
 
-    def answer(self, question: Question) -> Answer:
-        whole, tokens = self._whole, question.tokens
+    def answer(self, query: Query) -> Answer:
+        whole, tokens = self._whole, query.tokens
         stop = torch.searchsorted(whole.costs, -self._low, right=True) if self._size is None else self._size
         start = torch.zeros_like(stop) if self._high is None else torch.searchsorted(whole.costs, -self._high)
         ends, ranks = torch.cat([start, stop], 1), int(stop.max())

@@ -11,7 +11,7 @@ from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     """What scoring asks of every decoder on one chunk."""
 
     tokens: Tensor  # [rows, any]; the first is the true one
@@ -33,12 +33,12 @@ class Rows:
     def __init__(self, dense: Tensor) -> None:
         self.dense = dense
 
-    def answer(self, question: Question) -> Answer:
-        (peak, squares, support), best = backend_for(self.dense).summaries(self.dense), question.best
+    def answer(self, query: Query) -> Answer:
+        (peak, squares, support), best = backend_for(self.dense).summaries(self.dense), query.best
         overruled = self.dense.gather(1, best)[:, 0] < peak
         if overruled.any():
             best = best.index_put((overruled,), self.dense[overruled].argmax(-1, keepdim=True))
-        return Answer(self.dense.gather(1, question.tokens), best[:, 0] == question.tokens[:, 0], squares, support)
+        return Answer(self.dense.gather(1, query.tokens), best[:, 0] == query.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
         """Where each row's cumulative distribution reaches its `uniform`, which is NaN for an invalid row."""
@@ -53,8 +53,8 @@ class BestOnly(Rows):
     def dense(self) -> Tensor:  # type: ignore[override]
         return self._logits.new_zeros(self._logits.shape).scatter_(1, self._best, 1)
 
-    def answer(self, question: Question) -> Answer:
-        is_best, ones = question.tokens == self._best, self._best.new_ones(len(self._best))
+    def answer(self, query: Query) -> Answer:
+        is_best, ones = query.tokens == self._best, self._best.new_ones(len(self._best))
         return Answer(is_best.to(self._logits.dtype), is_best[:, 0], ones, ones)
 
 
@@ -66,10 +66,10 @@ class NativeRows(Rows):
     def dense(self) -> Tensor:  # type: ignore[override]
         return self._native.probabilities(self._logits)
 
-    def answer(self, question: Question) -> Answer:
+    def answer(self, query: Query) -> Answer:
         solved = self._native.solve(self._logits)
         _, squares, support = summarise(solved)
-        return Answer(solved.prob(question.tokens), question.best[:, 0] == question.tokens[:, 0], squares, support)
+        return Answer(solved.prob(query.tokens), query.best[:, 0] == query.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
         return backend_for(self._logits).draw(self._logits.contiguous(), self._native, uniform)

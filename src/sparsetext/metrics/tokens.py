@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsetext.decoding.rows import Question, Rows
+from sparsetext.decoding.rows import Query, Rows
 
 WINDOWS = (16, 32, 128, 512)
 REP = tuple(f"rep_{window}" for window in WINDOWS)
@@ -53,8 +53,8 @@ def score_positions(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The true tokens' probabilities, and each figure in float64. All are [decoders, rows]."""
     # One distribution is held at a time, and the many small steps after it run once for all.
-    question = Question(torch.cat([truth.target, truth.recent], 1), best_logit)
-    asked, hits, squares, support = zip(*(rows.answer(question) for rows in distributions), strict=True)
+    query = Query(torch.cat([truth.target, truth.recent], 1), best_logit)
+    asked, hits, squares, support = zip(*(rows.answer(query) for rows in distributions), strict=True)
     p, distinct = torch.stack(asked), truth.distinct
     windows = torch.arange(WINDOWS[-1], device=p.device)[:, None] < torch.tensor(WINDOWS, device=p.device)
     counted = torch.cat(
