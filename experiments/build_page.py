@@ -1,7 +1,6 @@
 """docs/results.md and its plots, from the committed results."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from sparsetext.report.labels import Palette
 from sparsetext.report.plots import draw
 from sparsetext.report.study_report import study_report
 from sparsetext.report.supports import against_support, curves_of
-from sparsetext.studies.folder import upgraded
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -51,11 +49,8 @@ def ranged(row: Result, key: str) -> str:
     return "{} ({} to {})".format(*map(STUDIED[key].show, (row[key], *row["intervals"][key])))
 
 
-def beside_baseline(study: Result, key: str) -> list[int]:
-    """How many rows the study's own corrected tests find lower than its baseline, level with it, and higher."""
-    gaps = [row["differences"][key] for row in study["rows"] if "differences" in row]
-    signs = [gap["significant"] and math.copysign(1, gap["difference"]) for gap in gaps]
-    return [signs.count(sign) for sign in (-1, 0, 1)]
+def behind(verdict: Result) -> list[str]:
+    return [name for name, test in verdict["leader_tests"].items() if test["significant"]]
 
 
 def at_budget(family: Result) -> str:
@@ -82,7 +77,7 @@ def rows_of(study: Result, system: str) -> list[Result]:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    functions = zip, scored, show, paired, ranged, at_budget, bold, beside_baseline, margin, changes, rows_of
+    functions = zip, scored, show, paired, ranged, at_budget, bold, behind, margin, changes, rows_of
     helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
@@ -104,7 +99,7 @@ def figures() -> dict[str, bytes]:
         "epsilon-perplexity": against_support({name: rows for name, rows in wide.items() if rows}, PPL, Palette())
     }
     for task in TASKS:
-        (charts[task],) = (c for c in study_report(upgraded(studies[task])).charts() if c.name == "quality-self-bleu")
+        (charts[task],) = (c for c in study_report(studies[task]).charts() if c.name == "quality-self-bleu")
     (charts["svamp"],) = (c for c in study_report(load("task-accuracy")["svamp"]).charts() if c.name == "temperature")
     return {name: draw(chart).svg for name, chart in charts.items()}
 
