@@ -9,8 +9,6 @@ import torch
 
 from tests import tiny
 
-gc.set_threshold(50_000, 20, 100)  # importing the libraries alone would start thousands of collections
-
 
 @pytest.fixture(autouse=True)
 def seeded():

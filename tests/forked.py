@@ -1,6 +1,6 @@
 """Real processes that start at once: each is forked from one that has imported the slow libraries, but not ours.
 
-A test of what is imported, of an install or of the interpreter's own end needs a new interpreter instead.
+A test of what is imported, or of the interpreter's own end needs a new interpreter instead.
 """
 
 import multiprocessing
@@ -22,6 +22,7 @@ _PROCESSES.set_forkserver_preload(["tests.slow_imports"])
 def _main(arguments, environment, outputs):
     os.environ.clear()
     os.environ.update(environment)
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     for stream, output in outputs.items():
         number = {"stdout": 1, "stderr": 2}[stream]
         os.dup2(os.open(output, os.O_WRONLY) if isinstance(output, str) else output.fileno(), number)

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
+from tests import forked, tiny
 from tests.rating.running import rating, texts_on
 from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
-import json, sys
+import gc, json, sys
+gc.disable()
 of_extras = "fastapi krippendorff llguidance lm_eval math_verify mauve openai peft uvicorn"
 sys.modules.update(dict.fromkeys(of_extras.split()))  # as if they were not installed
 import sparsetext
@@ -71,9 +72,10 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
     assert all(0 <= row["correct"] <= 1 for row in json.loads(Path("study/result.json").read_text())["rows"])
     assert (tmp_path / "study/tables/temperature.tex").is_file()
     assert (tmp_path / "model/custom_generate/generate.py").is_file()
-    with serving("model", new_interpreter=True) as server:
+    assert forked.run("-c", "import sparsetext; print(sparsetext.__file__)").stdout.startswith(str(site))
+    with serving("model") as server:
         assert (
             server.client().completions.create(model="model", prompt="The", max_tokens=1).usage.completion_tokens == 1
         )
-    with rating("study", new_interpreter=True) as raters:
+    with rating("study") as raters:
         assert texts_on(raters.start())

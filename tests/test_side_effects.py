@@ -5,6 +5,7 @@ import sys
 
 CALLER = """
 import csv, gc, importlib, logging, os, pkgutil, signal, sys
+gc.set_threshold(50_000)  # for speed
 import datasets, matplotlib, peft, torch, transformers
 import lm_eval, threadpoolctl  # each sets an environment variable of its own as it is imported
 

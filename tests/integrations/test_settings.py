@@ -1,11 +1,7 @@
 """A default that nobody chose never changes the distribution, and what the caller chose always does."""
 
 import copy
-import os
 import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import openai
 import pytest
@@ -14,7 +10,7 @@ import transformers
 from transformers import GenerationConfig
 
 import sparsetext
-from tests import tiny, truth
+from tests import forked, tiny, truth
 
 TOKENIZER = tiny.tokenizer()
 PROMPT = TOKENIZER("The cat The", return_tensors="pt")
@@ -74,6 +70,14 @@ def test_keywords_a_config_and_a_change_to_the_models_own(made, assert_draws):
     assert_draws(generate(), temperature=2.0)
 
 
+TRANSFORMERS_COMMAND = """
+import sys, transformers.dynamic_module_utils
+from importlib.metadata import entry_points
+transformers.dynamic_module_utils.HF_MODULES_CACHE = sys.argv.pop(1)
+entry_points(group="console_scripts")["transformers"].load()()
+"""
+
+
 def test_the_transformers_server_samples_a_folder_exactly(tmp_path):
     model, folder = tiny.model(initializer_range=0.5), tmp_path / "served"
     model.generation_config.update(do_sample=True, **OWN)
@@ -81,22 +85,16 @@ def test_the_transformers_server_samples_a_folder_exactly(tmp_path):
         part.save_pretrained(folder)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    program, flags = (
-        Path(sys.executable).with_name("transformers"),
-        f"--trust-remote-code --host 127.0.0.1 --port {port}",
-    )
-    environment = {**os.environ, "HF_MODULES_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    server = subprocess.Popen([program, "serve", folder, *flags.split(), "--device", "cpu"], env=environment)
-    client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=30, timeout=120)
-    try:
+    command = ["-c", TRANSFORMERS_COMMAND, tmp_path, "serve", folder, "--trust-remote-code", "--device", "cpu"]
+    with (
+        forked.running([*command, "--host", "127.0.0.1", "--port", port], "stdout", HF_HUB_OFFLINE="1"),
+        openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=30, timeout=120) as client,
+    ):
         for chosen in ({}, {"temperature": 0.5}):
             served = client.completions.create(model=str(folder), prompt="The cat The", max_tokens=30, seed=1, **chosen)
             torch.manual_seed(1)
             tokens = model.generate(**PROMPT, max_new_tokens=30, **chosen)[0, PROMPT.input_ids.shape[1] :]
             assert served.choices[0].text == TOKENIZER.decode(tokens, skip_special_tokens=True)
-    finally:
-        server.terminate()
-        server.wait()
 
 
 def test_a_greedy_search_keeps_the_models_penalty(made):

@@ -19,7 +19,7 @@ def items_of(cases, max_new_tokens=60, ended=True, **systems):
 def joined(assigner, name, **settings):
     with assigner.changing() as database:
         database.put_rater(rater := Rater(str(name)))
-        database.set(assigner.settings._replace(**settings))
+        database.set(assigner.settings.model_copy(update=settings))
     return rater
 
 

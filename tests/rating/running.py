@@ -91,8 +91,8 @@ def made_up_answer(texts):
 
 
 @contextmanager
-def rating(folder, port=0, **options):
-    with forked.running(["-m", "sparsetext", "rate", folder, "--port", port], "stdout", **options) as (
+def rating(folder, port=0):
+    with forked.running(["-m", "sparsetext", "rate", folder, "--port", port], "stdout") as (
         process,
         printed,
     ):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -34,6 +35,11 @@ _TASK = {
 }
 _REFEREE = {"pairs": 80, "wins": 30, "ties": 20, "losses": 29, "unread": 1, "words": 40.0, "baseline_words": 38.0}
 _REFEREE |= {"orders_agree": 0.7, "first_chosen": 0.6, "longer_chosen": None}
+
+
+def earlier_study():
+    """A result of 875cdeb, with a judge and no verdict."""
+    return json.loads(Path(__file__).with_name("875cdeb-study.json").read_text(encoding="utf-8"))
 
 
 def committed(name):

@@ -52,8 +52,7 @@ def test_a_clear_lead_is_called_one():
 
 
 def test_an_earlier_releases_study_claims_no_test_that_it_lacks():
-    result = upgraded(made_up.committed("generated-text/chat"))
-    result = {key: value for key, value in result.items() if not key.startswith(("lead", "level"))}
+    result = upgraded(made_up.earlier_study())
     report = study_report(result)
     assert "not tested against" in report.answer[1]
     assert list(standings(report.table).values()).count("not tested") == len(result["rows"]) - 2

@@ -45,7 +45,7 @@ def figures(monkeypatch):
 def test_small_and_stored_results_fit_an_article_with_no_package(tmp_path):
     reports = [
         *(report_of(made_up.long_rows(count)) for count in (2, 15)),
-        study_report(upgraded(made_up.committed("generated-text/chat"))),
+        study_report(upgraded(made_up.earlier_study())),
         scored_report(made_up.committed("language-modelling/cross-entropy-0.test")),
     ]
     files = [path for at, report in enumerate(reports) for path in written(report, tmp_path, f"{at}-")]
