@@ -12,7 +12,6 @@ from experiments.lab import RESULTS, Result
 from experiments.language_modelling import SEEDS
 from experiments.outside_check import PUBLISHED
 from experiments.verdicts import PPL, Seeds
-from sparsetext.metrics.bootstrap import paired_interval
 from sparsetext.metrics.catalogue import STUDIED
 from sparsetext.report.labels import Palette
 from sparsetext.report.plots import draw
@@ -41,7 +40,7 @@ def paired(row: Result, base: Result) -> str:
     """The difference in ε-perplexity from a row on the same blocks, with its 95% interval."""
     if row[PPL] == base[PPL]:
         return ""
-    gap, low, high = (f"{value:+z,.2f}" for value in (row[PPL] - base[PPL], *paired_interval(row, base, PPL)))
+    gap, low, high = (f"{value:+z,.2f}" for value in (row[PPL] - base[PPL], *verdicts.paired_interval(row, base)))
     return f"{gap} ({low} to {high})"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.lab import Result
-from sparsetext.metrics.bootstrap import paired_interval
+from sparsetext.metrics.bootstrap import interval, resampled_means
 from sparsetext.metrics.catalogue import REAL_TEXT
 
 PPL = "epsilon_perplexity"
@@ -36,13 +36,23 @@ class Seeds(NamedTuple):
         return [row[PPL] / other[PPL] - 1 for row, other in zip(self.rows, base.rows, strict=True)]
 
 
+def paired_interval(row: Result, base: Result) -> list[float]:
+    """Of the difference in ε-perplexity between rows of two runs, which scored the same blocks and kept their sums."""
+    ours, theirs = row["block_sums"], base["block_sums"]
+    assert ours["tokens"] == theirs["tokens"]
+    means = np.exp(resampled_means(np.array([ours[PPL], theirs[PPL]], float).T, np.array(ours["tokens"])))
+    bounds = interval(means[:, 0] - means[:, 1])
+    assert bounds
+    return list(bounds)
+
+
 def is_free(arm: Seeds, rival: Seeds) -> bool:
     return 1 + max(arm.changes(rival)) <= _FREE
 
 
 def training_adds_quality(trained: Seeds, decoded: Seeds) -> bool:
     return all(
-        paired_interval(row, base, PPL)[1] < 0 and base[PPL] - row[PPL] > max(trained.spread, decoded.spread)
+        paired_interval(row, base)[1] < 0 and base[PPL] - row[PPL] > max(trained.spread, decoded.spread)
         for row, base in zip(trained.rows, decoded.rows, strict=True)
     )
 

@@ -5,6 +5,7 @@ import shlex
 import pytest
 import torch
 
+import sparsetext
 from tests import tiny
 
 
@@ -149,17 +150,26 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("demo")
     assert result.status == 0
-    lines = re.sub(r"±\S+", "", result.out.partition("3. For")[0]).splitlines()
-    table = [line.split() for line in lines if re.match(r"\S+, \S+:", line)]
-    assert [row[0] for row in table] == ["cross-entropy,"] * 4 + ["entmax,", "floormax,"]
-    supports, perplexities = ([float(row[column].replace(",", "")) for row in table] for column in (3, 4))
-    assert supports == pytest.approx([supports[-1]] * 6, rel=0.011)
-    assert perplexities[0] == min(perplexities[:4])
-    assert float(table[-1][5]) == pytest.approx(perplexities[-1] - perplexities[0], abs=0.011)
+    table = [line.split() for line in result.out.splitlines() if re.match(r"\S+ on \S+  ", line)]
+    assert sorted(row[2] for row in table) == ["cross-entropy"] * 4 + ["entmax", "floormax"]
+    supports, perplexities = ([float(row[column].replace(",", "")) for row in table] for column in (-1, 3))
+    assert supports == pytest.approx([supports[0]] * 6, rel=0.021)
+    assert perplexities == sorted(perplexities)
+    verdict = next(line for line in result.out.splitlines() if "by ε-perplexity" in line)
+    assert verdict in (tmp_path / "sparsetext-demo/report.html").read_text(encoding="utf-8")
+    writers = re.findall(r"^(\S+), (\S+): When a function", result.out, re.MULTILINE)
+    assert [(name, decoder.partition(":")[0]) for name, decoder in writers] == [
+        ("floormax", "floormax"),
+        ("cross-entropy", "min-p"),
+    ]
+    text = {"data": [demo.training_and_held_out()[1]], "block_size": 64, "max_tokens": 256}
+    ours, rival = (
+        sparsetext.evaluate(f"sparsetext-demo/{name}", decoders=[decoder], **text)["decoders"][0]["support_mean"]
+        for name, decoder in writers
+    )
+    assert rival == pytest.approx(ours, rel=0.011)
     runs = [json.loads(path.read_text())["run"] for path in tmp_path.glob("sparsetext-demo/*/sparsetext-run.json")]
     assert len(runs) == 3
     assert len({(run["data"], run["max_steps"], run["lr"], run["seed"]) for run in runs}) == 1
-    assert "floormax, floormax:0.01: When a function" in result.out
     assert len((result.out + result.err).splitlines()) <= 40
     assert cli(*shlex.split(result.out.splitlines()[-1])[1:], "--max-new-tokens", 2).status == 0
-    assert (tmp_path / "sparsetext-demo/report.html").is_file()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparsetext.common.results import DecoderRow, Interval
+from sparsetext.common.results import Interval
 
 RESAMPLES = 2000
 _PICKS_AT_ONCE = 1 << 20
@@ -28,12 +28,3 @@ def resampled_by_name(sums: dict[str, np.ndarray], tokens: np.ndarray) -> dict[s
 def interval(resampled: np.ndarray) -> Interval:
     """The central 95%, or None where the figure is not finite."""
     return np.percentile(resampled, [2.5, 97.5]).tolist() if np.isfinite(resampled).all() else None
-
-
-def paired_interval(row: DecoderRow, base: DecoderRow, key: str) -> Interval:
-    """Of a figure's difference between rows of two runs, which scored the same blocks and kept their sums."""
-    ours, theirs = row["block_sums"], base["block_sums"]
-    assert ours["tokens"] == theirs["tokens"]
-    means = resampled_means(np.array([ours[key], theirs[key]], float).T, np.array(ours["tokens"]))
-    means = np.exp(means) if key == "epsilon_perplexity" else means
-    return interval(means[:, 0] - means[:, 1])

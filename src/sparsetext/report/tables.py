@@ -2,19 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 from sparsetext.common.results import Difference, Interval
 from sparsetext.common.training_results import DiscriminatorSummary
-from sparsetext.metrics.catalogue import REAL_TEXT, Metric
-from sparsetext.report.entries import Entry, entry_of, numbers_in
+from sparsetext.metrics.catalogue import Metric
+from sparsetext.report.entries import Entry, numbers_in
 from sparsetext.report.labels import Label
 
-if TYPE_CHECKING:
-    from sparsetext.studies.race import Standing
-
 INTERVALS = "Brackets hold 95% intervals."
-_SECONDS = Metric("seconds", ".0f", "The time of the training steps.", -1)
 
 
 class Cell(NamedTuple):
@@ -143,15 +139,3 @@ def scorers(summary: DiscriminatorSummary) -> Table:
         Entry(Label(name), numbers_in(own), {"accuracy": own["interval"]}) for name, own in summary["scorers"].items()
     ]
     return figures_table({"accuracy": accuracy, "weight": weight}, rows, heading="scorer")
-
-
-def race(standings: "Sequence[Standing]") -> Table:
-    shown = {key: REAL_TEXT[key] for key in ("support_mean", "epsilon_perplexity")}
-    perplexity, best = shown["epsilon_perplexity"], standings[0].row["epsilon_perplexity"] or math.nan
-    rows = []
-    for training, seconds, row, gap in standings:
-        entry = entry_of(Label(f"{training}, {row['decoder']}"), row)
-        figures = [figure_cell(metric, entry, key) for key, metric in shown.items()]
-        behind = value_cell(perplexity, (row["epsilon_perplexity"] or math.nan) - best, gap, "+") if gap else Cell()
-        rows.append(Row(entry.label, [value_cell(_SECONDS, seconds), *figures, behind]))
-    return Table([_SECONDS, *shown.values(), perplexity._replace(label="difference")], rows, "training, decoder")
