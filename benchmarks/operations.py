@@ -120,12 +120,12 @@ def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: 
 def fused_loss() -> None:
     hidden, weight, _ = head()
     others = (1.2, "narrow"), (1.3, "wide"), (1.5, "wide"), (1.05, "wide")
-    for dtype, more, limit, rounds in (torch.float32, others, 0.45, 3), (torch.bfloat16, (), 0.6, 1):
+    for dtype, more, limit in (torch.float32, others, 0.45), (torch.bfloat16, (), 0.6):
         peers = DENSE, "`linear_cross_entropy`", *([ALIKE_DENSE] if dtype == torch.float32 else [])
         kinds = MAIN_KINDS | {f"α = {alpha:g}, {name}": (alpha, name) for alpha, name in more}
         works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds.values(), *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
-        times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, rounds)
+        times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, 5)
         peer, precision = min(peers, key=times.get), str(dtype).removeprefix("torch.")
         for name, kind in kinds.items():
             label, most = f"fused loss, {precision}, {name}", 1.5 if kind == (1.05, "wide") else limit
