@@ -101,7 +101,7 @@ def test_the_owner_is_warned_of_a_system_that_form_gives_away(changed, cue):
     blindness = items_of(cases, alike=other, odd=map(changed, other)).blindness
     (warning,) = blindness.warnings()
     assert f"true text for {blindness.guesses['alike'].accuracy:.0%} of prompts" in blindness.note()
-    assert re.search(f"gives odd away.*{cue}", warning)
+    assert re.search(f"away: odd[.].*{cue}", warning)
 
 
 def test_a_false_warning_is_as_rare_as_stated():

@@ -73,7 +73,7 @@ def test_from_the_owners_settings_and_a_platforms_link_to_the_codes_and_the_repo
         owner.goto(site.owner)
         save(owner, Prompts=5, Ratings_per_item=2)
         assert "about 2 raters" in owner.locator("#settings").inner_text()
-        assert re.search("Form gives .*elsewhere away", owner.locator("#link").inner_text())
+        assert re.search("gives these systems away: .*elsewhere", owner.locator("#link").inner_text())
         for page, query in links.items():
             page.on("request", lambda request: requests.append(request.url))
             page.goto(owner.locator("#link code").first.inner_text() + query)

@@ -46,9 +46,9 @@ class Blindness(NamedTuple):
             return []
         cue = statistics.mode(found.cue for found in exposed.values())
         return [
-            f"Form gives {'; '.join(exposed)} away. Shown such a text and the true one, a classifier that reads no "
-            f"words picks the true one for {_span(exposed)} of prompts, mostly by {cue}. Raters can do the same, so "
-            "HUSE may measure form and not quality."
+            f"The form of their texts gives these systems away: {'; '.join(exposed)}. Shown such a text and the true "
+            f"one, a classifier that reads no words picks the true one for {_span(exposed)} of prompts, mostly by "
+            f"{cue}. Raters can do the same, so HUSE may measure form and not quality."
         ]
 
     def note(self) -> str:
