@@ -5,19 +5,23 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import sparsetext
-from tests import tiny
+from tests import forked, tiny
 from tests.rating.running import rating
 from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAMS = {
+    "python": [],
+    "torchrun": ["-m", "torch.distributed.run"],
+    "accelerate": ["-m", "accelerate.commands.accelerate_cli"],
+}
 HUB_NAMES = (
     "openai-community/gpt2",
     "openai-community/gpt2-medium",
@@ -72,7 +76,7 @@ def run_line(line, cli, servers):
     elif program != "vllm":  # its engine cannot run here
         if program == "torchrun":
             arguments = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *arguments]
-        run = subprocess.run([Path(sys.executable).with_name(program), *arguments], capture_output=True, text=True)
+        run = forked.run(*PROGRAMS[program], *arguments)
         assert run.returncode == 0, (line, run.stderr)
     return None
 
