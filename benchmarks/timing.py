@@ -1,6 +1,7 @@
 """Timing and memory on the CPU, always beside a peer in the same run."""
 
 import multiprocessing
+import random
 import re
 import statistics
 import time
@@ -20,8 +21,13 @@ def seconds(work: Work) -> float:
 
 
 def race(works: dict[_Name, Work], rounds: int) -> dict[_Name, float]:
-    """Median milliseconds, after a round that warms up. They take turns, so that a slow spell hits all alike."""
-    times = [{name: seconds(work) for name, work in works.items()} for _ in range(rounds + 1)][1:]
+    """Median milliseconds, after a round that warms up. They take turns, so that a slow spell hits all alike.
+
+    The order changes, as a work pays for the one before it: in cold caches, and in memory that the host took back.
+    """
+    draw = random.Random(0)
+    orders = [list(works), *(draw.sample(list(works), len(works)) for _ in range(rounds))]
+    times = [{name: seconds(works[name]) for name in order} for order in orders][1:]
     return {name: 1e3 * statistics.median(turn[name] for turn in times) for name in works}
 
 
