@@ -153,8 +153,10 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     table = [line.split() for line in result.out.splitlines() if re.match(r"\S+ on \S+  ", line)]
     assert sorted(row[2] for row in table) == ["cross-entropy"] * 4 + ["entmax", "floormax"]
     supports, perplexities = ([float(row[column].replace(",", "")) for row in table] for column in (-1, 3))
-    assert supports == pytest.approx([supports[0]] * 6, rel=0.021)
+    assert supports == pytest.approx([supports[[row[2] for row in table].index("floormax")]] * 6, rel=0.011)
     assert perplexities == sorted(perplexities)
+    differences = [float(row[6].replace(",", "")) for row in table[1:]]
+    assert differences == pytest.approx([value - perplexities[0] for value in perplexities[1:]], abs=0.011)
     verdict = next(line for line in result.out.splitlines() if "by ε-perplexity" in line)
     assert verdict in (tmp_path / "sparsetext-demo/report.html").read_text(encoding="utf-8")
     writers = re.findall(r"^(\S+), (\S+): When a function", result.out, re.MULTILINE)
