@@ -48,6 +48,7 @@ def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend,
         source = f"git+{project.as_uri()}"
     run(*pip, "install", *offline, "--target", site, source)
     assert (site / "sparsetext/py.typed").is_file()
+    assert (site / "sparsetext/__init__.pyi").is_file()
     assert (site / "sparsetext/rating/templates/keys.js").is_file()
 
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,28 @@
+# The public names. `lazy_loader` reads this file too.
+
+from .common.errors import InputError as InputError
+from .common.errors import TrainingStopped as TrainingStopped
+from .decoding.own import family as family
+from .dialogue.self_play import self_play as self_play
+from .evaluation.compare import compare as compare
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.tune import tune as tune
+from .generation.generate import generate as generate
+from .integrations.enable import disable as disable
+from .integrations.enable import enable as enable
+from .integrations.enable import enable_entmax as enable_entmax
+from .integrations.enable import load as load
+from .integrations.processors import EntmaxLogitsProcessor as EntmaxLogitsProcessor
+from .metrics.huse import huse as huse
+from .ops.entmax import entmax as entmax
+from .ops.entmax import entmax_loss as entmax_loss
+from .ops.entmax import entmax_sample as entmax_sample
+from .ops.entmax import linear_entmax_loss as linear_entmax_loss
+from .ops.entmax import sparsemax as sparsemax
+from .ops.floormax import floormax as floormax
+from .ops.floormax import floormax_loss as floormax_loss
+from .ops.floormax import floormax_sample as floormax_sample
+from .ops.floormax import linear_floormax_loss as linear_floormax_loss
+from .training.calibrate import calibrate as calibrate
+from .training.train import train as train
+from .workflows.study import study as study
