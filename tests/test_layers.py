@@ -12,7 +12,7 @@ LAYERS = [
     ["ops.backends"],
     ["ops"],
     ["decoding", "metrics", "compat"],
-    ["models", "data"],
+    ["models", "data", "integrations.trl"],  # an enabled model guards itself against trainers
     ["generation"],
     ["training", "evaluation", "dialogue", "integrations"],
     ["studies"],

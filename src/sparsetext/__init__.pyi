@@ -8,12 +8,12 @@ from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.tune import tune as tune
 from .generation.generate import generate as generate
-from .integrations.enable import disable as disable
-from .integrations.enable import enable as enable
-from .integrations.enable import enable_entmax as enable_entmax
-from .integrations.enable import load as load
-from .integrations.processors import EntmaxLogitsProcessor as EntmaxLogitsProcessor
 from .metrics.huse import huse as huse
+from .models.enable import EntmaxLogitsProcessor as EntmaxLogitsProcessor
+from .models.enable import disable as disable
+from .models.enable import enable as enable
+from .models.enable import enable_entmax as enable_entmax
+from .models.enable import load as load
 from .ops.entmax import entmax as entmax
 from .ops.entmax import entmax_loss as entmax_loss
 from .ops.entmax import entmax_sample as entmax_sample

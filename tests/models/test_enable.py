@@ -141,12 +141,6 @@ def test_a_loss_function_of_ones_own_is_refused_too(tmp_path):
         trainer.train()
 
 
-def test_a_model_pickled_by_the_first_release_opens():
-    model = enable_entmax(tiny.model(), 1.3)
-    stored = pickle.dumps(model, 0).replace(b"sparsetext.integrations.enabled_model\n", b"sparsetext.models.enable\n")
-    truth.assert_near(pickle.loads(stored)(TOKENS, labels=LABELS).loss, model(TOKENS, labels=LABELS).loss, 0)
-
-
 def test_a_model_that_is_partly_offloaded_scores_and_generates_alike(tmp_path):
     folder, places = tiny.save(tmp_path / "m", "llama"), {"model": "disk", "lm_head": "cpu"}
     options = {"device_map": places, "offload_folder": tmp_path / "offloaded"}

@@ -5,7 +5,7 @@ import pytest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.models.record import read_native
+from sparsetext.models.sparse_settings import read_native
 from sparsetext.ops.entmax import Entmax
 
 

@@ -103,11 +103,11 @@ def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand
 
 
 def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true():
-    from sparsetext.models.stand_in import fit_stand_in
+    from sparsetext.models.softmax_fallback import fit_softmax_fallback
     from sparsetext.ops.entmax import Entmax
 
     logits = torch.randn(64, 500) * 3
-    fit = fit_stand_in(logits, Entmax(1.3, 2.0))
+    fit = fit_softmax_fallback(logits, Entmax(1.3, 2.0))
 
     def distance(rows, temperature, min_p):
         p = transformers.MinPLogitsWarper(min_p)(None, rows.double() / temperature).softmax(-1)

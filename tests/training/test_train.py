@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.models.record import read_native
+from sparsetext.models.sparse_settings import read_native
 from sparsetext.training.merge import merge
 from tests import tiny, truth
 

@@ -6,13 +6,13 @@ from typing import Any, NotRequired, TypedDict
 from sparsetext.common.results import Interval, TokenFigures
 
 
-class ModelFigures(TokenFigures):
+class ModelMetrics(TokenFigures):
     tokens: int
 
 
-def model_figures(row: Mapping[str, Any]) -> ModelFigures:
+def model_metrics(row: Mapping[str, Any]) -> ModelMetrics:
     """Those that a model's summary keeps, of a row that has more."""
-    return ModelFigures(
+    return ModelMetrics(
         tokens=row["tokens"],
         sparsemax_score=row["sparsemax_score"],
         js=row["js"],
@@ -31,7 +31,7 @@ class DistributionSettings(TypedDict):
     temperature: float
 
 
-class StandIn(TypedDict):
+class SoftmaxFallback(TypedDict):
     temperature: float
     min_p: float
     total_variation: float  # the mean, on rows that the fit did not see
@@ -49,11 +49,11 @@ class ModelSummary(Progress, DistributionSettings):
     data: list[str]
     distribution: str
     metrics_are_held_out: bool
-    metrics: ModelFigures
-    stand_in: StandIn
+    metrics: ModelMetrics
+    stand_in: SoftmaxFallback
 
 
-class ScorerFigures(TypedDict):
+class ScorerMetrics(TypedDict):
     accuracy: float  # on held-out pairs, with a tie as half
     interval: Interval
     weight: float
@@ -67,4 +67,4 @@ class DiscriminatorSummary(TypedDict):
     entailment: str | None
     pairs: int
     held_out_pairs: int
-    scorers: dict[str, ScorerFigures]
+    scorers: dict[str, ScorerMetrics]

@@ -14,8 +14,8 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicS
 
 from sparsetext.common.internals.huggingface import add_cache, has_usual_cache, next_inputs, position_ids
 from sparsetext.models.head import for_reading, logits_at
-from sparsetext.models.inference import inference
 from sparsetext.models.kinds import core_model, input_device
+from sparsetext.models.reading import inference
 
 _NEED_ONLY_THE_MASK = "bloom", "mpt", "mamba", "mamba2", "falcon_mamba"  # to read padding, with no position ids
 _state_in_the_model = threading.RLock()

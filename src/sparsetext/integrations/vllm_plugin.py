@@ -15,7 +15,7 @@ from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import parse_spec
 from sparsetext.integrations.vllm_defaults import DEFAULTS_DROPPED
-from sparsetext.models.record import read_native
+from sparsetext.models.sparse_settings import read_native
 
 # Each model runner has an interface of its own, and refuses to start with a plugin of the other.
 _HOMES = "v1/worker/gpu/sample/logits_processor", "v1/sample/logits_processor"

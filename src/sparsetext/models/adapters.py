@@ -12,7 +12,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from sparsetext.common.errors import InputError
-from sparsetext.models.record import save_adapter_record
+from sparsetext.models.sparse_settings import save_adapter_record
 
 # These work through PEFT's wrapper at each call, and not through layers inside the model.
 _NEED_THE_WRAPPER = "num_virtual_tokens", "alora_invocation_tokens", "xlora_depth", "n_tasks"

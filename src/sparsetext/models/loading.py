@@ -27,9 +27,9 @@ from sparsetext.decoding.families import DecoderLike
 from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
 from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
 from sparsetext.models.kinds import check_causal, core_model, input_device
-from sparsetext.models.record import ADAPTER_RECORD, SAMPLING_CODE, read_native
 from sparsetext.models.saved_decoder import FILE as DECODER_FILE
 from sparsetext.models.saved_decoder import read_saved_decoder
+from sparsetext.models.sparse_settings import ADAPTER_SETTINGS, SAMPLING_CODE, read_native
 from sparsetext.models.weights import quietly
 from sparsetext.ops.distribution import Distribution
 
@@ -74,7 +74,7 @@ class LanguageModel:
                 self.adapter_base = adapter["base_model_name_or_path"]
                 self._adapter_vocabulary = saved_vocabulary(find_file(self._location, "adapter_model.safetensors"))
             self.config = AutoConfig.from_pretrained(self.adapter_base or self._location, trust_remote_code=False)
-            if adapter and (record := self._read_json(ADAPTER_RECORD)):
+            if adapter and (record := self._read_json(ADAPTER_SETTINGS)):
                 self.config.sparsetext = record["sparsetext"]
             if not (adapter or read_native(self.config) is None or find_file(self._location, SAMPLING_CODE)):
                 logger.warning(

@@ -1,15 +1,17 @@
 """Running a model over examples, and handing out the logits of scored positions a few rows at a time."""
 
+import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sparsetext.data.examples import Example, collate
 from sparsetext.decoding.logits import Logits
 from sparsetext.models.head import for_reading, logits_at
-from sparsetext.models.inference import inference
 from sparsetext.models.kinds import input_device
 
 # Decoders make many passes over a chunk, so on a CPU it should stay in the cache; a GPU wants fewer, larger launches.
@@ -18,6 +20,29 @@ _ACCELERATOR_ELEMENTS = 1 << 25
 _ROWS_PER_PRODUCT = 256  # enough for the matrix product to run at full speed
 
 Chunks = Iterator[tuple[Tensor, Tensor]]
+
+_lock = threading.Lock()
+_readers = Counter[nn.Module]()  # of each module that was found in training
+
+
+@contextmanager
+def inference(model: nn.Module) -> Iterator[None]:
+    """No gradients and no dropout. The last reader leaves the model as the first one found it."""
+    with _lock:
+        held = [module for module in model.modules() if module.training or module in _readers]
+        _readers.update(held)
+        for module in held:
+            module.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        with _lock:
+            _readers.subtract(held)
+            for module in held:
+                if not _readers[module]:
+                    del _readers[module]
+                    module.training = True
 
 
 def read_batch(model: Any, examples: Sequence[Example], rows_at_once: int | None = None) -> list[Chunks]:

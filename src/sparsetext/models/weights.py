@@ -10,7 +10,7 @@ from transformers.utils import logging
 
 from sparsetext.models.adapters import import_peft
 from sparsetext.models.kinds import core_model
-from sparsetext.models.record import ADAPTER_RECORD
+from sparsetext.models.sparse_settings import ADAPTER_SETTINGS
 
 
 def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
@@ -21,7 +21,7 @@ def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
 
 def restore(model: Any, checkpoint: Path) -> None:
     """Give an enabled model the weights and temperature of one of its checkpoints."""
-    core, saved = core_model(model), checkpoint / ADAPTER_RECORD
+    core, saved = core_model(model), checkpoint / ADAPTER_SETTINGS
     if saved.exists():
         peft = import_peft()
         peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))

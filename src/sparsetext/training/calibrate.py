@@ -18,7 +18,7 @@ from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import sparse_value
 from sparsetext.decoding.families import NATIVE
-from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.enabled_model import set_native
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
 from sparsetext.ops.distribution import Distribution

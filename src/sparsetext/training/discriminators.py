@@ -12,7 +12,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused, sole_writer
 from sparsetext.common.store import STORE, FolderStore, Store, digest
 from sparsetext.common.terminal import logger, progress
-from sparsetext.common.training_results import DiscriminatorSummary, ScorerFigures
+from sparsetext.common.training_results import DiscriminatorSummary, ScorerMetrics
 from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example, batched
@@ -152,7 +152,7 @@ def _record(case: Case) -> str:
     return str(case.id).rpartition("/")[0] or str(case.id)
 
 
-def _figures(made: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerFigures:
+def _figures(made: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerMetrics:
     column, wins = made.names.index(name), list[float]()
     for batch in batched(zip(pairs, negatives(name, pairs), strict=True), _PIECE):
         prompts = [pair.prompt for pair, _ in batch]

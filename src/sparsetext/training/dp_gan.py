@@ -17,7 +17,7 @@ from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Draft, Sampler, new_drafts
 from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.record import enabled_native
+from sparsetext.models.sparse_settings import enabled_native
 from sparsetext.ops.loss import IGNORED
 from sparsetext.ops.sweep import Figures, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, dropout_rates, training_batch

@@ -5,11 +5,11 @@ from pathlib import Path
 from torch import nn
 
 from sparsetext.common.errors import InputError
-from sparsetext.integrations.enabled_model import set_native
+from sparsetext.models.enabled_model import set_native
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.saved_decoder import save_decoder
-from sparsetext.models.stand_in import set_generation_defaults
+from sparsetext.models.softmax_fallback import set_generation_defaults
 from sparsetext.training.publish import read_summary, saving, write_folder
 from sparsetext.training.run_folder import output_folder
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparsetext.data.examples import Example, collate
 from sparsetext.models.causal_loss import CausalLoss
-from sparsetext.models.record import enabled_native, write_native
+from sparsetext.models.sparse_settings import enabled_native, write_native
 from sparsetext.ops.sweep import Figures, ScoredRows
 
 Batch = dict[str, Any]

@@ -13,7 +13,7 @@ from torch.distributed.checkpoint import CheckpointException
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
 from sparsetext.common.results import RESULT_FORMAT
-from sparsetext.common.training_results import ModelFigures, ModelSummary, Progress, model_figures
+from sparsetext.common.training_results import ModelMetrics, ModelSummary, Progress, model_metrics
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
@@ -24,8 +24,8 @@ from sparsetext.models.folders import checkpoints, staged
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
-from sparsetext.models.record import enabled_native, read_native
-from sparsetext.models.stand_in import fit_stand_in, set_generation_defaults
+from sparsetext.models.softmax_fallback import fit_softmax_fallback, set_generation_defaults
+from sparsetext.models.sparse_settings import enabled_native, read_native
 from sparsetext.models.weights import save_model
 from sparsetext.training.card import model_card
 
@@ -34,11 +34,11 @@ _MEASURED_TOKENS = 2048
 _STAND_IN_TOKENS, _STAND_IN_ROWS = 1024, 256
 
 
-def native_metrics(model: Any, examples: list[Example]) -> ModelFigures:
+def native_metrics(model: Any, examples: list[Example]) -> ModelMetrics:
     """The figures of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
     tokens = sum(example.scored_count() for example in examples)
-    return model_figures({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
+    return model_metrics({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
 
 
 def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
@@ -56,11 +56,11 @@ def publish(
     examples: Prepared,
     folder: Path,
     facts: Progress,
-    held_out_metrics: ModelFigures | None = None,
+    held_out_metrics: ModelMetrics | None = None,
 ) -> ModelSummary:
     core = core_model(model)
     native = enabled_native(core.config)
-    stand_in = fit_stand_in(_some_logits(model, examples), native)
+    stand_in = fit_softmax_fallback(_some_logits(model, examples), native)
     set_generation_defaults(core.generation_config, stand_in["temperature"], stand_in["min_p"])
     core.note_sampling_defaults()
     summary: ModelSummary = {

@@ -20,9 +20,9 @@ from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import distribution_of, sparse_value
-from sparsetext.integrations.enable import load
-from sparsetext.integrations.enabled_model import set_native
 from sparsetext.models.adapters import import_peft, with_lora
+from sparsetext.models.enable import load
+from sparsetext.models.enabled_model import set_native
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, ModelLike

@@ -14,14 +14,14 @@ from sparsetext.common.errors import TrainingStopped
 from sparsetext.common.folders import STAGING
 from sparsetext.common.internals.trainer import CheckpointingTrainer
 from sparsetext.common.terminal import logger
-from sparsetext.common.training_results import ModelFigures, model_figures
+from sparsetext.common.training_results import ModelMetrics, model_metrics
 from sparsetext.data.examples import Example
 from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.folders import checkpoints, discard, flush
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
-from sparsetext.models.record import enabled_native, write_native
+from sparsetext.models.sparse_settings import enabled_native, write_native
 from sparsetext.models.weights import quietly, restore
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.sweep import Figures
@@ -151,14 +151,14 @@ class SparseTrainer(CheckpointingTrainer):
         self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
 
-    def best_evaluation(self) -> tuple[int, ModelFigures] | None:
+    def best_evaluation(self) -> tuple[int, ModelMetrics] | None:
         """The step, and its metrics. Among equals, the latest."""
         key, better = f"eval_{self.settings.best_metric}", REAL_TEXT[self.settings.best_metric].better
         entries = [entry for entry in self.state.log_history if key in entry]
         if not entries:
             return None
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
-        return best["step"], model_figures({name.removeprefix("eval_"): value for name, value in best.items()})
+        return best["step"], model_metrics({name.removeprefix("eval_"): value for name, value in best.items()})
 
     def save_checkpoint(self) -> None:
         """Write out of sight, give the checkpoint its name, and only then remove older ones."""

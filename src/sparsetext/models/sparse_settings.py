@@ -11,7 +11,7 @@ from sparsetext.ops.distribution import Distribution
 
 FORMAT = 2  # format 1 names no distribution, and means entmax
 # `transformers` takes any folder with a config.json for a whole model, so an adapter keeps its record here.
-ADAPTER_RECORD = "sparsetext.json"
+ADAPTER_SETTINGS = "sparsetext.json"
 SAMPLING_CODE = "custom_generate/generate.py"
 
 
@@ -50,6 +50,8 @@ def write_native(config: Any, native: Distribution) -> None:
 
 def save_adapter_record(config: Any, folder: Path) -> None:
     if read_native(config):
-        (folder / ADAPTER_RECORD).write_text(json.dumps({"sparsetext": config.sparsetext}, indent=2), encoding="utf-8")
+        (folder / ADAPTER_SETTINGS).write_text(
+            json.dumps({"sparsetext": config.sparsetext}, indent=2), encoding="utf-8"
+        )
     else:  # it has been made plain, and may be saved over its own folder
-        (folder / ADAPTER_RECORD).unlink(missing_ok=True)
+        (folder / ADAPTER_SETTINGS).unlink(missing_ok=True)

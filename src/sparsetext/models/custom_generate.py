@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from sparsetext.integrations import stock_generate
-from sparsetext.models.record import SAMPLING_CODE
+from sparsetext.models import stock_generate
+from sparsetext.models.sparse_settings import SAMPLING_CODE
 from sparsetext.ops.backends import sparse_rows, waits
 from sparsetext.ops.backends.portable import SOLVERS, candidates
 from sparsetext.ops.distribution import Distribution

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from sparsetext.common.internals.huggingface import mark_as_chosen
-from sparsetext.common.training_results import StandIn
+from sparsetext.common.training_results import SoftmaxFallback
 from sparsetext.decoding.logits import Logits
 from sparsetext.ops.distribution import Distribution
 
@@ -18,10 +18,10 @@ _LEAST_LOG_MIN_P = -25
 _SEQUENCE = "penalties;dry;temperature;top_n_sigma;top_k;typ_p;top_p;min_p;xtc"
 
 
-def fit_stand_in(logits: Tensor, native: Distribution) -> StandIn:
+def fit_softmax_fallback(logits: Tensor, native: Distribution) -> SoftmaxFallback:
     """Fits on every other row of `logits` and measures on the rest."""
     if not native.is_sparse:
-        return StandIn(temperature=native.temperature, min_p=0.0, total_variation=0.0)
+        return SoftmaxFallback(temperature=native.temperature, min_p=0.0, total_variation=0.0)
     halves = [Logits(rows).softmax(1.0).gaps for rows in (logits[::2], logits[1::2] if len(logits) > 1 else logits)]
     targets = [native.probabilities(half) for half in halves]
 
@@ -36,7 +36,7 @@ def fit_stand_in(logits: Tensor, native: Distribution) -> StandIn:
     bounds = [(None, None), (_LEAST_LOG_MIN_P, 0)]
     best = minimize(lambda x: distance(np.exp(x), 0), start, method="Nelder-Mead", bounds=bounds, options=options).x
     temperature, min_p = (float(f"{value:.3g}") for value in np.exp(best))
-    return StandIn(temperature=temperature, min_p=min_p, total_variation=distance((temperature, min_p), 1))
+    return SoftmaxFallback(temperature=temperature, min_p=min_p, total_variation=distance((temperature, min_p), 1))
 
 
 def set_generation_defaults(config: Any, temperature: float, min_p: float) -> None:

@@ -16,16 +16,15 @@ from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import is_dispatched, rebind_dispatched_forward, reset_forward
 from sparsetext.common.terminal import logger
-from sparsetext.integrations import trainers
-from sparsetext.integrations.custom_generate import write_custom_generate
-from sparsetext.integrations.processors import native_processor
-from sparsetext.integrations.stock_generate import generate_exactly, sampling_settings
+from sparsetext.integrations import trl
 from sparsetext.models.adapters import check_adapters, save_record_with_adapters
 from sparsetext.models.causal_loss import CausalLoss
+from sparsetext.models.custom_generate import write_custom_generate
 from sparsetext.models.head import deferred_head
 from sparsetext.models.kinds import check_causal, core_model
-from sparsetext.models.record import enabled_native, write_native
-from sparsetext.models.stand_in import set_generation_defaults
+from sparsetext.models.softmax_fallback import set_generation_defaults
+from sparsetext.models.sparse_settings import enabled_native, write_native
+from sparsetext.models.stock_generate import SparseStep, generate_exactly, sampling_settings
 from sparsetext.ops.distribution import Distribution
 
 _calls = threading.local()  # `losses` maps each model that this thread is running with labels to its loss function
@@ -59,6 +58,11 @@ def unset_native(model: Any) -> Any:
         vars(core).pop("generate", None)  # a checkpoint's custom_generate
         set_generation_defaults(core.generation_config, temperature=1.0, min_p=0.0)
     return model
+
+
+def native_processor(native: Distribution, temperature: float) -> SparseStep:
+    """`temperature` multiplies the distribution's own."""
+    return SparseStep(native.at(native.temperature * temperature).probabilities)
 
 
 class _Enabled:
@@ -115,14 +119,14 @@ class _Enabled:
 
     def add_model_tags(self: Any, tags: list[str] | str) -> None:
         """The last thing that a trainer of TRL's does as it is built. By then it has set a softmax forward."""
-        trainers.check_tags(listed := [tags] if isinstance(tags, str) else tags)
+        trl.check_tags(listed := [tags] if isinstance(tags, str) else tags)
         self._stock.add_model_tags(self, tags)
         if "trl" in listed:
             reset_forward(self)
 
     def train(self: Any, mode: bool = True) -> Any:
         if mode:
-            trainers.check_not_liger(self.forward)
+            trl.check_not_liger(self.forward)
         return self._stock.train(self, mode)
 
     @property
@@ -152,10 +156,10 @@ def _enabled_class(stock: Any) -> type:
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.update(zip(names, args, strict=False))
-        if kwargs.pop(trainers.TRL_KEYWORD, False):
-            return trainers.output_for_trl(self, kwargs)
+        if kwargs.pop(trl.TRL_KEYWORD, False):
+            return trl.output_for_trl(self, kwargs)
         if kwargs.get("labels") is None:
-            trainers.check_call_without_labels(self, kwargs)
+            trl.check_call_without_labels(self, kwargs)
             return stock.forward(self, **kwargs)
         output = self.forward_with_native_loss(kwargs)
         return output.to_tuple() if kwargs.get("return_dict") is False else output
