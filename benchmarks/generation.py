@@ -10,8 +10,8 @@ import sparsetext
 from benchmarks.inputs import DISTILGPT2, GPT2, blocks
 from benchmarks.timing import Work, race, row
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.sampler import Sampler, new_drafts
-from sparsetext.generation.searching import Search
+from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.search import Search
 from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.scorers import Scorers
@@ -39,7 +39,7 @@ def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> No
     tokens, lengths = blocks(tokenizer, 1)[0, :128].view(16, 8), torch.arange(4, 65, 4)
 
     def ours(spec: str) -> None:
-        drafts = new_drafts(tokens.tolist(), 0)
+        drafts = new_generations(tokens.tolist(), 0)
         ends = dict(zip(drafts, lengths.tolist(), strict=True))
         Sampler(resolve(spec, None, False), 64, on_token=lambda d: len(d.tokens) == ends[d]).run(model, drafts)
 
@@ -58,7 +58,9 @@ def guided_search() -> None:
     (guide := Discriminators(scorers, source.tokenizer, None)).weights += 1
 
     def ours(spec: str) -> None:
-        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48)).run(model, new_drafts(prompt.tolist(), 0))
+        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48)).run(
+            model, new_generations(prompt.tolist(), 0)
+        )
 
     lengths = {"min_new_tokens": 48, "max_new_tokens": 48, "pad_token_id": 0}
     peer = partial(

@@ -2,7 +2,7 @@
 
 from .common.errors import InputError as InputError
 from .common.errors import TrainingStopped as TrainingStopped
-from .decoding.own import family as family
+from .decoding.custom import family as family
 from .dialogue.self_play import self_play as self_play
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate

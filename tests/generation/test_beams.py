@@ -7,9 +7,9 @@ import torch
 
 import sparsetext
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation import beams
-from sparsetext.generation.beams import BeamSearch
-from sparsetext.generation.sampler import new_drafts
+from sparsetext.generation import search as beams
+from sparsetext.generation.sampler import new_generations
+from sparsetext.generation.search import BeamSearch
 from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.scorers import Scorers
 from tests import tiny, truth
@@ -40,7 +40,7 @@ class Dislike:
 
 
 def searched(model, spec, length, count=1, **options):
-    drafts = new_drafts([PROMPT] * count, 0)
+    drafts = new_generations([PROMPT] * count, 0)
     BeamSearch(resolve(spec, None, False), length, **options).run(model, drafts)
     return drafts
 
@@ -106,7 +106,7 @@ def test_one_drawn_beam_is_a_sample_and_survivors_follow_their_scores():
     )
     shares = [probabilities(model, "entmax:1.5", [token])[0] for token in range(4)]
     assert [counts[token] / 2000 for token in range(4)] == pytest.approx(shares, abs=0.035)
-    search, (draft,) = BeamSearch(resolve("softmax", None), 1, beams=1, temperature=1.8), new_drafts([PROMPT], 0)
+    search, (draft,) = BeamSearch(resolve("softmax", None), 1, beams=1, temperature=1.8), new_generations([PROMPT], 0)
     rivals = [type("Beam", (), {"draft": draft, "score": score}) for score in (-1.0, -3.0)]
     second = np.mean([search._survivors(draft, rivals)[0] for _ in range(4000)])
     assert second == pytest.approx(1 / (1 + np.exp(2 / 1.8)), abs=0.02)

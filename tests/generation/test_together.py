@@ -5,7 +5,7 @@ import pytest
 
 from sparsetext.data.cases import Case
 from sparsetext.evaluation.judge import Judge
-from sparsetext.generation.searching import Search
+from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together
 from sparsetext.models.loading import LanguageModel
 from tests import tiny
@@ -26,7 +26,7 @@ def runs(source, seeds):
         sampler = TextSampler(source, source.decoder(spec), 5, ["e"], search, batch_size=4)
         yield (
             sampler,
-            [sampler.draft(p, np.random.default_rng([len(p), seed])) for p in PROMPTS for seed in range(seeds)],
+            [sampler.start(p, np.random.default_rng([len(p), seed])) for p in PROMPTS for seed in range(seeds)],
         )
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sparsetext.decoding.decoders import Decoder, resolve
-from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import batching
 from sparsetext.serving.engines import start_engine
@@ -34,7 +34,7 @@ def run(engine, prompts, decoders, length=12):
         sampler = Sampler(
             decoder if isinstance(decoder, Decoder) else resolve(decoder, None), length, on_token=on_token
         )
-        drafts = new_drafts([tiny.tokenizer().encode(prompt)], 0)
+        drafts = new_generations([tiny.tokenizer().encode(prompt)], 0)
         jobs.append(Job(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error))))
     for job in jobs:
         engine.submit(job)
@@ -44,7 +44,7 @@ def run(engine, prompts, decoders, length=12):
 
 
 def alone(model, prompts, length=12):
-    drafts = new_drafts([tiny.tokenizer().encode(prompt) for prompt in prompts], 0)
+    drafts = new_generations([tiny.tokenizer().encode(prompt) for prompt in prompts], 0)
     Sampler(resolve("greedy", None), length, batch_size=1).run(model, drafts)
     return [draft.tokens for draft in drafts]
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
+from sparsetext.decoding.custom import as_family, with_distinct_names
 from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec
 from sparsetext.decoding.logits import NOT_FINITE, Logits
-from sparsetext.decoding.own import as_family, with_distinct_names
 from sparsetext.decoding.rows import NativeRows, Rows
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.ops.backends.interface import Draws, widest_dtype
@@ -50,7 +50,7 @@ class Decoder:
         """
         numbers = torch.tensor([states, uniform], dtype=widest_dtype(values.device), device="cpu")
         numbers = numbers.to(values.device, non_blocking=True)
-        logits = Logits(values, context_of, check=self.family.is_own)
+        logits = Logits(values, context_of, check=self.family.is_custom)
         rows = self(logits, numbers[0, :, None] if self.family.feedback else None)
         draws = rows.draw(numbers[1].where(logits.is_valid, torch.nan))
         if draws.tokens.min() < 0:
@@ -79,7 +79,7 @@ def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool
         if isinstance(decoder, Spec)
         else as_family(decoder)()
     )
-    if hint and spec.family.home and spec.temperature is None:
+    if hint and spec.family.is_native and spec.temperature is None:
         meant = distribution_of(spec, native)
         if meant.needs_calibration and meant.is_sparse and not meant.same_but_for_temperature(native):
             logger.warning(
@@ -92,7 +92,7 @@ def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool
 
 
 def decoder_of(spec: Spec, native: Distribution | None) -> Decoder:
-    if not spec.family.home:
+    if not spec.family.is_native:
         return Decoder(spec.family, spec.value or 0.0, spec.temperature or 1.0)
     meant = distribution_of(spec, native)
     tempered = native is not None and native.temperature != 1 and meant.same_but_for_temperature(native)
@@ -114,11 +114,11 @@ def sparse_value(family: Family, native: Distribution | None) -> float:
     return meant.value if meant.is_sparse else meant.default
 
 
-def listed(decoders: Any) -> list[Any]:
+def as_list(decoders: Any) -> list[Any]:
     """One or several, as a list."""
     return [decoders] if isinstance(decoders, str | Spec) or callable(decoders) else list(decoders or ())
 
 
 def resolve_all(decoders: DecoderLike | Sequence[DecoderLike] | None, native: Distribution | None) -> list[Decoder]:
     """In the order given, without repeats."""
-    return list(dict.fromkeys(resolve(each, native) for each in with_distinct_names(listed(decoders) or [None])))
+    return list(dict.fromkeys(resolve(each, native) for each in with_distinct_names(as_list(decoders) or [None])))

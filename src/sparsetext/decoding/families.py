@@ -46,14 +46,19 @@ class Family:
     values: Values | None = None
     sweep: tuple[float, ...] = ()  # the values that `tune` tries, from the narrowest support to the widest
     temperatures: tuple[float, ...] = ()  # if given, each value is a curve of its own, swept by these
-    home: str | None = None  # the class of a distribution that a model can be trained for
+    distribution_path: str | None = None  # the class of a distribution that a model can be trained for
     has_fixed_support: bool = False
     feedback: Feedback | None = None
-    is_own: bool = False  # a user's, of which only the values within its sweep are known to work
+    is_custom: bool = False  # a user's, of which only the values within its sweep are known to work
+
+    @property
+    def is_native(self) -> bool:
+        """Whether a model can be trained for it."""
+        return self.distribution_path is not None
 
     @property
     def distribution(self) -> "type[Distribution] | None":
-        return pkgutil.resolve_name(self.home) if self.home else None
+        return pkgutil.resolve_name(self.distribution_path) if self.distribution_path else None
 
     @property
     def example(self) -> str:
@@ -64,7 +69,7 @@ class Family:
         name, values = self.name, self.values
         if values is None and value is not None:
             raise InputError(f"{name} takes no value. For a temperature, write {name}@0.9.")
-        if values and not (self.home if value is None else values.allows(float(value))):
+        if values and not (self.is_native if value is None else values.allows(float(value))):
             raise InputError(f"{name} needs {values.wording}, as in {self.example}.")
         if temperature is not None and not 1e-6 <= temperature <= 1e6:
             raise InputError(f"The temperature must be a number from 1e-6 to 1e6, as in {self.example}@0.9.")
@@ -94,13 +99,13 @@ _BUILT_IN = (
         values=Values(lambda value: value >= 1, "an alpha of at least 1", "1.2", "positive"),
         sweep=(2.0, 1.5, 1.3, 1.2, 1.1),
         temperatures=(0.4, 0.55, 0.7, 0.8, 0.9, 1, 1.1, 1.25),  # times the calibrated one
-        home="sparsetext.ops.entmax:Entmax",
+        distribution_path="sparsetext.ops.entmax:Entmax",
     ),
     Family(
         "floormax",
         values=Values(lambda value: 0 <= value < 1, "a floor of at least 0 and below 1", "2e-5"),
         sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 2e-5, 2e-6),
-        home="sparsetext.ops.floormax:Floormax",
+        distribution_path="sparsetext.ops.floormax:Floormax",
     ),
     Family(
         "softmax",
@@ -169,7 +174,7 @@ _BUILT_IN = (
     ),
 )
 FAMILIES = {family.name: family for family in _BUILT_IN}
-NATIVE = {family.name: family for family in _BUILT_IN if family.home}
+NATIVE = {family.name: family for family in _BUILT_IN if family.is_native}
 
 
 def family_name(typed: str) -> str:

@@ -57,10 +57,10 @@ def _family(name: str, folder: Path = Path()) -> Family:
 @functools.cache
 def _loaded(file: Path, version: int, member: str, name: str) -> Family:
     """It is named as it was typed, so that the specs in a result can be typed again."""
-    from sparsetext.decoding.own import as_family, renamed
+    from sparsetext.decoding.custom import as_family, renamed
 
     try:
-        sampler = getattr(_module(file, version), member, None)
+        sampler = getattr(load_module(file), member, None)
         sampler = sampler() if inspect.isclass(sampler) else sampler
     except Exception as error:  # whatever the user's own code raises
         raise InputError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
@@ -69,8 +69,13 @@ def _loaded(file: Path, version: int, member: str, name: str) -> Family:
     return renamed(as_family(sampler), name)
 
 
+def load_module(file: Path) -> ModuleType:
+    """Run a user's file, once until it changes."""
+    return _run_file(file, file.stat().st_mtime_ns)
+
+
 @functools.cache
-def _module(file: Path, version: int) -> ModuleType:
+def _run_file(file: Path, modified: int) -> ModuleType:
     spec = spec_from_file_location(f"sparsetext_sampler_{file.stem}", file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = module_from_spec(spec)  # a dataclass looks its module up

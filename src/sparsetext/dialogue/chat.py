@@ -48,7 +48,7 @@ class Chat:
                 on_token(piece, draft.support[-1])
 
         sampler = TextSampler(source, self.decoder, self.max_new_tokens)
-        draft = sampler.draft(prompt, self._random, is_chat=True, on_text=show)
+        draft = sampler.start(prompt, self._random, is_chat=True, on_text=show)
         try:
             sampler.run([draft])
         finally:

@@ -15,7 +15,7 @@ from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.description import note_unused
 from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.decoding.decoders import listed, resolve_all
+from sparsetext.decoding.decoders import as_list, resolve_all
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.text import diversity, words
@@ -47,7 +47,7 @@ def self_play(model: ModelLike, data: DataLike, settings: SelfPlaySettings) -> l
     corpus = Corpus(data, ReadOptions(settings.encoding, split=settings.split, held_out=True))
     scenes = _scenes(corpus, settings.conversations)
     source = LanguageModel(model, settings.device)
-    chosen = resolve_all(settings.decoders, source.native) if listed(settings.decoders) else [source.decoder(None)]
+    chosen = resolve_all(settings.decoders, source.native) if as_list(settings.decoders) else [source.decoder(None)]
     results: list[SelfPlay] = []
     for decoder in chosen:
         writer = TextSampler(source, decoder, settings.max_new_tokens, batch_size=settings.batch_size)
@@ -87,7 +87,7 @@ def _play(writer: TextSampler, scenes: list[_Scene], seed: int) -> list[list[str
         while going:
             randoms = np.random.default_rng([seed, len(played[going[0]])]).spawn(len(scenes))
             prompts = {index: chat.prompt(scenes[index].conversation(played[index]), limit) for index in going}
-            drafts = {index: writer.draft(prompt, randoms[index], is_chat=True) for index, prompt in prompts.items()}
+            drafts = {index: writer.start(prompt, randoms[index], is_chat=True) for index, prompt in prompts.items()}
             writer.run(list(drafts.values()))
             for index, draft in drafts.items():
                 if text := draft.stream.text.strip():

@@ -15,8 +15,8 @@ from sparsetext.common.terminal import progress
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.text import excerpt, spell, whole_cut
-from sparsetext.decoding.decoders import Decoder, check_scorable, listed, resolve
-from sparsetext.decoding.own import with_distinct_names
+from sparsetext.decoding.custom import with_distinct_names
+from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, resolve
 from sparsetext.evaluation.evaluate import describe_run
 from sparsetext.evaluation.settings import CompareSettings
 from sparsetext.metrics.tokens import generalised_js
@@ -37,7 +37,7 @@ def compare(models: Sequence[ModelLike], data: DataLike, settings: CompareSettin
     """
     if isinstance(models, str) or len(models) < 2:
         raise InputError("Comparing takes two or more models. To compare decoders, name one model twice.")
-    given = with_distinct_names([None] if settings.decoders is None else listed(settings.decoders))
+    given = with_distinct_names([None] if settings.decoders is None else as_list(settings.decoders))
     if len(given) not in (1, len(models)):
         raise InputError(f"{len(given)} decoders for {len(models)} models. Give one for all, or one for each.")
     corpus = Corpus(data, settings.reading(held_out=True))

@@ -19,7 +19,7 @@ from sparsetext.evaluation.mauve_score import Featuriser
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.generation.streaming import TextStream
-from sparsetext.generation.text_sampler import TextDraft, TextSampler
+from sparsetext.generation.text_sampler import TextGeneration, TextSampler
 from sparsetext.metrics.catalogue import WRITTEN_TEXT
 from sparsetext.metrics.text import diversity, seq_rep
 from sparsetext.models.loading import LanguageModel
@@ -71,16 +71,16 @@ class Continuations(ModelWriter):
     def prompt(self, case: Case) -> list[int]:
         return self.pairs[int(case.id)][0]
 
-    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextDraft:
+    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextGeneration:
         """With the random numbers that `generate` gives a prompt in that place."""
         random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[int(case.id)]))
-        return sampler.draft(prompt, random, self.are_replies)
+        return sampler.start(prompt, random, self.are_replies)
 
-    def kept(self, case: Case, draft: TextDraft) -> list[Any]:
+    def kept(self, case: Case, draft: TextGeneration) -> list[Any]:
         shown = self._shown(draft) if int(case.id) < _SHOWN_SAMPLES else None
         return [*super().kept(case, draft), {"tokens": draft.content, "shown": shown}]
 
-    def _shown(self, draft: TextDraft) -> list[ShownToken]:
+    def _shown(self, draft: TextGeneration) -> list[ShownToken]:
         tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer, draft.prompt)
         shown: list[ShownToken] = []
         for place in range(len(draft.content)):

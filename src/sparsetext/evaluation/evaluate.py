@@ -9,8 +9,8 @@ from sparsetext.common.settings import takes
 from sparsetext.common.versions import versions
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import check_scorable, listed, resolve
-from sparsetext.decoding.own import with_distinct_names
+from sparsetext.decoding.custom import with_distinct_names
+from sparsetext.decoding.decoders import as_list, check_scorable, resolve
 from sparsetext.evaluation.continuations import pick_continuations
 from sparsetext.evaluation.mauve_score import check_mauve
 from sparsetext.evaluation.per_token import check_per_token_path, per_token_file
@@ -43,7 +43,7 @@ def evaluate(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Ev
     ranks.join()
     corpus = Corpus(data, settings.reading(held_out=True))
     source = LanguageModel(model, settings.device)
-    *given, baseline = with_distinct_names([*(listed(settings.decoders) or [None]), settings.baseline])
+    *given, baseline = with_distinct_names([*(as_list(settings.decoders) or [None]), settings.baseline])
     chosen = [resolve(decoder, source.native) for decoder in given]
     base = chosen[0] if baseline is None else resolve(baseline, source.native, hint=False)
     chosen = list(dict.fromkeys([*chosen, base]))

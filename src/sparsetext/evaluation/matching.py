@@ -91,7 +91,7 @@ def _guesses(
         setting = float(from_place(min(max(place, bounds[0]), bounds[1])))
         if not values:
             return at_temperature(family, nearest.value, setting, native)
-        if family.is_own or family.temperatures:  # an alpha has bounds that its scale does not keep
+        if family.is_custom or family.temperatures:  # an alpha has bounds that its scale does not keep
             setting = min(max(setting, min(family.sweep)), max(family.sweep))
         if values.whole:
             setting = round(setting)

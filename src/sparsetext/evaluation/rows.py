@@ -10,7 +10,7 @@ from sparsetext.common.store import Store, digest
 from sparsetext.data.cases import Case
 from sparsetext.data.examples import batched
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.generation.searching import Search
+from sparsetext.generation.search import Search
 from sparsetext.metrics.answers import Check
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.texts import Text, Texts

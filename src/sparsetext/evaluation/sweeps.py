@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.decoders import Decoder, check_scorable, decoder_of, listed, sparse_value
+from sparsetext.decoding.custom import with_distinct_names
+from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, decoder_of, sparse_value
 from sparsetext.decoding.families import FAMILIES, Family, Spec, family_name
 from sparsetext.decoding.from_file import held_temperature
-from sparsetext.decoding.own import with_distinct_names
 from sparsetext.decoding.specs import format_number
 from sparsetext.ops.distribution import Distribution
 
@@ -33,7 +33,7 @@ class Sweep(NamedTuple):
         if not self.temperature:
             return sweep(family, native, alphas)
         values: Sequence[float | None] = (
-            (alphas if family.home and family.temperatures else ()) or family.sweep or [None]
+            (alphas if family.is_native and family.temperatures else ()) or family.sweep or [None]
         )
         return [decoder_of(Spec(family, value, self.temperature), native) for value in values]
 
@@ -46,9 +46,9 @@ def equal_settings(
         return {sweeps[0]: sweeps[0].decoders(native, alphas)}
     settings = {}
     for each in sweeps:
-        is_entmax = each.varies_temperature and each.family.home
+        is_entmax = each.varies_temperature and each.family.is_native
         own = each.decoders(native, alphas or ([sparse_value(each.family, native)] if is_entmax else ()))
-        settings[each] = _thinned(own) if each.varies_temperature and not each.family.home else own
+        settings[each] = _thinned(own) if each.varies_temperature and not each.family.is_native else own
     return settings
 
 
@@ -64,7 +64,7 @@ def _thinned(by_temperature: list[Decoder]) -> list[Decoder]:
 def check_families(given: Sequence[FamilyLike] | None) -> list[Sweep]:
     """A name may end in a temperature, as in min-p@2."""
     sweeps = []
-    for item in with_distinct_names(listed(given) or list(SWEPT)):
+    for item in with_distinct_names(as_list(given) or list(SWEPT)):
         family, value, temperature = item if isinstance(item, Spec) else (item, None, None)
         if isinstance(item, str) and (family := FAMILIES.get(family_name(item.partition("@")[0]))):
             temperature = held_temperature(family, item).temperature
@@ -101,5 +101,5 @@ def sweep(family: Family, native: Distribution | None, curves: Sequence[float] |
 def report_sweep(native: Distribution | None, chosen: Sequence[Decoder]) -> list[Decoder]:
     """One curve for each family that has a value to vary, the user's own among them."""
     families = dict.fromkeys(family for family in (*SWEPT.values(), *(d.family for d in chosen)) if family.sweep)
-    curves = {family: [sparse_value(family, native)] for family in families if family.home}
+    curves = {family: [sparse_value(family, native)] for family in families if family.is_native}
     return [decoder for family in families for decoder in sweep(family, native, curves.get(family))]

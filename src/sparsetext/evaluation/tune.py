@@ -56,7 +56,7 @@ def tune(model: ModelLike, data: DataLike, settings: TuneSettings) -> Tuning:
     alphas, max_tokens = settings.alphas or (), settings.max_tokens
     task, stops = read_task(settings, Path(), settings.encoding), check_stops(settings.stop)
     _check_needs(key, figure, task, settings)
-    if settings.save and any(sweep.family.is_own for sweep in sweeps):
+    if settings.save and any(sweep.family.is_custom for sweep in sweeps):
         raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
     ranks.join()
     reading = settings.reading(held_out=True)

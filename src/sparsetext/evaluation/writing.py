@@ -16,7 +16,7 @@ from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.rows import Job, Row, content_hash
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
-from sparsetext.generation.text_sampler import TextDraft, TextSampler, write_together
+from sparsetext.generation.text_sampler import TextGeneration, TextSampler, write_together
 from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
 
@@ -49,7 +49,7 @@ class ModelWriter:
     ) -> None:
         """Store each row's [prompts][seeds] under its key. Until then, each finished batch is kept for a resume."""
         prompts, runs = list(map(self.prompt, cases)), []
-        places, kept = dict[TextDraft, tuple[str, int, int]](), dict[tuple[str, int, int], list[Any]]()
+        places, kept = dict[TextGeneration, tuple[str, int, int]](), dict[tuple[str, int, int], list[Any]]()
         for row, key in keys.items():
             assert row.decoder
             settings = job.max_new_tokens, job.stops, row.search, job.batch_size, self.alternatives
@@ -61,16 +61,16 @@ class ModelWriter:
             }
             runs.append((sampler, list(own)))
             places |= own
-        batch_keys = dict[TextDraft, str]()  # by the first of each batch
+        batch_keys = dict[TextGeneration, str]()  # by the first of each batch
 
-        def is_done(batch: list[TextDraft]) -> bool:
+        def is_done(batch: list[TextGeneration]) -> bool:
             batch_keys[batch[0]] = digest("batch", [places[draft] for draft in batch])
             for draft, sample in zip(batch, job.store.get(batch_keys[batch[0]]) or (), strict=False):
                 kept[places[draft]] = sample
                 advance()
             return places[batch[0]] in kept
 
-        def on_batch(batch: list[TextDraft]) -> None:
+        def on_batch(batch: list[TextGeneration]) -> None:
             samples = {places[draft]: self.kept(cases[places[draft][1]], draft) for draft in batch}
             job.store.put(batch_keys[batch[0]], list(samples.values()))
             kept.update(samples)
@@ -85,12 +85,12 @@ class ModelWriter:
     def prompt(self, case: Case) -> list[int]:
         return self.reader.prompt(case)
 
-    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextDraft:
+    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextGeneration:
         """A sample's random numbers follow from its id and seed alone, the same for all rows."""
         random = np.random.default_rng([seed, int.from_bytes(hashlib.sha256(str(case.id).encode()).digest()[:8])])
-        return sampler.draft(prompt, random, case.is_chat)
+        return sampler.start(prompt, random, case.is_chat)
 
-    def kept(self, case: Case, draft: TextDraft) -> list[Any]:
+    def kept(self, case: Case, draft: TextGeneration) -> list[Any]:
         """The text, whether it ended, its log-probabilities and, if there are any, its notes."""
         text = draft.stream.text
         return [text.strip() if case.is_chat else text, draft.ended or draft.stream.stopped, draft.log_probs]

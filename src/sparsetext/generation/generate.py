@@ -16,10 +16,10 @@ from sparsetext.data.prompts import as_prompts
 from sparsetext.data.reading import Findings
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Sampler
-from sparsetext.generation.searching import Search
+from sparsetext.generation.search import Search
 from sparsetext.generation.settings import GenerateSettings
 from sparsetext.generation.streaming import check_stops
-from sparsetext.generation.text_sampler import TextDraft, TextSampler
+from sparsetext.generation.text_sampler import TextGeneration, TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 # A text, a list of turns, or a record such as {"id": 7, "prompt": ...}.
@@ -43,7 +43,7 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     if on_text and len(asked) * samples != 1:
         raise InputError("on_text streams one sample of one prompt. Leave it out for several.")
     source = LanguageModel(model, settings.device)
-    rule, search = source.decoder(settings.decoder), Search.opened(source, settings.beams, settings.discriminators)
+    rule, search = source.decoder(settings.decoder), Search.load(source, settings.beams, settings.discriminators)
     writer = TextSampler(source, rule, max_new_tokens, stops, search, settings.batch_size)
     sampler = writer.sampler
     encoder, findings = PromptEncoder(source, settings.chat, settings.system), Findings()
@@ -54,13 +54,13 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
 
     randoms = iter(np.random.default_rng(settings.seed).spawn(len(asked) * samples))
     drafts = [
-        writer.draft(tokens, next(randoms), encoder.is_chat(case.prompt), on_text)
+        writer.start(tokens, next(randoms), encoder.is_chat(case.prompt), on_text)
         for case, tokens in zip(asked, encoded, strict=True)
         for _ in range(samples)
     ]
-    finished, results = set[TextDraft](), list[Sample]()
+    finished, results = set[TextGeneration](), list[Sample]()
 
-    def on_finish(draft: TextDraft) -> None:
+    def on_finish(draft: TextGeneration) -> None:
         finished.add(draft)
         advance()
         while len(results) < len(drafts) and (ready := drafts[len(results)]) in finished:
@@ -73,7 +73,7 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     return results
 
 
-def _sample(case: Case, draft: TextDraft, sampler: Sampler) -> Sample:
+def _sample(case: Case, draft: TextGeneration, sampler: Sampler) -> Sample:
     cut_by = "length" if len(draft.tokens) == sampler.max_new_tokens else "context"
     sample: Sample = {
         "prompt": case.shown_prompt,

@@ -20,7 +20,7 @@ _BATCHES_SORTED_TOGETHER = 8
 
 
 @dataclass(eq=False)
-class Draft:
+class Generation:
     """One sample, as it grows."""
 
     prompt: list[int]
@@ -43,7 +43,7 @@ class Draft:
         return Example(self.prompt + self.tokens, [[len(self.prompt), len(self.prompt) + len(self.tokens)]])
 
 
-OnFinish = Callable[[Draft], object]
+OnFinish = Callable[[Generation], object]
 
 
 class Reading(NamedTuple):
@@ -53,9 +53,9 @@ class Reading(NamedTuple):
     room: int
 
 
-def new_drafts(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Draft]:
+def new_generations(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Generation]:
     generators = np.random.default_rng(seed).spawn(len(prompts))
-    return [Draft(prompt, random) for prompt, random in zip(prompts, generators, strict=True)]
+    return [Generation(prompt, random) for prompt, random in zip(prompts, generators, strict=True)]
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Sampler:
     context: int | None = None
     batch_size: int = 16
     alternatives: int = 0  # how many of the most probable tokens to note at each step
-    on_token: Callable[[Draft], bool | None] = field(default=lambda draft: None)  # True finishes that draft
+    on_token: Callable[[Generation], bool | None] = field(default=lambda draft: None)  # True finishes that draft
 
     def check_room(self, prompt: list[int]) -> int:
         """How many tokens may follow the prompt."""
@@ -79,11 +79,11 @@ class Sampler:
             )
         return min(self.max_new_tokens, self.context - len(prompt))
 
-    def run(self, model: Any, drafts: list[Draft], on_finish: OnFinish = lambda draft: None) -> None:
+    def run(self, model: Any, drafts: list[Generation], on_finish: OnFinish = lambda draft: None) -> None:
         """Fill in the drafts."""
         run_together(model, [(self, drafts)], on_finish)
 
-    def _batches(self, drafts: list[Draft], stepper: Stepper) -> Iterator[tuple[Reading, list[Draft]]]:
+    def _batches(self, drafts: list[Generation], stepper: Stepper) -> Iterator[tuple[Reading, list[Generation]]]:
         """The samples of one prompt lie in one batch or, if they are too many, in batches of their own."""
         size = self._rows_at_once() if stepper.reads_batches else 1
         by_prompt = defaultdict(list)
@@ -91,7 +91,7 @@ class Sampler:
             by_prompt[tuple(draft.prompt)].append(draft)
         window = max(size * _BATCHES_SORTED_TOGETHER * len(by_prompt) // max(len(drafts), 1), 1)
         for near in batched(by_prompt, window):
-            alike = defaultdict[tuple[int, int], list[list[Draft]]](lambda: [[]])
+            alike = defaultdict[tuple[int, int], list[list[Generation]]](lambda: [[]])
             for prompt in sorted(near, key=len):
                 batches = alike[self.check_room(list(prompt)), stepper.reads_padding or len(prompt)]
                 if batches[-1] and len(batches[-1]) + len(by_prompt[prompt]) > size:
@@ -106,7 +106,7 @@ class Sampler:
         return self.batch_size
 
     def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Draft], room: int, on_finish: OnFinish
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: OnFinish
     ) -> None:
         """The stepper has read the prompts, and `rows` says which is each draft's."""
         logits = logits[rows]
@@ -124,7 +124,7 @@ class Sampler:
             live, rows = [live[place] for place in going], list(range(len(going)))
             logits = stepper.step(tokens[going])
 
-    def draw(self, logits: Tensor, live: list[Draft]) -> Tensor:
+    def draw(self, logits: Tensor, live: list[Generation]) -> Tensor:
         """Add one token to each draft."""
         decoder, feedback = self.decoder, self.decoder.family.feedback
         for draft in live:
@@ -149,7 +149,7 @@ class Sampler:
 
 def run_together(
     model: Any,
-    runs: Sequence[tuple[Sampler, list[Draft]]],
+    runs: Sequence[tuple[Sampler, list[Generation]]],
     on_finish: OnFinish,
     is_done: Callable[[list[Any]], bool] = lambda batch: False,
     on_batch: Callable[[list[Any]], object] = lambda batch: None,

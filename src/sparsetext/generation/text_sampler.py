@@ -9,14 +9,14 @@ import numpy as np
 
 from sparsetext.data.chat import ChatFormat
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.generation.sampler import Draft, Sampler, run_together
-from sparsetext.generation.searching import Search
+from sparsetext.generation.sampler import Generation, Sampler, run_together
+from sparsetext.generation.search import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
 
 
 @dataclass(eq=False, kw_only=True)
-class TextDraft(Draft):
+class TextGeneration(Generation):
     """It stops at one of its end tokens, or before a stop string."""
 
     end_tokens: Collection[int]
@@ -52,23 +52,25 @@ class TextSampler:
         alternatives: int = 0,
     ) -> None:
         self.source, self.stops = source, stops
-        read: Any = TextDraft.read
+        read: Any = TextGeneration.read
         plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, alternatives, on_token=read)
-        self.sampler = search.over(plain, TextDraft.would_stop) if search else plain
+        self.sampler = search.over(plain, TextGeneration.would_stop) if search else plain
 
-    def draft(
+    def start(
         self,
         prompt: list[int],
         random: np.random.Generator,
         is_chat: bool = False,
         on_text: Callable[[str], object] | None = None,
-    ) -> TextDraft:
+    ) -> TextGeneration:
         """A reply also ends at the token that closes a turn."""
         stream = TextStream(self.source.tokenizer, prompt, self.stops, is_reply=is_chat)
         ends = self._reply_ends if is_chat else self._text_ends
-        return TextDraft(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
+        return TextGeneration(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
 
-    def run(self, drafts: list[TextDraft], on_finish: Callable[[TextDraft], object] = lambda draft: None) -> None:
+    def run(
+        self, drafts: list[TextGeneration], on_finish: Callable[[TextGeneration], object] = lambda draft: None
+    ) -> None:
         write_together([(self, drafts)], on_finish)
 
     @cached_property
@@ -81,10 +83,10 @@ class TextSampler:
 
 
 def write_together(
-    runs: Sequence[tuple[TextSampler, list[TextDraft]]],
-    on_finish: Callable[[TextDraft], object],
-    is_done: Callable[[list[TextDraft]], bool] = lambda batch: False,
-    on_batch: Callable[[list[TextDraft]], object] = lambda batch: None,
+    runs: Sequence[tuple[TextSampler, list[TextGeneration]]],
+    on_finish: Callable[[TextGeneration], object],
+    is_done: Callable[[list[TextGeneration]], bool] = lambda batch: False,
+    on_batch: Callable[[list[TextGeneration]], object] = lambda batch: None,
 ) -> None:
     """Samplers of one model, which reads a prompt once for all. The callbacks are those of `run_together`."""
 

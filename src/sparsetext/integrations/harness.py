@@ -24,7 +24,7 @@ from sparsetext.data.tokens import encode, start_tokens, without_start
 from sparsetext.decoding import from_file
 from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
-from sparsetext.generation.searching import Search
+from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel
@@ -162,7 +162,7 @@ class SparsetextLM(TemplateLM):
         writer = TextSampler(self.source, self._decoder_for(options), length, stops, search, self.batch_size)
         limit = prompt_limit(self.max_length, length) or self.max_length
         prompts = (self._fitted(self.tok_encode(context), limit) or [self.prefix_token_id] for context in contexts)
-        drafts = [writer.draft(prompt, self._random.spawn(1)[0]) for prompt in prompts]
+        drafts = [writer.start(prompt, self._random.spawn(1)[0]) for prompt in prompts]
         writer.run(drafts, lambda draft: advance())
         return [draft.stream.text for draft in drafts]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.study_results import StudyRow
-from sparsetext.decoding.from_file import FROM_FILE, _module
+from sparsetext.decoding.from_file import FROM_FILE, load_module
 from sparsetext.metrics.answers import UNNAMED, Check, Checked
 from sparsetext.metrics.catalogue import STUDIED, Metric, own_figure
 
@@ -63,7 +63,7 @@ def _function(given: Any, home: Path, kind: str) -> tuple[str, OwnFunction]:
             raise InputError(f"Write a {kind} of your own as FILE.py:NAME, with no space, and not as {given!r}.")
         name, file = match["member"], (home / Path(match["path"]).expanduser()).resolve()
         try:
-            function = getattr(_module(file, file.stat().st_mtime_ns), name)
+            function = getattr(load_module(file), name)
         except Exception as error:  # whatever the user's own code raises
             raise InputError(f"Cannot load the {kind} {given}: {type(error).__name__}: {error}") from error
     try:

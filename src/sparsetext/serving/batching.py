@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import ContinuousBatchingConfig
 
 from sparsetext.common.internals.continuous_batching import Manager
-from sparsetext.generation.sampler import Draft
+from sparsetext.generation.sampler import Generation
 from sparsetext.models.head import for_reading
 from sparsetext.models.kinds import core_model
 from sparsetext.serving.jobs import Engine, Job
@@ -29,7 +29,7 @@ class Batching(Engine):
         core = core_model(model)
         self._batched_model = copy.deepcopy(core, {id(t): t for t in (*core.parameters(), *core.buffers())})
         self._batch_size, self._context = batch_size, context
-        self._live: dict[str, tuple[Job, Draft]] = {}
+        self._live: dict[str, tuple[Job, Generation]] = {}
         self._numbers, self._lock = itertools.count(), threading.RLock()
         self._closed = self._cache_holds_nan = False
         self._manager = self._new_manager()
@@ -86,7 +86,7 @@ class Batching(Engine):
                 self.finish_alone(*entry)
             else:
                 sampler = entry[0].sampler
-                owner = entry[0] if sampler.decoder.family.is_own else None
+                owner = entry[0] if sampler.decoder.family.is_custom else None
                 alike[sampler.decoder, sampler.alternatives, frozenset(sampler.end_tokens), owner].append((row, *entry))
         for group in alike.values():
             rows, jobs, drafts = map(list, zip(*group, strict=True))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.sampler import Generation, Sampler
 from sparsetext.generation.streaming import TextStream
 from sparsetext.serving.grammars import Grammar
 from sparsetext.serving.log_probs import TokenScore, raw_scores
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class Choice(Draft):
+class Choice(Generation):
     index: int
     room: int  # for new tokens
     stream: TextStream

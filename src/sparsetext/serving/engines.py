@@ -12,7 +12,7 @@ from sparsetext.common.terminal import logger
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import Family
 from sparsetext.decoding.logits import Logits
-from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.generation.sampler import Generation, Sampler, new_generations
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving.batching import Batching
 from sparsetext.serving.jobs import Engine, Job
@@ -61,7 +61,7 @@ def _trial(engine: Engine, vocabulary: int, context: int) -> Tensor:
         seen.update({tuple(logits.context_of(row)): values.clone() for row, values in enumerate(logits.values)})
         return torch.zeros_like(logits.values).index_fill_(1, torch.tensor(1, device=logits.values.device), 1)
 
-    def on_token(draft: Draft) -> bool:
+    def on_token(draft: Generation) -> bool:
         if is_over := len(draft.tokens) == steps:
             ends.put(None)
         return is_over
@@ -69,7 +69,7 @@ def _trial(engine: Engine, vocabulary: int, context: int) -> Tensor:
     steps = min(_TRIAL_STEPS, context - 1)
     prompts = [[(7 * n + size) % vocabulary for n in range(min(size, context - steps))] for size in _TRIAL_LENGTHS]
     sampler = Sampler(Decoder(Family("trial", noting)), steps, on_token=on_token)
-    engine.submit(job := Job(sampler, new_drafts(prompts, 0), ends.put))
+    engine.submit(job := Job(sampler, new_generations(prompts, 0), ends.put))
     for _ in prompts:
         if error := ends.get():
             raise error

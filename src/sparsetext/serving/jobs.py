@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparsetext.generation.sampler import Draft, Sampler
+from sparsetext.generation.sampler import Generation, Sampler
 from sparsetext.generation.stepper import Stepper
 
 
@@ -14,7 +14,7 @@ class Job:
     """The samples of one prompt. The sampler's `on_token` says when one is over."""
 
     sampler: Sampler
-    drafts: list[Draft]
+    drafts: list[Generation]
     on_failure: Callable[[Exception], None] = field(default=lambda error: None)
     is_dropped: bool = False
 
@@ -47,7 +47,7 @@ class Engine:
 
         self._worker.submit(run)
 
-    def finish_alone(self, job: Job, draft: Draft) -> None:
+    def finish_alone(self, job: Job, draft: Generation) -> None:
         """Go on with a draft that has begun elsewhere."""
 
         def work() -> None:

@@ -10,7 +10,7 @@ import torch
 
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.families import DecoderLike
-from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import listening
 from sparsetext.serving.app import Api
@@ -34,7 +34,7 @@ def _prepared(model: str, decoder: DecoderLike | None, settings: ServerSettings)
     served = ServedModel(source, source.decoder(decoder), settings)
     for rows in 1, settings.batch_size:  # compiles the decoder's kernels, and finds a faulty one now
         logits = torch.linspace(0, 9, source.vocabulary, device=source.device).repeat(rows, 1)
-        Sampler(served.decoder, 1).draw(logits, new_drafts([[0]] * rows, 0))
+        Sampler(served.decoder, 1).draw(logits, new_generations([[0]] * rows, 0))
     return served, start_engine(source, settings.batch_size, served.context)
 
 

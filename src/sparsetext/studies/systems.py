@@ -14,15 +14,15 @@ from sparsetext.common.terminal import logger
 from sparsetext.data.cases import Case
 from sparsetext.data.given_texts import read_given_texts
 from sparsetext.decoding import from_file
-from sparsetext.decoding.decoders import Decoder, listed
+from sparsetext.decoding.custom import as_family, with_distinct_names
+from sparsetext.decoding.decoders import Decoder, as_list
 from sparsetext.decoding.families import Spec
-from sparsetext.decoding.own import as_family, with_distinct_names
 from sparsetext.decoding.specs import format_number, parse_spec
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.evaluation.served_writer import ServedWriter
 from sparsetext.evaluation.server import Server
 from sparsetext.evaluation.writing import ModelWriter
-from sparsetext.generation.searching import Search
+from sparsetext.generation.search import Search
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.plan import ModelSettings, Plan, System
 
@@ -96,7 +96,7 @@ def _rows_of(name: str, system: System, plan: Plan, models: Models, cases: Seque
     if system.model is None:
         path, encoding = plan.path(str(system.texts)), system.encoding or "utf-8"
         return [Row(name, about=about(name), texts=read_given_texts(path, cases, encoding, len(cases) == plan.prompts))]
-    given = listed(system.decoder) if isinstance(system.decoder, list | tuple) else [system.decoder]
+    given = as_list(system.decoder) if isinstance(system.decoder, list | tuple) else [system.decoder]
     if not given or not all(each is None or isinstance(each, str | Spec) or callable(each) for each in given):
         raise InputError(
             "`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them."
@@ -113,7 +113,7 @@ def _local_rows(
 ) -> list[Row]:
     model = models.open(str(system.model))
     loaded = with_distinct_names([from_file.decoder(d, plan.home) if isinstance(d, str) else d for d in given])
-    search = Search.opened(model.source, system.beams, system.discriminators and plan.path(system.discriminators))
+    search = Search.load(model.source, system.beams, system.discriminators and plan.path(system.discriminators))
     rows = []
     for typed, each in zip(given, loaded, strict=True):
         crossed = _crossed(_spec(each, model), system.temperature) if system.temperature else [each]
@@ -165,4 +165,4 @@ def _code(typed: Any, decoder: Decoder, plan: Plan) -> str:
     if isinstance(typed, str) and (match := from_file.FROM_FILE.fullmatch(typed)):
         return hashlib.sha256(plan.path(match["path"]).read_bytes()).hexdigest()
     # Whether a function in memory has changed cannot be told, so its work is never used again.
-    return ranks.gather(uuid.uuid4().hex)[0] if decoder.family.is_own else ""
+    return ranks.gather(uuid.uuid4().hex)[0] if decoder.family.is_custom else ""

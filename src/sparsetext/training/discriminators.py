@@ -21,8 +21,8 @@ from sparsetext.decoding.decoders import check_scorable, resolve
 from sparsetext.decoding.families import DecoderLike
 from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.scoring import score
-from sparsetext.generation.sampler import Sampler, new_drafts
-from sparsetext.generation.searching import GUIDED_BEAMS, Search
+from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.search import GUIDED_BEAMS, Search
 from sparsetext.metrics.perplexity import best_epsilon, surprisals
 from sparsetext.metrics.proportions import share_interval
 from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
@@ -111,7 +111,7 @@ class _Job:
         with progress("Making negative examples", len(self.truths)) as advance:
             for number, piece in enumerate(batched(self.truths, 2 * _PIECE)):
                 if (written := store.get(key := digest("negatives", self.identity, number))) is None:
-                    drafts = new_drafts([prompt for prompt, _ in piece], [self.seed, number])
+                    drafts = new_generations([prompt for prompt, _ in piece], [self.seed, number])
                     for first, decoder in enumerate(decoders[: len(drafts)]):
                         sampler = Sampler(decoder, _NEW_TOKENS, self.ends, self.source.context, _PIECE)
                         sampler.run(self.source.model, drafts[first::2])
@@ -133,7 +133,7 @@ class _Job:
                 prompts = [pairs[at].prompt for at in places]
                 key = digest("search", self.identity, step, made.weights.tolist())
                 if (found := store.get(key)) is None:
-                    search.run(model, drafts := new_drafts(prompts, [self.seed, step, 1]))
+                    search.run(model, drafts := new_generations(prompts, [self.seed, step, 1]))
                     store.put(key, found := [[draft.tokens, draft.log_probs] for draft in drafts])
                 truths, searched, gaps = [], [], []
                 for at, (tokens, log_probs) in zip(places, found, strict=True):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sparsetext.common import ranks
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.prompting import PromptEncoder
-from sparsetext.generation.sampler import Draft, Sampler, new_drafts
+from sparsetext.generation.sampler import Generation, Sampler, new_generations
 from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.sparse_settings import enabled_native
@@ -67,10 +67,12 @@ class DpGan(Objective):
             )
         return list(map(_policy_batch, drafts, rewards, of_real))
 
-    def sample(self, prompts: list[list[int]]) -> list[Draft]:
+    def sample(self, prompts: list[list[int]]) -> list[Generation]:
         """A sample's random numbers follow from the step and its prompt, whichever rank or run draws it."""
         seeds = ([self.seed, self.step(), zlib.crc32(np.array(prompt).tobytes())] for prompt in prompts)
-        drafts = [d for prompt, seed in zip(prompts, seeds, strict=True) for d in new_drafts([prompt] * SAMPLES, seed)]
+        drafts = [
+            d for prompt, seed in zip(prompts, seeds, strict=True) for d in new_generations([prompt] * SAMPLES, seed)
+        ]
         own = resolve(None, enabled_native(self.model.config))
         Sampler(own, _CONTINUATION, self.ends, self.source.context, len(drafts)).run(self.model, drafts)
         return drafts
@@ -134,7 +136,7 @@ def policy_loss(drawn: Tensor, weights: Tensor) -> Tensor:
     return -(weights * drawn / drawn.detach().where(drawn > 1e-30, torch.inf)).sum()
 
 
-def _policy_batch(drafts: list[Draft], rewards: list[Tensor], true_rewards: Tensor) -> Batch:
+def _policy_batch(drafts: list[Generation], rewards: list[Tensor], true_rewards: Tensor) -> Batch:
     batch = training_batch([draft.example for draft in drafts])
     for name, own in {"generated_reward": torch.cat(rewards), "real_reward": true_rewards}.items():
         batch[name] = torch.stack([own.sum(), own.new_full((), len(own))])

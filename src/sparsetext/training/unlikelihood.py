@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.sampler import Sampler, new_drafts
+from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.metrics.text import ngrams
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.sweep import Figures, ScoredRows
@@ -68,7 +68,7 @@ def greedy_batch(model: Any, batch: Batch, stops: Collection[int], context: int 
     prefix = min(_PREFIX, max(1, context // 3)) if context else _PREFIX
     rows = [row[mask == 1].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
     starts = ((row, start) for row in rows for start in range(0, max(len(row) - prefix + 1, 1), prefix + _CONTINUATION))
-    samples = new_drafts([row[start : start + prefix] for row, start in starts], seed=0)
+    samples = new_generations([row[start : start + prefix] for row, start in starts], seed=0)
     Sampler(resolve("greedy", None), _CONTINUATION, stops, context, batch_size=len(samples)).run(model, samples)
     continued = training_batch([sample.example for sample in samples])
     repeated = continued["repeated"] = torch.zeros_like(continued["labels"])

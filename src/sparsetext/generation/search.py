@@ -3,17 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sparsetext.common.checks import check_positive
+from sparsetext.common.errors import InputError
+from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.logits import Logits
-from sparsetext.generation.sampler import Draft, OnFinish, Sampler
+from sparsetext.generation.sampler import Generation, OnFinish, Sampler
 from sparsetext.generation.stepper import Stepper
+from sparsetext.models.discriminators import Discriminators
+from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.backends import backend_for
 
+GUIDED_BEAMS = 10
+_GUIDED_TEMPERATURE = 1.8
 # A guide keeps a state for each candidate, so without a limit their number would be the square of the beams.
 _GUIDED_CANDIDATES_PER_BEAM = 16
 
@@ -29,7 +37,7 @@ class Guide(Protocol):
 
 
 class _Beam(NamedTuple):
-    draft: Draft
+    draft: Generation
     tokens: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
     support: tuple[int, ...] = ()
@@ -44,13 +52,13 @@ class BeamSearch(Sampler):
     beams: int = 10
     guide: Guide | None = None
     temperature: float = 0.0
-    finishes: Callable[[Draft, list[int]], bool] = field(default=lambda draft, tokens: False)
+    finishes: Callable[[Generation, list[int]], bool] = field(default=lambda draft, tokens: False)
 
     def _rows_at_once(self) -> int:
         return max(self.batch_size // self.beams, 1)
 
     def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Draft], room: int, on_finish: OnFinish
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: OnFinish
     ) -> None:
         beams, best = [_Beam(draft) for draft in live], {draft: _Beam(draft, score=-math.inf) for draft in live}
         guide = self.guide
@@ -100,7 +108,7 @@ class BeamSearch(Sampler):
             for row, rank in places.tolist()
         ]
 
-    def _survivors(self, draft: Draft, candidates: list[_Beam]) -> list[int]:
+    def _survivors(self, draft: Generation, candidates: list[_Beam]) -> list[int]:
         places = np.array([place for place, each in enumerate(candidates) if each.draft is draft])
         keys = np.array([candidates[place].score for place in places])
         if self.temperature:
@@ -125,3 +133,29 @@ def _read(stepper: Stepper, beams: list[_Beam]) -> Tensor:
         return torch.cat([stepper.prefill([[*beam.draft.prompt, *beam.tokens]], 1) for beam in beams])
     stepper.reorder([beam.parent for beam in beams])
     return stepper.step(torch.tensor([beam.tokens[-1] for beam in beams]))
+
+
+class Search:
+    """With neither setting, it is plain sampling."""
+
+    def __init__(self, beams: int | None = None, guide: Discriminators | None = None) -> None:
+        check_positive(beams=beams)
+        self.beams, self.guide = beams or (guide and GUIDED_BEAMS), guide
+
+    @classmethod
+    def load(cls, source: LanguageModel, beams: int | None, discriminators: str | Path | None) -> "Search":
+        return cls(beams, None if discriminators is None else Discriminators.load(Path(discriminators), source))
+
+    def check(self, decoder: Decoder) -> None:
+        if self.beams and decoder.family.feedback:
+            raise InputError(f"{decoder.family.name} follows its own draws, so no search can use it. Choose another.")
+
+    def over(self, sampler: Sampler, finishes: Callable[[Any, list[int]], bool] = lambda *_: False) -> Sampler:
+        """`finishes` tells whether a draft would be finished with these tokens."""
+        if not self.beams:
+            return sampler
+        self.check(sampler.decoder)
+        temperature = _GUIDED_TEMPERATURE if self.guide else 0
+        return BeamSearch(
+            **vars(sampler), beams=self.beams, guide=self.guide, temperature=temperature, finishes=finishes
+        )

@@ -29,7 +29,7 @@ def family(sampler: Callable[..., Any], sweep: Iterable[float] | None = None, na
         raise InputError(f"A sampler must be callable, and a {type(sampler).__name__} is not.")
     name = name or _name_of(sampler)
     if sweep is None:
-        return Family(name, _OwnRule(name, lambda _: sampler), temperatures=TEMPERATURES, is_own=True)
+        return Family(name, _OwnRule(name, lambda _: sampler), temperatures=TEMPERATURES, is_custom=True)
     listed = list(sweep)
     if not listed or not all(isinstance(value, int | float) and math.isfinite(value) for value in listed):
         raise InputError(f"The sweep of {name!r} must list finite numbers, such as [1, 2, 4].")
@@ -47,7 +47,7 @@ def family(sampler: Callable[..., Any], sweep: Iterable[float] | None = None, na
         "linear" if min(listed) <= 0 else "share" if max(listed) < 1 else "positive",
         whole,
     )
-    return Family(name, _OwnRule(name, member), values, tuple(dict.fromkeys(listed)), is_own=True)
+    return Family(name, _OwnRule(name, member), values, tuple(dict.fromkeys(listed)), is_custom=True)
 
 
 def as_family(sampler: Any) -> Family:
