@@ -1,6 +1,7 @@
 """A real llama.cpp server with a tiny model, and a mock that fails on request. Both listen on loopback."""
 
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -9,16 +10,17 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+from sparsetext.evaluation.server import PROBES
 from tests import tiny
 
 
-def write_gguf(model, path, folder=None):
+def write_gguf(model, path, folder=None, keep_bytes=False):
     """A GPT-2 with the tiny tokenizer. Parts of characters are renamed, as llama.cpp gives no probabilities there."""
     import gguf
 
     config, tokenizer = model.config, tiny.tokenizer()
     spelled = enumerate(tokenizer.convert_ids_to_tokens(range(len(tokenizer))))
-    tokens = [token if tokenizer.decode([id]).isascii() else f"w{id}" for id, token in spelled]
+    tokens = [token if keep_bytes or tokenizer.decode([id]).isascii() else f"w{id}" for id, token in spelled]
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer = gguf.GGUFWriter(path, "gpt2")
     if folder:  # its generation defaults, by the code that llama.cpp's converter calls
@@ -66,25 +68,57 @@ def llama_server(gguf_file, *flags):
             process.kill()
 
 
+@contextmanager
+def ollama_server(folder):
+    """Its URL, and a function that gives the name `tiny` to a Modelfile's model. Its cloud is off."""
+    host, log = f"127.0.0.1:{free_port()}", folder / "ollama.log"
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+
+    def create(modelfile):
+        (folder / "Modelfile").write_text(modelfile)
+        subprocess.run(["ollama", "create", "tiny"], cwd=folder, env=environment, check=True, capture_output=True)
+
+    with log.open("w") as sink, subprocess.Popen(["ollama", "serve"], env=environment, stdout=sink, stderr=sink) as run:
+        try:
+            while "Listening on" not in log.read_text(errors="replace"):
+                assert run.poll() is None, log.read_text(errors="replace")
+                time.sleep(0.05)
+            yield f"http://{host}/v1", create
+        finally:
+            run.terminate()  # so that it ends its runners too
+
+
+def prompt_of(body):
+    return body["prompt"] if "prompt" in body else body["messages"][-1]["content"]
+
+
 def finished(text, reason="stop"):
     return {"choices": [{"text": text, "message": {"content": text}, "finish_reason": reason}]}
 
 
 @contextmanager
-def mock_server(answer, owner="someone"):
-    """`answer(body)` gives a text, a whole answer, or (status, answer, headers). None drops the connection."""
-    seen = SimpleNamespace(bodies=[], keys=set(), answer=answer)
+def mock_server(answer, owner="someone", probe=lambda _: "some words"):
+    """`answer(body)` gives a text, a whole answer, or (status, answer, headers). None drops the connection.
+
+    The client's trials and fingerprints go to `probe` instead, and are kept in `probes` and not in `bodies`.
+    """
+    seen = SimpleNamespace(bodies=[], probes=[], keys=set(), headers=[], answer=answer, probe=probe)
+    seen.pages = {"/v1/models": {"data": [{"id": "mock", "owned_by": owner}]}}
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_GET(self):
-            self.reply({"data": [{"id": "mock", "owned_by": owner}]})
+            seen.headers.append(str(self.headers))
+            self.reply(seen.pages.get(self.path, (404, {}, {})))
 
         def do_POST(self):
-            seen.bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            is_probe = prompt_of(body) in PROBES
+            (seen.probes if is_probe else seen.bodies).append(body)
+            seen.headers.append(str(self.headers))
             seen.keys.add(self.headers["Authorization"])
-            self.reply(seen.answer(body))
+            self.reply(seen.probe(body) if is_probe else seen.answer(body))
 
         def reply(self, given):
             self.close_connection = given is None

@@ -72,7 +72,7 @@ def test_a_failure_keeps_what_was_written_and_the_key_is_stored_nowhere(study, t
     monkeypatch.setenv("MY_KEY", key := "sk-" + "secret")
 
     def fails_once(body):
-        return (400, {"error": {"message": "Busy"}}, {}) if len(mock.bodies) == 3 else body["prompt"].upper()
+        return (400, {"error": {"message": "Busy"}}, {}) if len(mock.bodies) in (3, 4) else body["prompt"].upper()
 
     with mock_server(fails_once) as mock:
         settings = {"data": PROMPTS, "batch-size": 1, "systems": {"a": served(mock, key_variable="MY_KEY")}}
@@ -80,7 +80,7 @@ def test_a_failure_keeps_what_was_written_and_the_key_is_stored_nowhere(study, t
             study(**settings)
         result = study(**settings)
     assert [text for text, _ in texts(result, "a")] == [each["prompt"].upper() for each in PROMPTS]
-    assert list(Counter(body["prompt"] for body in mock.bodies).values()) == [1, 1, 2, 1]
+    assert [Counter(body["prompt"] for body in mock.bodies)[each["prompt"]] for each in PROMPTS] == [1, 1, 2, 1]
     assert mock.keys == {f"Bearer {key}"}
     stored = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
     assert key not in json.dumps([result, stored])

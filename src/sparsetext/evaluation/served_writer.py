@@ -40,7 +40,7 @@ class ServedWriter:
         key = digest("sampling", server.url, server.model, typed, is_chat)
         if not self._down:
             try:
-                spec, sent = sampling_for(server, typed, is_chat)
+                spec, sent = sampling_for(server, typed, is_chat, {})
                 about = {"decoder": spec, "model": server.model, "url": server.url, "server": server.kind, "sent": sent}
                 if ranks.rank() == 0:
                     store.put(key, about)
@@ -123,8 +123,9 @@ class ServedWriter:
     def _sample(self, job: Job, request: _Request) -> list[Any]:
         """Its seed follows from the prompt's id and the study's seed alone, as a local model's does."""
         case, seed = request.case, int(digest(str(request.case.id), request.seed)[:8], 16) >> 1
-        fields = {**request.row.about["sent"], "max_tokens": job.max_new_tokens, "seed": seed}
-        text, ended, _ = self.server.complete(case.shown_prompt, fields | ({"stop": job.stops} if job.stops else {}))
-        if places := [text.index(stop) for stop in job.stops if stop in text]:  # not every server cuts there
-            text, ended = text[: min(places)], True
+        text, ended, failure = self.server.complete(
+            case.shown_prompt, request.row.about["sent"], max_tokens=job.max_new_tokens, seed=seed, stop=job.stops
+        )
+        if failure:
+            raise InputError(failure)
         return [text.strip() if case.is_chat else text, ended]

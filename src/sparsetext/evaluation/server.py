@@ -1,22 +1,32 @@
-"""A model behind an OpenAI-compatible server. A request gives a whole text or an error, and the key is in neither."""
+"""A client for a model behind a server. It tells one bad reply from an outage, and shows the key to nobody else."""
 
+import json
 import os
-from collections.abc import Mapping
+import time
+import weakref
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue, ValidationError
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.common.extras import require_extra
 
-KEY_VARIABLE = "OPENAI_API_KEY"
-OURS, LLAMA_CPP, VLLM, UNKNOWN = "sparsetext", "llama.cpp", "vllm", "unknown"
-_OWNERS = {"sparsetext": OURS, "llamacpp": LLAMA_CPP, "vllm": VLLM}
-# Where the server names no wait, they double from half a second to eight.
+OURS, LLAMA_CPP, VLLM, SGLANG = "sparsetext", "llama.cpp", "vllm", "sglang"
+OLLAMA, TGI, OPENAI, UNKNOWN = "ollama", "tgi", "openai", "unknown"
+_OWNERS = {"sparsetext": OURS, "llamacpp": LLAMA_CPP, "vllm": VLLM, "sglang": SGLANG}
 RETRIES, _RETRIES_AT_FIRST = 8, 2
-_ENDINGS = {"stop": True, "eos": True, "length": False, None: None}
-_SHOWN = 300
+_NORMAL_ENDS = "stop", "eos", "eos_token", "stop_sequence", "end_turn"
+_ENDED = {None: None, "length": False, "max_tokens": False, "model_length": False} | dict.fromkeys(_NORMAL_ENDS, True)
+PROBES = "A", "Here is a list of random words:", "Once upon a time"
+_CONTROL = "Say hello."
+_NOISE = 0.15  # the mean change of a log-probability that rounding alone can cause
+
+Fields = Mapping[str, JsonValue]
+Prompt = str | Sequence[Mapping[str, object]]
 
 
 class RequestFailed(InputError):
@@ -31,79 +41,261 @@ class Unavailable(RequestFailed):
 
 class Reply(NamedTuple):
     text: str
-    ended: bool | None
-    decoder: str | None  # as our own server resolved it
+    ended: bool | None  # False at the cap
+    failure: str | None = None
+
+
+class Fingerprint(BaseModel):
+    """The server's own name for its weights, or else how they begin to answer `PROBES`."""
+
+    revision: str | None = None
+    log_probs: list[dict[str, float]] = []
+    texts: list[str] = []
+
+
+def same_model(old: Fingerprint, new: Fingerprint) -> bool:
+    if old.log_probs and new.log_probs:
+        pairs = list(zip(old.log_probs, new.log_probs, strict=True))
+        changes = [abs(before[token] - after[token]) for before, after in pairs for token in before.keys() & after]
+        keeps_most_tokens = 2 * len(changes) > sum(map(len, old.log_probs))
+        return keeps_most_tokens and sum(changes) / len(changes) <= _NOISE
+    changed_texts = sum(before != after for before, after in zip(old.texts, new.texts, strict=False))
+    return old.revision == new.revision and changed_texts <= 1  # rounding can turn one near tie
+
+
+def _at(*paths: str) -> AliasChoices:
+    return AliasChoices(*(AliasPath(*[0 if key == "0" else key for key in path.split(".")]) for path in paths))
+
+
+class Answer(BaseModel):
+    """What we read of a response, in OpenAI's shapes or Ollama's."""
+
+    content: str | list[dict[str, JsonValue]] | None = Field(
+        None, validation_alias=_at("choices.0.message.content", "choices.0.text", "message.content", "response")
+    )
+    finish_reason: str | None = Field(None, validation_alias=_at("choices.0.finish_reason", "done_reason"))
+    refusal: str | None = Field(None, validation_alias=_at("choices.0.message.refusal"))
+    prompt_tokens: int | None = Field(None, validation_alias=_at("usage.prompt_tokens"))
+    top_logprobs: dict[str, float] | list[dict[str, JsonValue]] | None = Field(
+        None, validation_alias=_at("choices.0.logprobs.content.0.top_logprobs", "choices.0.logprobs.top_logprobs.0")
+    )
+    model: str | None = None
+    decoder: str | None = None  # as our own server resolved it
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(str(part.get("text", "")) for part in self.content if part.get("type") == "text")
+        return self.content or ""
+
+    @property
+    def log_probs(self) -> dict[str, float]:
+        if isinstance(self.top_logprobs, list):
+            return {str(entry["token"]): float(str(entry["logprob"])) for entry in self.top_logprobs}
+        return self.top_logprobs or {}
+
+
+class _Listed(BaseModel):
+    id: str = Field("", validation_alias=_at("id", "name"))
+    owned_by: str | None = None
+    aliases: list[str] | None = None
+    revision: str | None = Field(None, validation_alias=_at("revision", "digest"))
+
+
+class _Listing(BaseModel):
+    models: list[_Listed] = Field(validation_alias=_at("data", "models"))
 
 
 class Server:
     def __init__(self, url: str, model: str, key_variable: str | None = None) -> None:
-        require_extra("served", "A model at a `url`", "openai")
-        import openai
+        require_extra("served", "A model at a `url`", "httpx2")
+        import httpx2
 
         self.url, self.model = _checked_url(url), model
-        self._variable = key_variable or KEY_VARIABLE
-        self._key = os.environ.get(self._variable, "").strip()
-        if key_variable and not self._key:  # not named in the message, in case it is the key itself
-            raise InputError("`key-variable` must be the name of an environment variable that is set, and holds a key.")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError(f"The key in {self._variable} has characters that a request cannot carry. Set it again.")
-        self._client = openai.OpenAI(base_url=self.url, api_key=self._key or "none", max_retries=RETRIES)
+        self._credentials = credentials(self.url, key_variable)
+        self._cap_field = "max_tokens"
+        self._client = httpx2.Client(
+            headers={"Content-Type": "application/json", **self._credentials},
+            timeout=httpx2.Timeout(3600, connect=10),
+            limits=httpx2.Limits(max_connections=None),
+            mounts=dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"]),  # never through a proxy
+        )
+        weakref.finalize(self, self._client.close)
 
     @cached_property
     def kind(self) -> str:
         """Which program it is, by its list of models."""
-        try:
-            listing = self._request("models", None, _RETRIES_AT_FIRST)
-        except RequestFailed as error:
-            if error.status in (404, 405, 501):
-                return UNKNOWN
-            raise
-        entries = listing.get("data") if isinstance(listing, dict) else None
-        entries = [entry for entry in entries or () if isinstance(entry, dict)]
-        kind = _OWNERS.get(str(entries[0].get("owned_by")), UNKNOWN) if entries else UNKNOWN
-        names = [str(name) for entry in entries for name in (entry.get("id"), *(entry.get("aliases") or ()))]
-        # llama.cpp answers under any name, so a row could be of another model than it says.
-        if kind != UNKNOWN and not _short_names(self.model) & {s for name in names for s in _short_names(name)}:
-            raise Unavailable(f"{self.url} has no model {self.model!r}. It has: {', '.join(dict.fromkeys(names))}.")
-        return kind
+        if _is_openai(self.url):
+            return OPENAI
+        models = self._list(f"{self.url}/models")
+        if not models:
+            return UNKNOWN
+        if models[0].owned_by in _OWNERS:
+            self._find(models)  # llama.cpp and SGLang answer under any name, so a row could be of another model
+            return _OWNERS[models[0].owned_by]
+        if models[0].owned_by == models[0].id:
+            return TGI
+        return OLLAMA if ":" in models[0].id and self._list(self._ollama("tags")) else UNKNOWN
 
-    def complete(self, prompt: str | list[dict[str, Any]], fields: Mapping[str, Any]) -> Reply:
+    def complete(
+        self, prompt: Prompt, fields: Fields, *, max_tokens: int, seed: int, stop: Sequence[str] = ()
+    ) -> Reply:
+        """A failure is this sample's own if the server answers a harmless prompt with the same fields."""
         is_chat = not isinstance(prompt, str)
-        body = {"model": self.model, "messages" if is_chat else "prompt": prompt, **fields}
-        answer = self._request("chat/completions" if is_chat else "completions", body, RETRIES)
-        try:
-            (choice,) = answer["choices"]
-            ended = _ENDINGS[choice.get("finish_reason")]
-            text = choice["message"]["content"] if is_chat else choice["text"]
-            if text is None and ended is False:
-                text = ""  # a reasoning model reached the cap before it began its reply
-            return Reply(text.encode(errors="replace").decode(), ended, answer.get("decoder"))
-        except (KeyError, TypeError, ValueError, AttributeError):
-            shown = answer.get("choices") or answer if isinstance(answer, dict) else answer
-            raise RequestFailed(f"{self.url} answered with no finished text: {self._quoted(shown)}.") from None
+        # A server would also stop inside a chat model's reasoning, and some take only four strings.
+        extras: Fields = {"seed": seed} if is_chat or not stop else {"seed": seed, "stop": list(stop[:4])}
+        for _ in range(3):
+            try:
+                return self._reply(self._ask(prompt, {**fields, **extras}, max_tokens, is_sample=True), is_chat, stop)
+            except Unavailable:
+                raise
+            except RequestFailed as error:
+                failure = str(error).removeprefix(f"{self.url} ")
+                is_rejected = error.status not in (200, 500)
+            if is_rejected:
+                self.probe(_CONTROL, is_chat, {**fields, **extras}, max_tokens)
+                break
+            self.probe(_CONTROL, is_chat, fields)
+        return Reply("", None, failure)
 
-    def _request(self, path: str, body: Mapping[str, Any] | None, retries: int) -> Any:
-        """The causes are dropped, as they hold the request with its key."""
-        import openai
+    def probe(self, text: str, is_chat: bool, fields: Fields, max_tokens: int = 1) -> Answer:
+        return self._ask([{"role": "user", "content": text}] if is_chat else text, fields, max_tokens)
 
+    def try_probe(self, text: str, is_chat: bool, fields: Fields, max_tokens: int = 1) -> Answer | None:
+        """None if the server rejects the fields."""
         try:
-            if body is None:
-                return self._client.get(path, cast_to=object, options={"max_retries": retries})
-            return self._client.post(path, cast_to=object, body=body, options={"max_retries": retries})
-        except openai.APIStatusError as error:
-            said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-            status = error.status_code
-            fix = {401: f" Put its key in {self._variable}.", 404: " A `url` usually ends in /v1."}.get(status, "")
-            raise RequestFailed(f"{self.url} answered {status}: {self._quoted(said)}.{fix}", status) from None
-        except openai.APIConnectionError as error:
-            cause = self._quoted(first_line(error.__cause__ or error))
-            raise Unavailable(f"Cannot reach {self.url}: {cause}. Check that the server runs.") from None
+            return self.probe(text, is_chat, fields, max_tokens)
+        except RequestFailed as error:
+            if error.status not in (400, 403, 422):
+                raise
+        return None
+
+    def fingerprint(self, is_chat: bool) -> Fingerprint:
+        if self.kind in (OURS, OLLAMA):
+            listing = self._list(self._ollama("tags") if self.kind == OLLAMA else f"{self.url}/models")
+            return Fingerprint(revision=self._find(listing).revision)
+        is_chat = is_chat and self.kind in (OPENAI, UNKNOWN)  # a chat template may hold today's date
+        scored: Fields = {"logprobs": True, "top_logprobs": 5} if is_chat else {"logprobs": 5}
+        # OpenAI's answers vary from run to run, and name the model's snapshot.
+        for fields in () if self.kind == OPENAI else (scored, {}):
+            answers = [self.try_probe(text, is_chat, {"temperature": 0, **fields}, 8) for text in PROBES]
+            if len(given := [answer for answer in answers if answer]) == len(PROBES):
+                log_probs = [answer.log_probs for answer in given]
+                return Fingerprint(log_probs=log_probs if all(log_probs) else [], texts=[a.text for a in given])
+        return Fingerprint(revision=self.probe(PROBES[0], is_chat, {}, 1024 if is_chat else 1).model)
+
+    def _reply(self, answer: Answer, is_chat: bool, stop: Sequence[str]) -> Reply:
+        if answer.refusal or answer.finish_reason not in _ENDED:
+            return Reply("", None, self._quoted(answer.refusal or answer.finish_reason))
+        ended = _ENDED[answer.finish_reason]
+        if answer.content is None and ended is not False:  # at the cap, the model was still reasoning
+            return Reply("", None, "no content")
+        text = answer.text.encode(errors="replace").decode()
+        text = text.lstrip() if is_chat else text
+        places = [text.index(string) for string in stop if string in text]
+        return Reply(text[: min(places)], True) if places else Reply(text, ended)
+
+    def _ask(self, prompt: Prompt, fields: Fields, max_tokens: int, is_sample: bool = False) -> Answer:
+        is_chat, cap_field = not isinstance(prompt, str), self._cap_field
+        body: dict[str, object] = {"model": self.model, "messages" if is_chat else "prompt": prompt, **fields}
+        if self.kind == OLLAMA:  # its /v1 routes keep a top-k, and wrap every prompt in the chat template
+            url = self._ollama("chat" if is_chat else "generate")
+            given = fields.get("options")
+            options = {key: body.pop(key) for key in fields.keys() & {"seed", "stop"}} | {"num_predict": max_tokens}
+            body["options"] = options | given if isinstance(given, dict) else options
+            body |= {"stream": False, "raw": True, "truncate": False, "shift": False}
+        else:
+            url = f"{self.url}/chat/completions" if is_chat else f"{self.url}/completions"
+            body[cap_field] = max_tokens
+        try:
+            text = self._request(url, body, RETRIES, is_sample)
+        except RequestFailed as error:
+            if "output limit was reached" in str(error):  # OpenAI's reasoning models, at the cap
+                return Answer.model_construct(finish_reason="length")
+            if cap_field == "max_tokens" and "Use 'max_completion_tokens'" in str(error):
+                self._cap_field = "max_completion_tokens"
+                return self._ask(prompt, fields, max_tokens, is_sample)
+            raise
+        try:
+            answer = Answer.model_validate(json.loads(text))
         except ValueError:
-            raise RequestFailed(f"{self.url} answered with broken JSON.") from None
+            answer = Answer()
+        if answer.finish_reason in ("abort", "error") or (answer.content is None and not answer.finish_reason):
+            raise RequestFailed(f"{self.url} answered with no finished text: {self._quoted(text)}.", 200)
+        return answer
+
+    def _list(self, url: str) -> list[_Listed]:
+        try:
+            return _Listing.model_validate_json(self._request(url, None, _RETRIES_AT_FIRST)).models
+        except RequestFailed as error:
+            if error.status not in (400, 403, 404, 405, 501):
+                raise
+        except ValidationError:
+            pass
+        return []
+
+    def _find(self, models: list[_Listed]) -> _Listed:
+        for listed in models:
+            if any(_short_names(name) & _short_names(self.model) for name in (listed.id, *(listed.aliases or ()))):
+                return listed
+        raise Unavailable(f"{self.url} has no model {self.model!r}. It has: {', '.join(m.id for m in models)}.")
+
+    def _ollama(self, route: str) -> str:
+        return f"{self.url.removesuffix('/v1')}/api/{route}"
+
+    def _request(self, url: str, body: object, retries: int, is_sample: bool = False) -> str:
+        """It waits out an outage. The library's errors are not chained, as they hold the request with its key."""
+        import httpx2
+
+        for attempt in range(retries + 1):
+            wait = min(0.5 * 2**attempt, 8)
+            try:
+                response = self._client.post(url, content=json.dumps(body)) if body else self._client.get(url)
+            except httpx2.HTTPError as error:
+                problem = f"Cannot reach {self.url}: {self._quoted(first_line(error))}. Check that the server runs."
+            else:
+                if response.is_success:
+                    return response.text
+                status = response.status_code
+                said = response.headers["Location"] if response.has_redirect_location else _message(response.text)
+                problem = f"{self.url} answered {status}: {self._quoted(said)}.{_advice(status)}"
+                if not (status in (408, 409, 429) or status > 501 or (status == 500 and not is_sample)):
+                    raise RequestFailed(problem, status)
+                asked = response.headers.get("Retry-After", "")
+                wait = min(int(asked), 120) if asked.isdecimal() else wait
+            if attempt < retries:
+                time.sleep(wait)
+        raise Unavailable(problem)
 
     def _quoted(self, said: object) -> str:
-        text = str(said).replace(self._key, "[the key]") if self._key else str(said)
-        return " ".join(text.split())[:_SHOWN].rstrip(".")
+        text = str(said)
+        for secret in self._credentials.values():
+            text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
+        return " ".join(text.split())[:300].rstrip(".")
+
+
+def credentials(url: str, key_variable: str | None) -> dict[str, str]:
+    """The headers for a server. What the environment holds for OpenAI goes to OpenAI alone."""
+    headers = {}
+    if _is_openai(url):
+        headers["OpenAI-Organization"] = os.environ.get("OPENAI_ORG_ID", "")
+        headers["OpenAI-Project"] = os.environ.get("OPENAI_PROJECT_ID", "")
+        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+        headers.update(line.split(":", 1) for line in lines if ":" in line)
+    variable = key_variable or ("OPENAI_API_KEY" if _is_openai(url) else "")
+    if key := os.environ.get(variable, "").strip():
+        headers["Authorization"] = f"Bearer {key}"
+    elif key_variable:  # not named in the message, in case it is the key itself
+        raise InputError("`key-variable` must be the name of an environment variable that is set, and holds a key.")
+    headers = {name.strip(): value.strip() for name, value in headers.items() if value.strip()}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise InputError(f"The key for {url} has characters that a request cannot carry. Set it again.")
+    return headers
+
+
+def _is_openai(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com") and parts.port in (None, 443)
 
 
 def _checked_url(url: str) -> str:
@@ -115,9 +307,25 @@ def _checked_url(url: str) -> str:
     if not is_sound:
         raise InputError("A `url` must look like http://127.0.0.1:8000/v1.")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError(f"A `url` is stored with the result, so it takes no password or query. Use {KEY_VARIABLE}.")
+        raise InputError("A `url` is stored with the result, so it takes no password or query. Use `key-variable`.")
     return parts.geturl().rstrip("/")
 
 
+def _message(body: str) -> object:
+    try:
+        error = json.loads(body)
+        error = error.get("error", error)
+        return error if isinstance(error, str) else error["message"]
+    except (ValueError, AttributeError, LookupError, TypeError):
+        return body
+
+
+def _advice(status: int) -> str:
+    if 300 <= status < 400:
+        return " A redirect is not followed. If you trust that address, make it the `url`."
+    key = " Put its key in an environment variable, and name that in `key-variable`."
+    return {401: key, 404: " A `url` usually ends in /v1."}.get(status, "")
+
+
 def _short_names(model: str) -> set[str]:
-    return {model, PurePath(model).name.removesuffix(".gguf")}
+    return {model, PurePath(model).name.removesuffix(".gguf"), model.removesuffix(":latest").lower()}

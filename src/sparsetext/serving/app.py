@@ -66,6 +66,7 @@ class Api:
         self._model.check_name(name or None)
         entry = {"id": self._model.name, "object": "model", "created": self._created, "owned_by": "sparsetext"}
         entry |= {"decoder": self._model.decoder.spec, "max_model_len": self._model.context}
+        entry["revision"] = self._model.revision
         return entry if name else {"object": "list", "data": [entry]}
 
     async def _start(self, request: Request) -> AsyncIterator[_Started]:

@@ -38,6 +38,7 @@ class ServedModel:
         self.source, self.decoder, self.settings = source, decoder, settings
         self.name, self.context = source.name, settings.context(source.context)
         source.context = self.context
+        self.revision = source.revision() + (f" in {settings.dtype}" if settings.dtype else "")
         self._encoder, tokenizer = PromptEncoder(source), source.tokenizer
         self._spell = functools.cache(functools.partial(token_bytes, tokenizer, after=encode(tokenizer, "a")))
         self._compiler = functools.cache(self._new_compiler)  # one takes about a second to build
