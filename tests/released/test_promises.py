@@ -14,6 +14,7 @@ from tests.released import snapshot
 RELEASES = {
     "76f0869": {"floormax", "floormax-evaluate", "floormax-generate", "mirostat-generate", "beams-generate"},
     "875cdeb": set(),
+    "228687f": set(),
 }
 # Corrected since: these counted whatever white space separates as a word.
 WORD_FIGURES = {"unique_words", "mean_words", *(f"distinct_{n}" for n in (1, 2, 3, 4))}
