@@ -11,7 +11,7 @@ LAYERS = [
     ["common"],
     ["ops.backends"],
     ["ops"],
-    ["decoding", "metrics", "compat"],
+    ["decoding", "answers", "metrics", "compat"],
     ["models", "data", "integrations.trl"],  # an enabled model guards itself against trainers
     ["generation"],
     ["training", "evaluation", "dialogue", "integrations"],

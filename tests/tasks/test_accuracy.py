@@ -3,15 +3,15 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from sparsetext.answers import Grade
 from sparsetext.metrics.accuracy import majority, pass_at, pass_sizes
-from sparsetext.metrics.answers import Checked
 from sparsetext.metrics.budget import best_of_curve
 from sparsetext.metrics.jackknife import ratio
 
 
 def answers(spelled):
     """R is the right one, and _ is none."""
-    return [Checked(None if letter == "_" else letter, letter == "R") for letter in spelled]
+    return [Grade(None if letter == "_" else letter, letter == "R") for letter in spelled]
 
 
 @pytest.mark.parametrize("spelled", ["aaaaaa", "Rab_cd", "RRa_Rb", "RRRRRR"])

@@ -12,6 +12,7 @@ RECORD = {
     "cell": '{"Deep": [7]}',
     "a.b": "dotted",
     "gap": "",
+    "meta": {"title": "x"},
 }
 
 
@@ -39,7 +40,7 @@ def test_fields_are_filled_once_and_other_braces_stay(template, expected):
         ("{gap}", "no value for 'gap'"),
         ("{question.__class__}", "no value for 'question.__class__'"),
         ("{options[2]}", "no value for 'options[2]'"),
-        ("{options}", "holds several values"),
+        ("{cell.deep} {meta}", "'meta' holds several values"),
         ("{n:>999999999}", "only fills in fields"),
         ("{question.upper()}", "only fills in fields"),
         ("{{ question }}", "names no field"),
@@ -63,3 +64,53 @@ def test_worked_examples_come_first_as_text_or_as_turns():
     assert [turn.content for turn in turns] == ["Spell.", "1?", "one", "2?", "two", "3?"]
     assert [turn.role[0] for turn in turns] == list("suauau")
     assert [turn.message for turn in prompt("{n}", chat=True).turns] == [{"role": "user", "content": "0"}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["tin", "it's 2"],
+        '["tin", "it\'s 2"]',
+        "['tin', \"it's 2\"]",
+        "['tin'\n \"it's 2\"]",
+        ["A)tin", "B) it's 2"],
+        {"text": ["tin", "it's 2"], "label": ["1", "2"]},
+        [{"text": "tin", "label": "A"}, {"text": "it's 2", "label": "B"}],
+        {"A": "tin", "B": "it's 2", "C": None},
+    ],
+)
+def test_options_become_lettered_lines(options):
+    filled = PromptTemplate.read("{question}\n{options}", False).prompt({"question": "[1, 2]", "options": options}, "")
+    assert filled == "[1, 2]\nA. tin\nB. it's 2"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(list(range(27)), "only 26 letters"), (["a", None], "several values"), ("['a', b", "is not a list")],
+)
+def test_options_that_cannot_be_lettered_are_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        PromptTemplate.read("{options}", False).prompt({"options": options}, "")
+
+
+@pytest.mark.parametrize(
+    ("template", "alone", "after_examples"),
+    [
+        ("Q: {n}\nA:", "\nQ:", "\nQ:"),
+        ("Question:\n{n}\nAnswer:", "\nQuestion:", "\nQuestion:"),
+        ("### Problem\n{n}\n### Solution\n", "\n### Problem", "\n### Problem"),
+        ("Put it in \\boxed{{}} please.\n\nQ: {n}\nA:", "\nQ:", "\nPut it in \\boxed{} please."),
+        ("{n}\nAnswer:", None, "\n\n"),
+        ("The {n} is", None, "\n\n"),
+        ("1. {n}\n", None, "\n\n"),
+        ([{"role": "user", "content": "Q: {n}"}], None, None),
+    ],
+)
+def test_the_opening_is_where_the_next_example_begins(template, alone, after_examples):
+    read = PromptTemplate.read(template, False)
+    assert read.opening == alone
+    assert read.with_example({"n": 1}, "one", "").opening == after_examples
+
+
+def test_a_blank_line_ends_no_reply_if_the_examples_reason_in_paragraphs():
+    assert PromptTemplate.read("{n}\nA:", False).with_example({"n": 1}, "First.\n\nSo one.", "").opening is None

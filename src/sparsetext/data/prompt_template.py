@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from string import ascii_uppercase
 from typing import Any, Self
 
+from sparsetext.answers.choices import OPTION_FIELDS, read_options
 from sparsetext.common.errors import InputError
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn, read_turns
@@ -14,6 +16,8 @@ _PATH = r"\w[\w -]*(?:\.[\w-]+|\[\w+\])*"
 _PART = re.compile(rf"\{{\{{|\}}\}}|\{{\s*({_PATH})([!:(|][^{{}}\s]+)?\s*\}}")
 # As typed in single quotes or in a shell, but not LaTeX's \neq or \nu.
 _TYPED_LINE_BREAK = re.compile(r"\\n(?!(?:u|e|eq|eg|i|ot|otin|abla|ewline|mid|leq|geq)\b)")
+# Such as "Q:", "[Problem]" or "### Instruction", or else a phrase too long for a reply to use by chance.
+_SAFE_OPENING = re.compile(r"(?=.*[^\W\d])(?:.*[:\uff1a>\]]\**|#+ .+|\S+(?: +\S+){3,})")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,21 @@ class PromptTemplate:
         if formatted := next((part[0] for part in parts if part[2]), None):
             raise InputError(f"A template only fills in fields, so {formatted} cannot work. For braces, double them.")
         return tuple(dict.fromkeys(part[1].strip() for part in parts))
+
+    @property
+    def opening(self) -> str | None:
+        """A stop that ends a reply where the next example would begin, if there is one that spares reasoning."""
+        if self.is_chat:
+            return None
+        text = self.turns[0].content
+        first_field = next(part for part in _PART.finditer(text) if part[1])
+        lines = _fill(text[: first_field.start()], {}, "").strip().splitlines()
+        # Each worked example repeats the whole template. Without any, a model goes on with the field's own label.
+        for line in lines[:1] if self.examples else [*lines[-1:], *lines[:1]]:
+            if _SAFE_OPENING.fullmatch(line.strip()):
+                return f"\n{line.strip()}"
+        shows_single_paragraphs = self.examples and not any("\n\n" in reply for _, reply in self.examples)
+        return "\n\n" if shows_single_paragraphs else None
 
     def with_example(self, record: Mapping[str, Any], reply: str, where: str) -> Self:
         return replace(self, examples=[*self.examples, (self._filled(record, where), reply)])
@@ -94,6 +113,20 @@ def as_text(value: Any, where: str, path: str) -> str:
     return values.text(str(value), where, path).strip()
 
 
+def _field_text(record: Mapping[str, Any], path: str, where: str) -> str:
+    """A list becomes lettered lines. Text that only looks like one stays text, except in a field of options."""
+    value = look_up(record, path, where)
+    is_text = isinstance(value, str) and steps(path)[-1] not in OPTION_FIELDS
+    if is_text or not (options := read_options(value)):
+        if not is_text and isinstance(value, str) and re.match(r"""\s*[\[{]['"]""", value):
+            raise InputError(f"{where}: {path!r} is not a list of options. Write it as JSON.")
+        return as_text(value, where, path)
+    if len(options) > len(ascii_uppercase):
+        raise InputError(f"{where}: {path!r} holds {len(options)} options, and there are only 26 letters.")
+    lines = (f"{letter}. {text}" for letter, (_, text) in zip(ascii_uppercase, options, strict=False))
+    return values.text("\n".join(lines), where, path)
+
+
 def _fill(text: str, record: Mapping[str, Any], where: str) -> str:
     """Braces around anything but a name stay, as in \\boxed{} or JSON. Doubled ones become single."""
     open_pairs = 0
@@ -101,7 +134,7 @@ def _fill(text: str, record: Mapping[str, Any], where: str) -> str:
     def filled(part: re.Match[str]) -> str:
         nonlocal open_pairs
         if part[1]:
-            return as_text(look_up(record, part[1].strip(), where), where, part[1].strip())
+            return _field_text(record, part[1].strip(), where)
         if part[0] == "}}" and not open_pairs:
             return part[0]
         open_pairs += 1 if part[0] == "{{" else -1

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sparsetext.answers import CHECKS, Check, make_check
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
-from sparsetext.common.extras import require_extra
 from sparsetext.common.settings import setting
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn
@@ -19,7 +19,6 @@ from sparsetext.data.prompt_template import PromptTemplate, as_text, look_up, st
 from sparsetext.data.reading import LAYOUTS, Findings, ReadOptions, normal_key
 from sparsetext.data.records import Completion
 from sparsetext.data.tables import TableRow
-from sparsetext.metrics.answers import CHECKS, Check
 from sparsetext.metrics.own import is_own, own_check
 
 _TASK = "A task, for --metric correct"
@@ -71,16 +70,10 @@ class Task:
         given = look_up(values.keyed(raw, where), self.answer, where)
         if isinstance(raw, TableRow) and self.check.name != "math":  # there, [1, 2] is an interval
             given = values.cell_list(given)
-        answers = []
-        for each in given if isinstance(given, list) and given else [given]:
-            typed = as_text(each, where, self.answer)
-            if each is None or (read := self.check.read(typed)) is None:
-                raise InputError(
-                    f"{where}: the check {self.check.name!r} cannot read the answer {typed[:80]!r}. It expects "
-                    f"{self.check.expects}. Correct the answer, or choose another `check`."
-                )
-            answers.append(read)
-        return tuple(answers)
+        try:
+            return self.check.read_key(given, raw)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from error
 
 
 class _ForPrompts(ReadOptions):
@@ -121,9 +114,7 @@ def _check(settings: TaskSettings, home: Path) -> Check | None:
     if (name := normal_key(settings.check)) not in CHECKS:
         problem = "`answer` needs a `check`" if settings.check is None else f"There is no check {settings.check!r}"
         raise InputError(f"{problem}. Choose {', '.join(CHECKS)}, or your own as FILE.py:NAME.")
-    if name == "math":
-        require_extra("math", "`check: math`", "math_verify")
-    return CHECKS[name]
+    return make_check(name)
 
 
 def _with_examples(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sparsetext.answers import Check
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Difference, Doubt, TextFigures, Verdict
 from sparsetext.evaluation.judge import Judge
@@ -12,7 +13,6 @@ from sparsetext.evaluation.referee import Referee
 from sparsetext.evaluation.rows import Job, Row, Writer
 from sparsetext.evaluation.summary import block_estimates
 from sparsetext.metrics.accuracy import pass_sizes
-from sparsetext.metrics.answers import Check
 from sparsetext.metrics.catalogue import REAL_TEXT, WRITTEN_TEXT, Metric, described, pass_figure
 from sparsetext.metrics.defects import Inspector
 from sparsetext.metrics.jackknife import RISK
@@ -84,7 +84,7 @@ def _check_answers(job: Job, check: Check, rows: Sequence[Row]) -> None:
     for at, case in enumerate(job.cases):
         samples, record = [each for row in rows for each in row.texts[at]], case.question.record
         texts = dict.fromkeys(each.text for each in samples)
-        verdicts = {text: check.verdict(without_colours(text), case.answers, record) for text in texts}
+        verdicts = {text: check.grade(without_colours(text), case.answers, record, finished=True) for text in texts}
         for each in samples:
             each.checked = verdicts[each.text]
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from sparsetext.answers import Check
 from sparsetext.common.results import DecoderRow
 from sparsetext.common.store import Store, digest
 from sparsetext.data.cases import Case
 from sparsetext.data.examples import batched
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.generation.search import Search
-from sparsetext.metrics.answers import Check
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.texts import Text, Texts
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sparsetext.metrics.answers import UNNAMED, Checked
+from sparsetext.answers import UNNAMED, Grade
 from sparsetext.metrics.jackknife import Estimate, ratio
 from sparsetext.metrics.texts import Written
 
@@ -27,11 +27,11 @@ def no_answer_rate(written: Written) -> Estimate | None:
     return _over_prompts(written, lambda samples: sum(each.answer is None for each in samples) / len(samples))
 
 
-def _over_prompts(written: Written, value: Callable[[Sequence[Checked]], float]) -> Estimate | None:
+def _over_prompts(written: Written, value: Callable[[Sequence[Grade]], float]) -> Estimate | None:
     return ratio(np.array([value([each.checked for each in seeds if each.checked]) for seeds in written.texts]))
 
 
-def pass_at(samples: Sequence[Checked], k: int) -> float:
+def pass_at(samples: Sequence[Grade], k: int) -> float:
     """The chance that `k` of them, drawn without replacement, include a right one."""
     return _pass_at(len(samples), sum(each.correct for each in samples), k)
 
@@ -46,7 +46,7 @@ def pass_sizes(seeds: int) -> list[int]:
     return sorted({*range(1, min(seeds, _EVERY_K_UP_TO) + 1), *(2**n for n in range(seeds.bit_length())), seeds})
 
 
-def majority(samples: Sequence[Checked]) -> float:
+def majority(samples: Sequence[Grade]) -> float:
     """Whether the most frequent answer is right. A tie counts by its share of right ones. No answer is no vote."""
     votes = Counter(each for each in samples if each.answer is not None)
     most = max(votes.values(), default=0)

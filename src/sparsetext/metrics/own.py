@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sparsetext.answers import UNNAMED, Check, Grade
 from sparsetext.common.errors import InputError
 from sparsetext.common.study_results import StudyRow
 from sparsetext.decoding.from_file import FROM_FILE, load_module
-from sparsetext.metrics.answers import UNNAMED, Check, Checked
 from sparsetext.metrics.catalogue import STUDIED, Metric, own_figure
 
 OwnFunction = Callable[[str, Mapping[str, Any]], Any]
@@ -32,26 +33,36 @@ def own_figures(given: Sequence[Any], home: Path) -> dict[str, Metric]:
 
 def own_check(given: Any, home: Path) -> Check:
     name, function = _function(given, home, "check")
+    return _OwnCheck(given if isinstance(given, str) else name, name, function)
 
-    def verdict(text: str, _: Sequence[str], record: Mapping[str, Any]) -> Checked:
+
+@dataclass(frozen=True)
+class _OwnCheck:
+    name: str
+    function_name: str
+    function: OwnFunction
+
+    def read_key(self, value: Any, record: Mapping[str, Any]) -> tuple[str, ...]:
+        return tuple(str(each).strip() for each in (value if isinstance(value, list) else [value]))
+
+    def grade(self, text: str, keys: Sequence[str], record: Mapping[str, Any], *, finished: bool) -> Grade:
+        name = self.function_name
         try:
-            return _checked(function(text, record))
+            return _checked(self.function(text, record))
         except Exception as error:  # whatever the user's own code raises
             raise InputError(
                 f"The check {name!r} failed on the prompt {record['id']!r}: {type(error).__name__}: {error}. It must "
                 "return true or false, a pair of the answer and that verdict, or None if the text holds no answer."
             ) from error
 
-    return Check(given if isinstance(given, str) else name, verdict)
 
-
-def _checked(returned: Any) -> Checked:
+def _checked(returned: Any) -> Grade:
     answer, correct = returned if isinstance(returned, tuple) else (UNNAMED, returned)
     if returned is None or (answer is None and not correct):
-        return Checked(None, False)
+        return Grade(None, False)
     if answer is None or correct not in (True, False):
         raise ValueError(f"it returned {returned!r:.80}")
-    return Checked(str(answer), bool(correct))
+    return Grade(str(answer), bool(correct))
 
 
 def _function(given: Any, home: Path, kind: str) -> tuple[str, OwnFunction]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsetext.metrics.answers import Checked
+from sparsetext.answers import Grade
 from sparsetext.metrics.jackknife import Estimate
 from sparsetext.metrics.text import is_empty, tidy, words
 
@@ -23,7 +23,7 @@ class Text:
     notes: dict[str, Any] = field(default_factory=dict)  # kept with it in a study's samples
     nats: float | None = None  # the judge's surprise
     judged_bytes: int = 0
-    checked: Checked | None = None
+    checked: Grade | None = None
 
 
 Texts = list[list[Text]]  # [prompts][seeds]
