@@ -92,7 +92,7 @@ import sparsetext
 from sparsetext import compat
 for module in entmax.activations, entmax.root_finding, entmax.losses:
     vars(module).update({name: getattr(compat, name) for name in compat.__all__ if hasattr(module, name)})
-torch.manual_seed(0)
+torch.manual_seed(1)  # its data then shows a difference in the last bit between two backward passes
 sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", "entmax", "-k", "not normmax and not budget"]))
 """
 

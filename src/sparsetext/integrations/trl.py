@@ -15,7 +15,7 @@ from transformers.utils import ModelOutput
 from sparsetext.common.errors import InputError
 from sparsetext.models.causal_loss import CausalLoss, next_tokens
 from sparsetext.ops.loss import IGNORED
-from sparsetext.ops.sweep import Figures, ScoredRows
+from sparsetext.ops.sweep import Metrics, ScoredRows
 
 TRL_KEYWORD = "fused_lm_head"  # with it, TRL's trainers ask a model for each label's log-probability
 _OWN_LOSS = (
@@ -75,7 +75,7 @@ def _check_equal_weights(is_scored: Tensor, gradient: Tensor) -> None:
         )
 
 
-def _with_logged_figures(tokens: int, rows: ScoredRows) -> tuple[torch.Tensor, Figures]:
+def _with_logged_figures(tokens: int, rows: ScoredRows) -> tuple[torch.Tensor, Metrics]:
     with torch.no_grad():
         layout, p, _ = rows.solved
         figures = {

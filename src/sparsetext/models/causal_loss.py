@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from sparsetext.models.head import DeferredLogits, is_untouched
 from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.loss import IGNORED, native_loss, objective_loss
-from sparsetext.ops.sweep import Figures, Head, Objective
+from sparsetext.ops.sweep import Head, Metrics, Objective
 
 
 def next_tokens(labels: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ class CausalLoss:
         """
         self.objective, self.scored, self.scale, self.per_token = objective, scored, scale, per_token
         self.losses: Tensor | None = None  # their sum, unless `per_token`
-        self.figures: Figures = {}
+        self.figures: Metrics = {}
         self.fused = False
 
     def compute(

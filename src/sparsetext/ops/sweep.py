@@ -32,15 +32,15 @@ class ScoredRows(NamedTuple):
     support: Tensor  # [rows]
 
 
-Figures = dict[str, Tensor]  # they are summed over the chunks
-Objective = Callable[[ScoredRows], tuple[Tensor, Figures]]
+Metrics = dict[str, Tensor]  # they are summed over the chunks
+Objective = Callable[[ScoredRows], tuple[Tensor, Metrics]]
 
 
 class Swept(NamedTuple):
     total: Tensor
     losses: Tensor  # [rows], 0 where ignored
     support: Tensor  # likewise
-    figures: Figures
+    metrics: Metrics
     gradients: list[Tensor | None]  # of the total, in the head's three tensors
 
 
@@ -88,8 +88,8 @@ def sweep(
         for number in (number for number, failed in enumerate(failures) if failed):
             results[number] = work.run(chunks[number], Waiting())
     total = sum((part for part, _ in results), work.losses.new_zeros(()))
-    figures = {name: torch.stack([own[name] for _, own in results]).sum(0) for name in results[0][1]} if results else {}
-    return Swept(total, work.losses, work.support, figures, work.gradients)
+    metrics = {name: torch.stack([own[name] for _, own in results]).sum(0) for name in results[0][1]} if results else {}
+    return Swept(total, work.losses, work.support, metrics, work.gradients)
 
 
 class _Chunks:
@@ -116,7 +116,7 @@ class _Chunks:
         ]
         self._buffer: Tensor | None = None
 
-    def run(self, chunk: Tensor, host: Waiting) -> tuple[Tensor, Figures]:
+    def run(self, chunk: Tensor, host: Waiting) -> tuple[Tensor, Metrics]:
         rows, counts = self.order[chunk], chunk < self.scored
         sources = self.order[chunk % self.scored.clamp(min=1)]
         (states, logits), target = self._logits(sources), self.target[sources, None]
@@ -128,11 +128,11 @@ class _Chunks:
         losses = (potential - (true_logit - solved.top) * self.native.scale).clamp_(min=0)
         losses = losses.where(solved.top.isfinite(), torch.nan)[:, 0].where(counts, 0)
         self.losses[rows], self.support[rows] = losses, support * counts
-        total, figures, in_losses, in_p = self._differentiate(ScoredRows(solved, rows, target, losses, support))
+        total, metrics, in_losses, in_p = self._differentiate(ScoredRows(solved, rows, target, losses, support))
         if any(gradient is not None for gradient in self.gradients):
             gradient = self._in_logits(solved, target, in_losses * counts, in_p)
             self._multiply(solved, gradient, states, rows, counts, host)
-        return total, figures
+        return total, metrics
 
     def _logits(self, sources: Tensor) -> tuple[Tensor, Tensor]:
         """With the states that they come from."""
@@ -147,16 +147,16 @@ class _Chunks:
         logits = self.backend.product(states.to(self.dtype), self.operand, buffer)
         return states, logits if bias is None else logits.add_(bias)
 
-    def _differentiate(self, rows: ScoredRows) -> tuple[Tensor, Figures, Tensor, Tensor | None]:
-        """The total and the figures, and the total's gradient in the losses and in the probabilities."""
+    def _differentiate(self, rows: ScoredRows) -> tuple[Tensor, Metrics, Tensor, Tensor | None]:
+        """The total and the metrics, and the total's gradient in the losses and in the probabilities."""
         if not callable(self.objective):
             weights = torch.ones_like(rows.losses) if self.objective is None else self.objective[rows.positions]
             return rows.losses @ weights, {}, weights, None
         leaves = losses, p = rows.losses.detach().requires_grad_(), rows.solved.probabilities.detach().requires_grad_()
         with torch.enable_grad():
-            total, figures = self.objective(rows._replace(losses=losses, solved=rows.solved._replace(probabilities=p)))
+            total, metrics = self.objective(rows._replace(losses=losses, solved=rows.solved._replace(probabilities=p)))
         in_losses, in_p = torch.autograd.grad(total, leaves, allow_unused=True)
-        return total.detach(), figures, torch.zeros_like(losses) if in_losses is None else in_losses, in_p
+        return total.detach(), metrics, torch.zeros_like(losses) if in_losses is None else in_losses, in_p
 
     def _in_logits(self, solved: SparseRows, target: Tensor, in_losses: Tensor, in_p: Tensor | None) -> Tensor:
         """In the layout, and in place of the probabilities. The loss's own gradient is p - one_hot(target)."""

@@ -19,7 +19,7 @@ from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.sparse_settings import enabled_native
 from sparsetext.ops.loss import IGNORED
-from sparsetext.ops.sweep import Figures, ScoredRows
+from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, dropout_rates, training_batch
 
 REWARD_CAP, DISCOUNT = 12.0, 0.95
@@ -100,7 +100,7 @@ class DpGan(Objective):
             if dropout_rates(module):
                 module.training = False
 
-    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         total = policy_loss(rows.solved.prob(rows.target)[:, 0], batch["advantages"].take(rows.positions + 1))
         share = len(rows.positions) / batch["scored"]
         return total, {name: batch[name] * share for name in ("generated_reward", "real_reward")}

@@ -11,7 +11,7 @@ from torch import Tensor
 from sparsetext.data.examples import Example, collate
 from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.sparse_settings import enabled_native, write_native
-from sparsetext.ops.sweep import Figures, ScoredRows
+from sparsetext.ops.sweep import Metrics, ScoredRows
 
 Batch = dict[str, Any]
 
@@ -30,7 +30,7 @@ def mean_over(rows: ScoredRows, total: Tensor) -> Tensor:
     return torch.stack([total.detach().float(), total.new_full((), len(rows.losses), dtype=torch.float32)])
 
 
-def pooled(figures: Sequence[Figures]) -> Figures:
+def pooled(figures: Sequence[Metrics]) -> Metrics:
     names = dict.fromkeys(name for own in figures for name in own)
     return {name: torch.stack([own[name] for own in figures if name in own]).sum(0) for name in names}
 
@@ -56,7 +56,7 @@ class Objective:
     def before_forward(self) -> None:
         """The model is about to read a batch."""
 
-    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         """A sum over some rows of the batch."""
         return rows.losses.new_zeros(()), {}
 
@@ -73,7 +73,7 @@ class Objective:
 def loss_of(objectives: Sequence[Objective], batch: Batch) -> CausalLoss:
     """Their sum, so that each row is solved once and its gradient multiplied once."""
 
-    def summed(rows: ScoredRows) -> tuple[Tensor, Figures]:
+    def summed(rows: ScoredRows) -> tuple[Tensor, Metrics]:
         losses, figures = zip(*(objective.loss(rows, batch) for objective in objectives), strict=True)
         return sum(losses[1:], losses[0]), pooled(figures)
 
@@ -82,7 +82,7 @@ def loss_of(objectives: Sequence[Objective], batch: Batch) -> CausalLoss:
 
 
 class NativeLoss(Objective):
-    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         totals = {"support": rows.support.sum(), "coverage": (rows.solved.prob(rows.target) > 0).sum()}
         return rows.losses.sum(), {name: mean_over(rows, total) for name, total in totals.items()}
 

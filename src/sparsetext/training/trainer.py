@@ -24,7 +24,7 @@ from sparsetext.models.reading import read_batch
 from sparsetext.models.sparse_settings import enabled_native, write_native
 from sparsetext.models.weights import quietly, restore
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.sweep import Figures
+from sparsetext.ops.sweep import Metrics
 from sparsetext.training.calibrate import mean_losses
 from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import LearnedTemperature, NativeLoss, Objective, loss_of, pooled, training_batch
@@ -47,8 +47,8 @@ class SparseTrainer(CheckpointingTrainer):
         self.asked_to_stop = self.stopped = False
         self._core = core_model(self.model)
         self.objectives = self._active = self._objectives()
-        self._unread: list[tuple[int, Figures]] = []  # each batch's step and figures, still on the device
-        self._since_log: Figures = {}
+        self._unread: list[tuple[int, Metrics]] = []  # each batch's step and figures, still on the device
+        self._since_log: Metrics = {}
         self._latest: dict[str, float] = {}
 
     def _objectives(self) -> list[Objective]:
@@ -197,7 +197,7 @@ class SparseTrainer(CheckpointingTrainer):
         return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {how_to_resume(self.folder)}")
 
 
-def _means(figures: Figures) -> dict[str, float]:
+def _means(figures: Metrics) -> dict[str, float]:
     return {name: float(pair[0] / pair[1].clamp(min=1)) for name, pair in figures.items()}
 
 

@@ -11,7 +11,7 @@ from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.metrics.text import ngrams
 from sparsetext.models.loading import LanguageModel
-from sparsetext.ops.sweep import Figures, ScoredRows
+from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, mean_over, training_batch
 
 LEAST_COMPLEMENT = 1e-5  # of 1 - p, which a sparse distribution can make exactly 0
@@ -22,7 +22,7 @@ class TokenUnlikelihood(Objective):
     def __init__(self, weight: float) -> None:
         self.weight = weight
 
-    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         """On the distinct earlier tokens of the same text, the true one aside. Texts are padded on the right."""
         ordered, places = batch["input_ids"].sort(stable=True)
         length = ordered.shape[1]
@@ -42,7 +42,7 @@ class SequenceUnlikelihood(Objective):
     def batches(self, real: list[Batch]) -> list[Batch]:
         return [greedy_batch(self.model, batch, self.source.stop_tokens, self.source.context) for batch in real]
 
-    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Figures]:
+    def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         """On each repeated token itself."""
         counted = batch["repeated"].take(rows.positions + 1)[:, None]
         total = self.weight * _unlikelihood(rows.solved.prob(rows.target), counted)
