@@ -13,10 +13,10 @@ from experiments.language_modelling import SEEDS
 from experiments.outside_check import PUBLISHED
 from experiments.verdicts import PPL, Seeds
 from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.report.labels import Palette
-from sparsetext.report.plots import draw
-from sparsetext.report.study_report import study_report
-from sparsetext.report.supports import against_support, curves_of
+from sparsetext.studies.report.labels import Palette
+from sparsetext.studies.report.plots import draw
+from sparsetext.studies.report.study_report import study_report
+from sparsetext.studies.report.supports import against_support, curves_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -4,11 +4,11 @@ from .common.errors import InputError as InputError
 from .common.errors import TrainingStopped as TrainingStopped
 from .decoding.custom import family as family
 from .dialogue.self_play import self_play as self_play
-from .evaluation.compare import compare as compare
-from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.tune import tune as tune
+from .studies.compare import compare as compare
+from .studies.evaluate import evaluate as evaluate
+from .studies.tune import tune as tune
 from .generation.generate import generate as generate
-from .metrics.huse import huse as huse
+from .rating.huse import huse as huse
 from .models.enable import EntmaxLogitsProcessor as EntmaxLogitsProcessor
 from .models.enable import disable as disable
 from .models.enable import enable as enable
@@ -25,4 +25,4 @@ from .ops.floormax import floormax_sample as floormax_sample
 from .ops.floormax import linear_floormax_loss as linear_floormax_loss
 from .training.calibrate import calibrate as calibrate
 from .training.train import train as train
-from .workflows.study import study as study
+from .studies.study import study as study

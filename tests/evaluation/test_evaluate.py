@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.metrics.text import diversity, f1
+from sparsetext.common.text import diversity, f1
 from tests import tiny, truth
 from tests.studies.bare import uses_mauve
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.evaluation.sweeps import SWEPT
+from sparsetext.studies.tuning.sweeps import SWEPT
 from tests import tiny, truth
 
 TEXT = [tiny.text(20, seed=7)]

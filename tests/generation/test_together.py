@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sparsetext.data.cases import Case
-from sparsetext.evaluation.judge import Judge
+from sparsetext.studies.scorers.judge import Judge
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together
 from sparsetext.models.loading import LanguageModel

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binomtest
 
-from sparsetext.metrics.proportions import share_interval
+from sparsetext.studies.statistics.proportions import share_interval
 
 
 @pytest.mark.parametrize(("wins", "count", "within"), [(0, 10, 1e-9), (10, 10, 1e-9), (3, 400, 1e-3), (170, 400, 1e-3)])

@@ -1,6 +1,6 @@
 import pytest
 
-from sparsetext.metrics.text import diversity, f1, seq_rep
+from sparsetext.common.text import diversity, f1, seq_rep
 
 
 def test_distinct_n_counts_words_and_never_spans_two_texts():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sparsetext import InputError, huse
-from sparsetext.metrics.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval
+from sparsetext.rating.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval
 
 GENERATED = [False] * 100 + [True] * 100
 

@@ -10,7 +10,7 @@ import pytest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.rating import database
 from sparsetext.rating.items import Items
 from sparsetext.studies.folder import read_result, read_samples

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sparsetext
-from sparsetext.metrics.text import words
+from sparsetext.common.text import words
 from sparsetext.studies.folder import read_result, read_samples
 from tests import tiny
 from tests.rating.running import code_on, rating, texts_on

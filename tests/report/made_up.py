@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.lab import RESULTS
 from sparsetext.metrics.catalogue import STUDIED, Metric, described
-from sparsetext.metrics.jackknife import RISK, ratio
+from sparsetext.studies.statistics.estimates import RISK, ratio
 from sparsetext.metrics.reported import difference
 from sparsetext.metrics.verdict import decide
 from sparsetext.studies.folder import STUDY_FORMAT

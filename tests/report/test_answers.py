@@ -5,10 +5,10 @@ import copy
 import pytest
 
 import sparsetext
-from sparsetext.report.labels import Palette
-from sparsetext.report.overview_report import overview_report
-from sparsetext.report.scored_report import scored_report
-from sparsetext.report.study_report import study_report
+from sparsetext.studies.report.labels import Palette
+from sparsetext.studies.report.overview_report import overview_report
+from sparsetext.studies.report.scored_report import scored_report
+from sparsetext.studies.report.study_report import study_report
 from sparsetext.studies.folder import upgraded
 from tests import tiny
 from tests.report import made_up

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 import sparsetext
-from sparsetext.report.page import write_page
-from sparsetext.report.study_files import write_files
+from sparsetext.studies.report.page import write_page
+from sparsetext.studies.report.study_files import write_files
 from tests import tiny
 from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits
 from tests.report import made_up

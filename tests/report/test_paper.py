@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from sparsetext.report import plots
-from sparsetext.report.latex import as_latex
-from sparsetext.report.scored_report import scored_report
-from sparsetext.report.study_report import study_report
+from sparsetext.studies.report import plots
+from sparsetext.studies.report.latex import as_latex
+from sparsetext.studies.report.scored_report import scored_report
+from sparsetext.studies.report.study_report import study_report
 from sparsetext.studies.folder import upgraded
 from tests.report import made_up
 from tests.report.paper import complaints

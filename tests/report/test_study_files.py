@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import sparsetext
-from sparsetext.report import samples
-from sparsetext.report.labels import Label
-from sparsetext.report.study_files import refresh, write_files
+from sparsetext.studies.report import samples
+from sparsetext.studies.report.labels import Label
+from sparsetext.studies.report.study_files import refresh, write_files
 from sparsetext.studies.folder import read_samples
 from tests import tiny
 from tests.browser import HOSTILE, opened

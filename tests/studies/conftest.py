@@ -1,6 +1,6 @@
 import pytest
 
-from sparsetext.evaluation.judge import Judge
+from sparsetext.studies.scorers.judge import Judge
 from sparsetext.evaluation.writing import ModelWriter
 from tests import tiny
 

@@ -16,11 +16,11 @@ from sparsetext.data.given_texts import read_given_texts
 from sparsetext.data.prompts import read_prompts
 from sparsetext.data.reading import ReadOptions
 from sparsetext.evaluation.bench import run_bench
-from sparsetext.evaluation.judge import Judge
+from sparsetext.studies.scorers.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser
 from sparsetext.evaluation.rows import Job, Row
 from sparsetext.metrics.catalogue import STUDIED, WRITTEN_TEXT
-from sparsetext.metrics.text import joined
+from sparsetext.common.text import joined
 from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.folder import read_samples

@@ -9,10 +9,10 @@ import sacrebleu
 import torch
 
 from sparsetext.data.cases import Case
-from sparsetext.evaluation.judge import Judge
+from sparsetext.studies.scorers.judge import Judge
 from sparsetext.metrics import variety
 from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.metrics.jackknife import ratio, size_difference_interval
+from sparsetext.studies.statistics.estimates import ratio, size_difference_interval
 from sparsetext.metrics.reported import difference
 from sparsetext.metrics.text_figures import equal_word_count
 from sparsetext.metrics.texts import Question, Text, Written

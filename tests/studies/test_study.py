@@ -12,8 +12,8 @@ import yaml
 from scipy import stats
 
 import sparsetext
-from sparsetext.evaluation.judge import Judge
-from sparsetext.metrics.text import tidy
+from sparsetext.studies.scorers.judge import Judge
+from sparsetext.common.text import tidy
 from sparsetext.studies.folder import read_result, read_samples
 from tests import forked, tiny
 from tests.studies import bare
@@ -40,7 +40,7 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
         assert all(low <= row[key] <= high for key, (low, high) in row["intervals"].items())
 
     def f1(texts):
-        return np.reshape([sparsetext.metrics.text.f1(s["text"], s["reference"]) for s in texts], (6, 2)).mean(1)
+        return np.reshape([sparsetext.common.text.f1(s["text"], s["reference"]) for s in texts], (6, 2)).mean(1)
 
     assert result["baseline"] == "baseline"
     assert result["comparisons"] == sum(len(row.get("differences", ())) for row in result["rows"]) > 30

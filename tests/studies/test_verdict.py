@@ -7,7 +7,7 @@ from scipy import stats
 
 from sparsetext.metrics import distance, variety
 from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.metrics.jackknife import ratio
+from sparsetext.studies.statistics.estimates import ratio
 from sparsetext.metrics.texts import Text, Written
 from sparsetext.metrics.verdict import decide
 

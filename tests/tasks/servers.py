@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from sparsetext.evaluation.server import PROBES
+from sparsetext.studies.providers.client import PROBES
 from tests import tiny
 
 

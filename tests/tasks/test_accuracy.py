@@ -6,7 +6,7 @@ import pytest
 from sparsetext.answers import Grade
 from sparsetext.metrics.accuracy import majority, pass_at, pass_sizes
 from sparsetext.metrics.budget import best_of_curve
-from sparsetext.metrics.jackknife import ratio
+from sparsetext.studies.statistics.estimates import ratio
 
 
 def answers(spelled):

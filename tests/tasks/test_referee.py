@@ -3,7 +3,7 @@ import re
 import pytest
 
 from sparsetext import InputError
-from sparsetext.evaluation.referee import read_reply
+from sparsetext.studies.scorers.referee import read_reply
 from tests import tiny
 from tests.tasks.servers import finished, mock_server
 

@@ -10,7 +10,7 @@ import pytest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.evaluation import server as client
+from sparsetext.studies.providers import client as client
 from tests import tiny
 from tests.serving.running import serving
 from tests.tasks.servers import mock_server

@@ -14,9 +14,9 @@ import torch
 import transformers
 
 from sparsetext import InputError
-from sparsetext.evaluation import server as client
-from sparsetext.evaluation.server import Fingerprint, RequestFailed, Server, Unavailable, credentials, same_model
-from sparsetext.evaluation.server_sampling import sampling_for
+from sparsetext.studies.providers import client as client
+from sparsetext.studies.providers.client import Fingerprint, RequestFailed, Server, Unavailable, credentials, same_model
+from sparsetext.studies.providers.dialects import sampling_for
 from tests import tiny
 from tests.serving.running import serving
 from tests.tasks.servers import finished, llama_server, mock_server, ollama_server, prompt_of, write_gguf

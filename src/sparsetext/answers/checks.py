@@ -23,7 +23,7 @@ from sparsetext.answers.statements import (
 )
 from sparsetext.common.errors import InputError
 from sparsetext.common.extras import require_extra
-from sparsetext.metrics.text import tidy, words
+from sparsetext.common.text import tidy, words
 
 if TYPE_CHECKING:
     from sympy import Basic

@@ -17,7 +17,7 @@ from sparsetext.common.terminal import logger
 from sparsetext.decoding import from_file
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.settings import GenerateSettings
-from sparsetext.report.files import check_page_path
+from sparsetext.studies.report.files import check_page_path
 
 
 @with_flags(GenerateSettings)

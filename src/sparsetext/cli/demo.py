@@ -25,9 +25,9 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     unused = (Path("sparsetext-demo" + (f"-{number}" if number > 1 else "")) for number in count(1))
     folder = check_unused(out or next(path for path in unused if not path.exists()))
     training, held_out = training_and_held_out()
-    from sparsetext.report.labels import Palette
-    from sparsetext.report.overview_report import overview_report
-    from sparsetext.report.page import write_page
+    from sparsetext.studies.report.labels import Palette
+    from sparsetext.studies.report.overview_report import overview_report
+    from sparsetext.studies.report.page import write_page
     from sparsetext.studies.race import NEW_TOKENS, TRAININGS, WRITER, Race
 
     logger.setLevel(logging.WARNING)  # each of the jobs below would say what it reads

@@ -14,7 +14,7 @@ from sparsetext.cli.flags import with_flags
 from sparsetext.common.results import Result
 from sparsetext.decoding import from_file
 from sparsetext.evaluation.settings import GENERATED, CompareSettings, EvaluateSettings, ScoringSettings, TuneSettings
-from sparsetext.report.files import check_page_path
+from sparsetext.studies.report.files import check_page_path
 
 _MAUVE_MODEL = "openai-community/gpt2-large"
 _SHARED = {each.name for each in fields(ScoringSettings)}
@@ -81,6 +81,6 @@ def deliver(results: Sequence[Result], json: bool, page: Path | None, show: Call
     else:
         show()
     if page:
-        from sparsetext.report.page import write_page
+        from sparsetext.studies.report.page import write_page
 
         write_page(results, page)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from sparsetext.common.results import Comparison, Scored, SelfPlay, is_tuning
 from sparsetext.common.terminal import is_first_rank, printable
-from sparsetext.report.content import Report
-from sparsetext.report.tables import Cell, Table
-from sparsetext.report.wording import one_line
+from sparsetext.studies.report.content import Report
+from sparsetext.studies.report.tables import Cell, Table
+from sparsetext.studies.report.wording import one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -96,7 +96,7 @@ def show_report(report: Report, sections: Container[str] | None = None, differen
 
 
 def show_scores(result: Scored) -> None:
-    from sparsetext.report.scored_report import scored_report
+    from sparsetext.studies.report.scored_report import scored_report
 
     if text := is_tuning(result) and result.get("text"):
         heading(f"The first texts of the winner, {result['baseline']}:")
@@ -122,7 +122,7 @@ def show_comparison(result: Comparison) -> None:
 
 
 def show_self_play(results: list[SelfPlay]) -> None:
-    from sparsetext.report.other_reports import self_play_report
+    from sparsetext.studies.report.other_reports import self_play_report
 
     for result in results:
         heading(f"{result['decoder']}, the first conversation")

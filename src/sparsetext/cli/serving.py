@@ -53,6 +53,6 @@ def rate(
     """Have people rate a study's texts, blind. It prints a link for them and one for you."""
     require_extra("rate", "Rating", "fastapi", "uvicorn", "python_multipart", "krippendorff")
     from sparsetext.rating.rate import rate
-    from sparsetext.report.study_files import refresh
+    from sparsetext.studies.report.study_files import refresh
 
     rate(folder.expanduser(), host, port, say, refresh)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from sparsetext.cli import options as o
 from sparsetext.cli.output import print_json, show_report
-from sparsetext.report.files import check_page_path
+from sparsetext.studies.report.files import check_page_path
 
 _SECTIONS = "ranking", "temperature", "budget", "referee", "own", "ratings"  # the page has all
 
@@ -18,7 +18,7 @@ def study(
     json: o.Json = False,
 ) -> None:
     """Compare systems by the text they write: every sample, tables, figures and a page."""
-    from sparsetext.report.study_report import study_report
+    from sparsetext.studies.report.study_report import study_report
     from sparsetext.workflows.study import study
 
     result = study(file, out)
@@ -35,6 +35,6 @@ def report(
 ) -> None:
     """Make one page from saved results, side by side."""
     check_page_path(out)
-    from sparsetext.report.saved import report_saved
+    from sparsetext.studies.report.saved import report_saved
 
     report_saved(results, out, encoding)

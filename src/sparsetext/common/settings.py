@@ -1,49 +1,137 @@
-"""A job's settings are one dataclass, which gives its Python arguments and its flags."""
+"""A command's settings are one validated class, which gives its keywords, its flags and the keys of its YAML."""
 
+import difflib
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import field
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+import os
+import reprlib
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar, get_args, overload
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails, core_schema
+
+from sparsetext.common.errors import InputError
 
 READING = "Reading data"
 DEVICE_HELP = "Such as cpu or cuda. Default: a GPU if there is one."
 BATCH_SIZE_HELP = "Rows at a time. It changes speed and memory only."
 
 _Keywords = ParamSpec("_Keywords")
-_Settings = TypeVar("_Settings")
+_Value = TypeVar("_Value")
+_Settings = TypeVar("_Settings", bound="Settings")
 _Result = TypeVar("_Result", covariant=True)
 
+# For a model, a sampler or data in memory, which the code that uses it checks.
+AsGiven = Annotated[_Value, GetPydanticSchema(lambda _type, _handler: core_schema.any_schema())]
+Count = Annotated[int, Field(gt=0, lt=2**63)]
+Positive = Annotated[float, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
-def setting(default: Any, help: str, group: str | None = None, **flag: Any) -> Any:
-    """A field that is also a flag. That may have a `metavar`, and a `name` or a `kind` other than the field's."""
-    return field(default=default, metadata={"help": help, "group": group, **flag})
+
+class Flag(NamedTuple):
+    """How a setting shows on the command line, where that differs from its field."""
+
+    group: str | None = None
+    name: str | None = None
+    kind: object = None
+    metavar: str | None = None
 
 
-class Job(Protocol[_Keywords, _Result]):
+def setting(default: object, help: str, group: str | None = None, **flag: Any) -> Any:
+    """A field that is also a flag."""
+    field: FieldInfo = Field(description=help, default=default)  # type: ignore[assignment]
+    field.metadata.append(Flag(group, **flag))
+    return field
+
+
+def flag_of(field: FieldInfo) -> Flag | None:
+    return next((item for item in field.metadata if isinstance(item, Flag)), None)
+
+
+class Settings(BaseModel):
+    """A bad value is an InputError. A field with `exclude` is the program's own, and no key of a file."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+    positional: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, /, **values: object) -> None:
+        self.check_keys(values.keys() - type(self).model_fields.keys())
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(_explained(error.errors()[0])) from None
+
+    @classmethod
+    def check_keys(cls, names: Iterable[str]) -> None:
+        known = [name for name, field in cls.model_fields.items() if not field.exclude]
+        for name in sorted(set(names) - set(known)):
+            near = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(known).replace('_', '-')}."
+            raise InputError(f"There is no setting {name!r}. {fix}")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        """A path may stand for a text, and a choice may have any letter case. `True` is no number."""
+        kinds = leaf_types(cls.model_fields[str(info.field_name)].annotation)
+        if isinstance(value, bool) and bool not in kinds and {int, float} & set(kinds):
+            return str(value)
+        if isinstance(value, os.PathLike) and kinds in ([str], [str, type(None)]):
+            return os.fspath(value)
+        if isinstance(value, str) and value.strip().lower() in kinds:
+            return value.strip().lower()
+        return value
+
+
+def leaf_types(annotation: object) -> list[object]:
+    """The types and literal values that an annotation is made of."""
+    if hasattr(annotation, "__metadata__"):
+        return leaf_types(get_args(annotation)[0])
+    return [leaf for part in get_args(annotation) for leaf in leaf_types(part)] or [annotation]
+
+
+def _explained(problem: ErrorDetails) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    name = str(problem["loc"][0]).replace("_", "-")
+    if problem["type"] == "missing":
+        return f"The setting `{name}` is missing."
+    wanted = problem["msg"].partition(", unable")[0].partition(", got")[0].replace("Input should", "must")
+    return f"`{name}` {wanted}, not {reprlib.repr(problem['input'])}."
+
+
+class Command(Protocol[_Keywords, _Result]):
     @overload
-    def __call__(self, model: Any, data: Any, *_: _Keywords.args, **settings: _Keywords.kwargs) -> _Result: ...
+    def __call__(self, model: object, data: object, *_: _Keywords.args, **settings: _Keywords.kwargs) -> _Result: ...
     @overload
-    def __call__(self, model: Any, prompts: Any, *_: _Keywords.args, **settings: _Keywords.kwargs) -> _Result: ...
+    def __call__(self, model: object, prompts: object, *_: _Keywords.args, **settings: _Keywords.kwargs) -> _Result: ...
 
 
 def takes(
     kind: Callable[_Keywords, _Settings],
-) -> Callable[[Callable[[Any, Any, _Settings], _Result]], Job[_Keywords, _Result]]:
-    """Callers give the fields of `kind` after the model and its input, and the job gets them as its last argument."""
+) -> Callable[[Callable[[Any, Any, _Settings], _Result]], Command[_Keywords, _Result]]:
+    """Callers give the fields of `kind` after the model and its input, and the function gets them as one object."""
+    assert isinstance(kind, type) and issubclass(kind, Settings)
+    parameters = []
+    for name, field in kind.model_fields.items():
+        place = inspect.Parameter.POSITIONAL_OR_KEYWORD if name in kind.positional else inspect.Parameter.KEYWORD_ONLY
+        default = inspect.Parameter.empty if field.is_required() else field.default
+        parameters.append(inspect.Parameter(name, place, default=default, annotation=field.annotation))
+    parameters.sort(key=lambda parameter: parameter.kind)
 
-    def decorate(job: Callable[[Any, Any, _Settings], _Result]) -> Any:
-        own = inspect.signature(job)
-        *first, _ = own.parameters.values()
-        offered = own.replace(parameters=[*first, *inspect.signature(kind).parameters.values()])
+    def decorate(function: Callable[[Any, Any, _Settings], _Result]) -> Any:
+        signature = inspect.signature(function)
+        model, data, _ = signature.parameters.values()
+        signature = signature.replace(parameters=[model, data, *parameters])
 
-        @functools.wraps(job)
-        def run(*arguments: Any, **keywords: Any) -> _Result:
-            given = offered.bind(*arguments, **keywords)
-            model, data, *rest = given.args
-            return job(model, data, kind(*rest, **given.kwargs))
+        @functools.wraps(function)
+        def run(*arguments: object, **keywords: object) -> _Result:
+            given = signature.bind(*arguments, **keywords).arguments
+            return function(given.pop(model.name), given.pop(data.name), kind(**given))
 
-        run.__signature__ = offered  # type: ignore[attr-defined]
+        run.__signature__ = signature  # type: ignore[attr-defined]
         return run
 
     return decorate

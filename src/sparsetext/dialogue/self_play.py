@@ -18,7 +18,7 @@ from sparsetext.data.reading import Findings, ReadOptions
 from sparsetext.decoding.decoders import as_list, resolve_all
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.text_sampler import TextSampler
-from sparsetext.metrics.text import diversity, words
+from sparsetext.common.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 MAX_UTTERANCES = 20

@@ -26,7 +26,7 @@ from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler
-from sparsetext.metrics.perplexity import surprisals
+from sparsetext.studies.statistics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import logits_of, read_batch
 

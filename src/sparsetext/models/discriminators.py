@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.data.text import decode
 from sparsetext.models.entailment import Entailment

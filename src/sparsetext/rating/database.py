@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.rating.items import Item
 from sparsetext.rating.settings import Settings
 from sparsetext.studies.folder import RATINGS

@@ -8,9 +8,9 @@ import numpy as np
 
 from sparsetext.common.rating_results import RatedRow, RatedTask
 from sparsetext.common.study_results import Study
-from sparsetext.metrics.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
-from sparsetext.metrics.proportions import share_interval
-from sparsetext.metrics.text import words
+from sparsetext.rating.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
+from sparsetext.studies.statistics.proportions import share_interval
+from sparsetext.common.text import words
 from sparsetext.rating.database import Assignment, Snapshot
 from sparsetext.rating.items import ANSWERS, CHOICE, TYPICALITY, Item, Items, true_text
 from sparsetext.studies.plan import TRUE_TEXT

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sparsetext.metrics.text import word_ends
+from sparsetext.common.text import word_ends
 
 Prompt = str | list[dict[str, Any]]
 CUT_MARK = "…"

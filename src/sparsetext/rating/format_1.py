@@ -2,7 +2,7 @@
 
 import re
 
-from sparsetext.metrics.text import word_ends
+from sparsetext.common.text import word_ends
 from sparsetext.rating.form import Prompt
 
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any, Final, Literal, NamedTuple
 
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.common.study_results import Study, StudySample
-from sparsetext.metrics.text import words
+from sparsetext.common.text import words
 from sparsetext.rating import form, format_1
 from sparsetext.rating.blindness import blindness
 from sparsetext.rating.form import Prompt

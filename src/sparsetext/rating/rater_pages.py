@@ -10,7 +10,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Cookie, Form, HTTPException, Request, Response
 
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.database import Assignment, Rater
 from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, Task

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sparsetext.metrics.text import words
+from sparsetext.common.text import words
 from sparsetext.rating.assigning import CHECK_EVERY, Assigner
 from sparsetext.rating.database import Assignment
 

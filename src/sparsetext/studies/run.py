@@ -10,7 +10,7 @@ import numpy as np
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
-from sparsetext.common.store import FolderStore, digest
+from sparsetext.common.cache import FolderStore, digest
 from sparsetext.common.study_results import Study, StudyRow
 from sparsetext.common.terminal import logger
 from sparsetext.common.versions import versions
@@ -20,14 +20,14 @@ from sparsetext.data.reading import ReadOptions
 from sparsetext.data.task import read_task
 from sparsetext.evaluation.bench import run_bench
 from sparsetext.evaluation.equal_budget import equal_budget, families_of
-from sparsetext.evaluation.judge import Judge
+from sparsetext.studies.scorers.judge import Judge
 from sparsetext.evaluation.mauve_score import Featuriser, check_mauve
-from sparsetext.evaluation.referee import Referee
+from sparsetext.studies.scorers.referee import Referee
 from sparsetext.evaluation.rows import TRUE_TEXT, Job, Row, content_hash
 from sparsetext.evaluation.writing import ModelWriter
 from sparsetext.metrics.catalogue import WRITTEN_TEXT, figure_key
 from sparsetext.metrics.own import own_figures
-from sparsetext.metrics.perplexity import surprisals
+from sparsetext.studies.statistics.perplexity import surprisals
 from sparsetext.studies.folder import PROMPTS, SAMPLES, STUDY_FORMAT, write_lines
 from sparsetext.studies.plan import Plan
 from sparsetext.studies.systems import Model, Models, about, find_baseline, find_rows

@@ -10,7 +10,7 @@ import torch
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused, sole_writer
-from sparsetext.common.store import STORE, FolderStore, Store, digest
+from sparsetext.common.cache import STORE, FolderStore, Store, digest
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.training_results import DiscriminatorSummary, ScorerMetrics
 from sparsetext.data.cases import Case, Picking, pick_cases
@@ -23,8 +23,8 @@ from sparsetext.evaluation.case_reader import CaseReader
 from sparsetext.evaluation.scoring import score
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.generation.search import GUIDED_BEAMS, Search
-from sparsetext.metrics.perplexity import best_epsilon, surprisals
-from sparsetext.metrics.proportions import share_interval
+from sparsetext.studies.statistics.perplexity import best_epsilon, surprisals
+from sparsetext.studies.statistics.proportions import share_interval
 from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_generations
-from sparsetext.metrics.text import ngrams
+from sparsetext.common.text import ngrams
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, mean_over, training_batch

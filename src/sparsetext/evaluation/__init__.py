@@ -1,1 +1,0 @@
-"""Scoring decoders and models on real text."""

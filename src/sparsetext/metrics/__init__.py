@@ -1,1 +1,0 @@
-"""From a distribution, or from generated text, to figures."""

@@ -1,0 +1,1 @@
+"""Every metric, with its label, direction, needs and table beside its function."""

@@ -1,0 +1,1 @@
+"""From data to the prompts that all systems get."""

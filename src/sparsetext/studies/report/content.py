@@ -1,0 +1,92 @@
+"""What a report says, before it is drawn as a page, as files for a paper, or in the terminal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sparsetext.common.results import Interval
+from sparsetext.studies.report.labels import Label
+from sparsetext.studies.report.tables import Table
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    name: str = ""  # among its curve's points
+    key: str = ""  # its row's, which stands in for the name where the curves are too many for a legend
+    x_interval: Interval = None
+    y_interval: Interval = None
+
+
+class Curve(NamedTuple):
+    label: Label
+    points: Sequence[Point]
+    is_flat: bool = False  # its one point holds at every x
+
+
+class Scale(NamedTuple):
+    label: str
+    is_log: bool = False
+    ticks: Sequence[float] = ()
+    rule: float | None = None  # a value to draw a line at
+
+
+class Curves(NamedTuple):
+    name: str  # of its files
+    caption: str
+    x: Scale
+    y: Scale
+    curves: Sequence[Curve]
+    is_joined: bool = True
+    is_dense: bool = False  # points with no name are drawn small
+
+
+class Bar(NamedTuple):
+    label: Label
+    value: float
+    interval: Interval = None
+
+
+class Bars(NamedTuple):
+    """A line for each: its name, a dot at its value, and its interval."""
+
+    name: str
+    caption: str
+    scale: Scale
+    bars: Sequence[Bar]
+
+
+Chart = Curves | Bars
+
+
+class Section(NamedTuple):
+    id: str
+    title: str
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    differences: Sequence[Table] = ()  # the page shows them on request
+
+
+@dataclass
+class Report:
+    title: str
+    context: str  # what was measured, short enough for every caption
+    answer: list[str]
+    doubts: list[str]  # the gravest first
+    table: Table | None = None
+    chart: Chart | None = None
+    sections: list[Section] = field(default_factory=list)
+    key: Table | None = None  # every row's letter, name, model and decoder
+    method: str = ""
+    spreadsheets: dict[str, bytes] = field(default_factory=dict)
+    samples: Mapping[str, Any] | None = None  # for the explorer
+    texts: tuple[str, Any] | None = None  # another way to show texts: its template, and what that is given
+
+    def tables(self) -> list[Table]:
+        below = (table for section in self.sections for table in (*section.tables, *section.differences))
+        return [table for table in (self.table, *below, self.key) if table]
+
+    def charts(self) -> list[Chart]:
+        return [chart for chart in (self.chart, *(c for section in self.sections for c in section.charts)) if chart]

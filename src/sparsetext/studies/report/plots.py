@@ -1,0 +1,218 @@
+"""The plots of all pages: one column wide, and legible in grey. They stay images, so no label can become markup."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from sparsetext.studies.report.content import Bars, Chart, Curve, Curves, Scale
+from sparsetext.studies.report.fitting import Font
+from sparsetext.studies.report.labels import LETTERS, Label, Look
+from sparsetext.studies.report.point_names import SIZE, Named, name_points
+
+_TYPEFACE = "DejaVu Sans"  # it comes with matplotlib
+_STYLE: Any = {
+    **{"font.family": _TYPEFACE, "font.size": 8, "xtick.labelsize": SIZE, "ytick.labelsize": SIZE},
+    **{"axes.spines.top": False, "axes.spines.right": False, "axes.linewidth": 0.6, "text.parse_math": False},
+    **{"legend.fontsize": SIZE, "legend.frameon": False, "legend.labelspacing": 0.3, "legend.columnspacing": 1},
+    **{"legend.handletextpad": 0.4, "legend.borderaxespad": 0, "legend.borderpad": 0.2},
+    **{"pdf.fonttype": 42, "svg.hashsalt": "sparsetext"},
+}
+_WIDTH, _HEIGHT, _LINE = 3.3, 2.5, 0.135  # in inches: a column, its axes, and a line of a legend
+_LEAST_HEIGHT = 1.5
+_ACROSS, _HANDLE, _BESIDE_AXES, _BESIDE_A_POINT = 228, 24, 95, 90  # the room for text, in points
+_MOST_LEGEND_LINES, _MOST_INTERVALS, _MANY_NAMES = 9, 24, 12
+
+
+class Plot(NamedTuple):
+    caption: str
+    svg: bytes
+    pdf: bytes
+
+
+def _letter_width(letter: str) -> float | None:
+    face = get_font(findfont(_TYPEFACE))
+    face.set_size(SIZE, 72)
+    return face.load_char(ord(letter)).linearHoriAdvance / 2**16 if face.get_char_index(ord(letter)) else None
+
+
+_FONT = Font(_letter_width)
+
+
+def draw(chart: Chart) -> Plot:
+    return _curves(chart) if isinstance(chart, Curves) else _bars(chart)
+
+
+def _curves(chart: Curves) -> Plot:
+    """Where a legend cannot tell the curves apart, it lists their families, and the points carry letters."""
+    curves = [curve for curve in chart.curves if curve.points]
+    points, labels = [point for curve in curves for point in curve.points], [curve.label for curve in curves]
+    is_crowded = _legend(labels)[1] > _MOST_LEGEND_LINES or len({_appearance(c, chart) for c in curves}) < len(curves)
+    if is_crowded := is_crowded and any(point.key for point in points):
+        labels = _families(labels)
+    named = [_named(curve, is_crowded) for curve in curves]
+    texts, lines = _legend(labels)
+    intervals = sum(bool(point.x_interval) + bool(point.y_interval) for point in points)
+    has_intervals = 0 < intervals <= _MOST_INTERVALS
+    names = sum(bool(each.name) for own in named for each in own)
+    with _axes(_HEIGHT + 0.6 * (names > _MANY_NAMES) + _LINE * lines) as axes:
+        for curve in curves:
+            _draw_curve(axes, curve, chart, has_intervals)
+        axes.margins(0.1 if names else 0.05)
+        for axis, scale, rule in (axes.xaxis, chart.x, axes.axvline), (axes.yaxis, chart.y, axes.axhline):
+            if scale.rule is not None:
+                rule(scale.rule, color="0.5", linewidth=0.6, zorder=0)
+            _set_scale(axes, axis, scale)
+        if labels:
+            joined = {curve.label.look for curve in curves if curve.is_flat or (chart.is_joined and curve.points[1:])}
+            handles = [Line2D([], [], **_drawn_as(label.look, label.look in joined)) for label in labels]
+            axes.figure.legend(handles, texts, loc="outside upper center", ncols=-(-len(texts) // lines))
+        _settle(axes)
+        if names:
+            name_points(axes, [each for own in named for each in own])
+        keys = {point.key for point in points if point.key}
+        has_letters = _has_letters(labels, texts) or any(each.name in keys for own in named for each in own)
+        notes = ["Faint lines are 95% intervals."] * has_intervals + [LETTERS] * has_letters
+        return _saved(axes, " ".join([chart.caption, *notes]))
+
+
+def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
+    """In grey."""
+    look, has_line = curve.label.look, curve.is_flat or (chart.is_joined and len(curve.points) > 1)
+    return look.marker, look.fill * (look.marker in Line2D.filled_markers), look.dashes * has_line
+
+
+def _families(labels: Sequence[Label]) -> list[Label]:
+    """As many as a legend can hold. The first to go are those whose points carry letters anyway."""
+    families = [Label(own.look.family, look=own.look._replace(variant=0)) if own.look.family else own for own in labels]
+    shown = [own for own in dict.fromkeys(families) if own.key or _FONT.can_show(own.name)]
+    unlettered = [own for own in shown if not own.key]
+    short = [own for own in unlettered if _FONT.width(own.name) <= _BESIDE_A_POINT]
+    return next((own for own in (shown, unlettered, short) if _legend(own)[1] <= _MOST_LEGEND_LINES), [])
+
+
+def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:
+    return any(label.key and text != label.name for label, text in zip(labels, texts, strict=True))
+
+
+def _named(curve: Curve, by_letter: bool) -> list[Named]:
+    def name(own: str, key: str) -> str:
+        return key if by_letter or not _FONT.can_show(own) or _FONT.width(own) > _BESIDE_A_POINT else _FONT.legible(own)
+
+    names = (name(point.name, point.key) for point in curve.points)
+    return [
+        Named((p.x, p.y), text, _FONT.width(text), curve.label.look.colour)
+        for p, text in zip(curve.points, names, strict=True)
+    ]
+
+
+def _bars(chart: Bars) -> Plot:
+    """Short names stand beside the axes, and long ones above their bars."""
+    labels = [bar.label for bar in chart.bars]
+    texts = _FONT.short_names(labels, _ACROSS - 10)
+    is_beside = max(map(_FONT.width, texts)) <= _BESIDE_AXES
+    with _axes(max(_LEAST_HEIGHT, 0.65 + (0.17 if is_beside else 0.27) * len(labels))) as axes:
+        for line, (label, value, interval) in enumerate(chart.bars):
+            if interval:
+                axes.plot(interval, [line] * 2, color=label.look.colour, linewidth=1.2)
+            axes.plot(value, line, **_drawn_as(label.look, False))
+            if not is_beside:
+                backing = {"boxstyle": "square,pad=0.05", "facecolor": "white", "linewidth": 0}
+                axes.text(0, line - 0.28, texts[line], size=SIZE, transform=axes.get_yaxis_transform(), bbox=backing)
+        if chart.scale.rule is not None:
+            axes.axvline(chart.scale.rule, color="0.3", linewidth=0.6, zorder=1.8)
+        axes.set_yticks(range(len(labels)), texts if is_beside else [])
+        axes.set_ylim(len(labels) - 0.5, -0.5 if is_beside else -0.8)
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="y", color="0.92", linewidth=0.5)
+        axes.set_axisbelow(True)
+        axes.margins(x=0.1)
+        _set_scale(axes, axes.xaxis, chart.scale, ticks=5, room=110 if is_beside else 180)
+        _settle(axes)
+        return _saved(axes, chart.caption + f" {LETTERS}" * _has_letters(labels, texts))
+
+
+@contextmanager
+def _axes(height: float) -> Iterator[Axes]:
+    with style.context(_STYLE, after_reset=True):
+        yield Figure(figsize=(_WIDTH, height), layout="constrained").subplots()
+
+
+def _legend(labels: Sequence[Label]) -> tuple[list[str], int]:
+    """Its texts, and the lines that they take."""
+    texts = _FONT.short_names(labels, _ACROSS - _HANDLE)
+    columns = max(1, int(_ACROSS // (max(map(_FONT.width, texts), default=0) + _HANDLE)))
+    return texts, -(-len(texts) // columns)
+
+
+def _draw_curve(axes: Axes, curve: Curve, chart: Curves, with_intervals: bool) -> None:
+    look, points = curve.label.look, curve.points
+    if curve.is_flat:
+        axes.axhline(points[0].y, color=look.colour, linestyle=look.dashes, linewidth=1)
+    size = 2.5 if chart.is_dense and points[1:] else 4.5
+    axes.plot([p.x for p in points], [p.y for p in points], **_drawn_as(look, chart.is_joined, size))
+    if chart.is_dense and (named := [point for point in points if point.name]):
+        axes.plot([p.x for p in named], [p.y for p in named], **_drawn_as(look, False, 5.5), zorder=2.5)
+    faint: Any = {"color": look.colour, "alpha": 0.35, "linewidth": 0.6, "zorder": 1}
+    for point in points if with_intervals else ():
+        if point.x_interval:
+            axes.plot(point.x_interval, [point.y] * 2, **faint)
+        if point.y_interval:
+            axes.plot([point.x] * 2, point.y_interval, **faint)
+
+
+def _drawn_as(look: Look, is_joined: bool, size: float = 4.5) -> dict[str, Any]:
+    is_hollow, is_stroked = look.fill == "none", look.marker not in Line2D.filled_markers
+    return {
+        "color": look.colour,
+        "linestyle": look.dashes if is_joined else "",
+        "linewidth": 1,
+        "marker": look.marker,
+        "markersize": size * (2 if look.marker == "*" else 1.2 if is_stroked else 1),
+        "markeredgewidth": 1.1 if is_stroked else 0.7,
+        "fillstyle": "full" if is_hollow else look.fill,
+        "markerfacecolor": "white" if is_hollow else look.colour,
+        "markerfacecoloralt": "white",
+    }
+
+
+def _set_scale(axes: Axes, axis: Axis, scale: Scale, ticks: int = 6, room: float = 140) -> None:
+    axis.set_label_text("\n".join(_FONT.wrapped(scale.label, room)[:3]))
+    if scale.is_log:
+        axes.set(**{"xscale" if axis is axes.xaxis else "yscale": "log"})
+        axis.set_minor_locator(NullLocator())
+    axes.autoscale_view()
+    low, high = axis.get_view_interval()
+    if scale.ticks:
+        axis.set_ticks(scale.ticks)
+    elif scale.is_log and high > 5 * low:
+        axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5)))
+    else:
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
+    decimals = [len(f"{tick:.8f}".rstrip("0").partition(".")[2]) for tick in axis.get_majorticklocs()]
+    shape = "z,.7g" if scale.is_log else f"z,.{max(decimals, default=0)}f"
+    axis.set_major_formatter(FuncFormatter(lambda value, _: format(value, shape).replace("-", "−")))
+
+
+def _settle(axes: Any) -> None:
+    """Lay it out once, so that names can be placed and both files agree."""
+    axes.figure.get_layout_engine().execute(axes.figure)
+    axes.figure.set_layout_engine(None)
+    axes.autoscale(False)
+
+
+def _saved(axes: Any, caption: str) -> Plot:
+    files = []
+    for kind, date in ("svg", "Date"), ("pdf", "CreationDate"):
+        axes.figure.savefig(out := io.BytesIO(), format=kind, metadata={date: None, "Creator": None})
+        files.append(out.getvalue())
+    return Plot(caption, *files)

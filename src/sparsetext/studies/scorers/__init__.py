@@ -1,0 +1,1 @@
+"""Each scorer adds columns to the samples, which the metrics then sum up."""

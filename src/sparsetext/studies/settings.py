@@ -1,0 +1,64 @@
+"""The keywords and flags of `evaluate`, `tune` and `compare`. It imports nothing heavy, so bad flags fail at once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from sparsetext.common.checks import check_model_alpha
+from sparsetext.common.settings import BATCH_SIZE_HELP, AsGiven, Count, Positive, Seed, setting
+from sparsetext.data.settings import BlockSettings
+from sparsetext.decoding.families import DecoderLike, Family
+from sparsetext.studies.config import CustomFunction, TaskSettings
+
+GENERATED = "Generated text"
+_METRICS = (
+    "Of next tokens, such as js or sparsemax_score; of generated text, such as correct, judge_distance or chrf; "
+    "or your own, as FILE.py:NAME. A wrong name lists all."
+)
+Decoders = AsGiven[DecoderLike | Sequence[DecoderLike] | None]
+
+
+class ScoringSettings(BlockSettings):
+    max_tokens: Count | None = setting(None, "Read only this many tokens from the start.")
+
+
+class EvaluateSettings(ScoringSettings):
+    decoders: Decoders = None
+    baseline: AsGiven[DecoderLike | None] = None
+    epsilon: Annotated[float, Field(ge=0)] | None = setting(None, "The ε of ε-perplexity. Default: each decoder's best.")
+    continuations: Count | None = setting(None, "Also generate this many continuations or replies.", GENERATED)
+    prefix_tokens: Count = setting(50, "Tokens of real text before each.", GENERATED)
+    max_new_tokens: Count = setting(150, "Tokens to generate for each.", GENERATED)
+    seed: Seed = setting(0, "Makes the samples repeat.", GENERATED)
+    mauve: str | None = None
+    for_report: bool = False
+    per_block: bool = setting(False, "Put each block's sums into the JSON.")
+    per_token: Path | None = setting(None, "Write each token's probability and support.", metavar="FILE.parquet")
+    batch_size: Count = setting(1, BATCH_SIZE_HELP)
+
+
+class TuneSettings(ScoringSettings, TaskSettings):
+    metric: AsGiven[CustomFunction] = setting("epsilon_perplexity", _METRICS)
+    families: AsGiven[Sequence[DecoderLike | Family] | None] = setting(
+        None, "Sweep only this: min-p, min-p@2 or FILE.py:NAME. Repeatable.", name="family", kind=list[str]
+    )
+    alphas: list[Annotated[float, AfterValidator(check_model_alpha)]] | None = setting(
+        None, "Sweep entmax only at this alpha. Repeatable.", name="alpha", kind=list[float]
+    )
+    match_support: Positive | None = setting(None, "Bring every family to this mean support.")
+    judge: AsGiven[object] = setting(None, "A larger model that scores texts.", GENERATED, kind=str, metavar="MODEL")
+    mauve: str | None = setting(None, "Adds MAUVE.", GENERATED, name="mauve_model", metavar="MODEL")
+    prompts: Count | None = setting(None, "How many. Default: all of a task, and else 32.", GENERATED)
+    order: Literal["random", "file"] | None = setting(None, "file takes the first. Default: random.", GENERATED)
+    max_new_tokens: Count | None = setting(None, "For each. Default: 1024 in a task, and else 60.", GENERATED)
+    seed: Seed | None = setting(None, "Default: 0.", GENERATED)
+    stop: str | list[str] | None = setting(None, "End a text before this.", GENERATED, kind=list[str])
+    save: bool = setting(False, "Make the winner the decoder that the model's folder writes with.")
+    batch_size: Count = setting(1, BATCH_SIZE_HELP)
+
+
+class CompareSettings(ScoringSettings):
+    decoders: Decoders = None
+    passages: Count = setting(10, "How many disputed passages to show.")
