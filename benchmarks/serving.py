@@ -46,7 +46,10 @@ def started(program: str, *flags: str) -> Iterator[tuple[str, psutil.Process]]:
 
 async def _ask(client: openai.AsyncOpenAI, length: int, fields: dict[str, Any]) -> tuple[float, int]:
     """Seconds to the first text, and the tokens written. No two prompts are the same."""
-    number, start, first, written = next(_numbers), time.perf_counter(), None, 0
+    number = next(_numbers)
+    start = time.perf_counter()
+    first = None
+    written = 0
     turns: Any = [{"role": "user", "content": f"Write long essay number {number}, on {TOPICS[number % len(TOPICS)]}."}]
     options: Any = {"stream": True, "stream_options": {"include_usage": True}, "max_tokens": length, **fields}
     async for chunk in await client.chat.completions.create(model=MODEL, messages=turns, **options):
@@ -79,7 +82,7 @@ def settled_burst(url: str, clients: int, fields: dict[str, Any]) -> tuple[float
 
 
 def speed() -> None:
-    """The peer is, for each figure, the better of stock's two modes. All take turns."""
+    """The peer is, for each metric, the better of stock's two modes. All take turns."""
     top_p = {"temperature": 1.0, "top_p": 0.9}
     for dtype in OPTIONS.dtypes:
         with ExitStack() as stack:
@@ -97,15 +100,15 @@ def speed() -> None:
                     for _ in range(rounds)
                 ]
                 least_speed = 0.95 if clients == 1 else 1.15
-                figures = ("a token", {"at_most": 1 / least_speed}), ("the first token", {"at_most": 1.1})
-                for index, (figure, target) in enumerate(figures):
+                metrics = ("a token", {"at_most": 1 / least_speed}), ("the first token", {"at_most": 1.1})
+                for index, (metric, target) in enumerate(metrics):
                     times = {name: statistics.median(turn[name][index] for turn in turns) for name in runs}
                     best = min(times.keys() & modes, key=times.__getitem__)
                     for spec in OURS:
-                        work = f"`serve`, {dtype}, {clients} at once, {spec.partition(':')[0]}: {figure}"
+                        work = f"`serve`, {dtype}, {clients} at once, {spec.partition(':')[0]}: {metric}"
                         row(work, times[spec], f"stock, {best}", times[best], **target)
-                    if figure == "a token":
-                        work = f"`serve`, {dtype}, {clients} at once, floormax with a schema: {figure}"
+                    if metric == "a token":
+                        work = f"`serve`, {dtype}, {clients} at once, floormax with a schema: {metric}"
                         row(work, times["schema"], "no schema", times[OURS[0]], at_most=1 / 0.8)
 
 

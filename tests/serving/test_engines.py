@@ -9,9 +9,8 @@ import torch
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.models.loading import LanguageModel
-from sparsetext.serving import batching
-from sparsetext.serving.engines import start_engine
-from sparsetext.serving.jobs import Engine, Job
+from sparsetext.serving import engines
+from sparsetext.serving.engines import Engine, PromptGroup, start_engine
 from tests import tiny
 
 PROMPTS = ["The cat sees the moon.", "A dog", "Every sailor paints three apples. My aunt follows a red boat."]
@@ -23,7 +22,7 @@ def engine_of(model, batch_size=4, context=128):
 
 def run(engine, prompts, decoders, length=12):
     """For each prompt, its tokens or its error."""
-    jobs, ends, errors = [], SimpleQueue(), {}
+    groups, ends, errors = [], SimpleQueue(), {}
 
     def on_token(draft):
         if len(draft.tokens) == length:
@@ -35,12 +34,14 @@ def run(engine, prompts, decoders, length=12):
             decoder if isinstance(decoder, Decoder) else resolve(decoder, None), length, on_token=on_token
         )
         drafts = new_generations([tiny.tokenizer().encode(prompt)], 0)
-        jobs.append(Job(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error))))
-    for job in jobs:
-        engine.submit(job)
-    for _ in jobs:
+        groups.append(
+            PromptGroup(sampler, drafts, lambda error, number=number: ends.put(errors.setdefault(number, error)))
+        )
+    for group in groups:
+        engine.submit(group)
+    for _ in groups:
         ends.get(timeout=60)
-    return [errors.get(number, job.drafts[0].tokens) for number, job in enumerate(jobs)]
+    return [errors.get(number, group.generations[0].tokens) for number, group in enumerate(groups)]
 
 
 def alone(model, prompts, length=12):
@@ -61,13 +62,13 @@ def test_each_family_writes_what_it_writes_alone(family, caplog):
 
 def test_a_16_bit_model_is_batched():
     with engine_of(tiny.model("llama").bfloat16()) as engine:
-        assert isinstance(engine, batching.Batching)
+        assert isinstance(engine, engines.Batching)
 
 
 def test_positions_that_depend_on_the_longest_request_are_not_batched():
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 32, "factor": 4.0}
     model = tiny.model("llama", rope_parameters=rope | {"short_factor": [1.0] * 8, "long_factor": [4.0] * 8})
-    for context, kind in (128, Engine), (32, batching.Batching):
+    for context, kind in (128, Engine), (32, engines.Batching):
         with engine_of(model, context=context) as engine:
             assert type(engine) is kind
 
@@ -106,7 +107,7 @@ def test_a_prompt_that_makes_nan_fails_alone_and_leaves_nothing_in_the_cache(att
     model.get_input_embeddings().weight.data[tiny.tokenizer().encode("~")] = torch.nan
     expected = alone(model, prompts[::2])
     with engine_of(model) as engine:
-        assert isinstance(engine, batching.Batching)
+        assert isinstance(engine, engines.Batching)
         first, broken, last = run(engine, prompts, ["greedy"] * 3)
         engine.finish_alone = lambda *_: pytest.fail("The batch gave NaN again.")
         assert run(engine, prompts[::2], ["greedy"] * 2) == expected
@@ -115,7 +116,7 @@ def test_a_prompt_that_makes_nan_fails_alone_and_leaves_nothing_in_the_cache(att
 
 
 def test_a_cache_too_small_for_all_changes_no_text(monkeypatch):
-    monkeypatch.setattr(batching, "_CACHED_TOKENS_PER_ROW", 1)
+    monkeypatch.setattr(engines, "_CACHED_TOKENS_PER_ROW", 1)
     model, prompts = tiny.model("llama", max_position_embeddings=320), [tiny.text(2, seed) for seed in range(5)]
     expected = alone(model, prompts, 250)
     with engine_of(model, context=320) as engine:

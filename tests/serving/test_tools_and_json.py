@@ -12,7 +12,7 @@ import torch
 
 from sparsetext.common.internals.huggingface import response_template
 from sparsetext.decoding.families import FAMILIES
-from sparsetext.serving.tool_calls import Message, ToolCallParser
+from sparsetext.serving.tools import Message, ToolCallParser
 from tests import tiny, truth
 from tests.serving.running import serving
 
@@ -176,6 +176,15 @@ def test_every_decoder_writes_json_that_fits(chat, decoder):
     for choice in chat(decoder=decoder, response_format=with_schema(CLOSED), n=2).choices:
         assert Weather.model_validate_json(choice.message.content)
         assert choice.finish_reason == "stop"
+
+
+def test_a_stop_string_never_breaks_json(chat):
+    for fields in {"response_format": with_schema(CLOSED)}, {"tools": TOOLS, "tool_choice": "required"}:
+        with pytest.raises(openai.BadRequestError) as refusal:
+            chat(stop=["\n", "}"], **fields)
+        assert refusal.value.param == "stop"
+    (choice,) = chat(response_format=with_schema(CLOSED), stop="\nUser:").choices
+    assert Weather.model_validate_json(choice.message.content)
 
 
 def test_json_without_a_schema_is_an_object(chat, folder):

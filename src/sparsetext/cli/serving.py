@@ -30,8 +30,9 @@ def serve(
 ) -> None:
     """Serve a model's own distribution through OpenAI's HTTP interface."""
     require_extra("serve", "Serving", "fastapi", "uvicorn", "llguidance")
-    if tuple(map(int, (found := version("transformers")).split(".")[:2])) < (5, 19):  # its batching is another
-        raise InputError(f"Serving needs transformers 5.19 or later, not {found}. Install the `serve` extra again.")
+    installed = version("transformers")
+    if tuple(map(int, installed.split(".")[:2])) < (5, 19):  # its batching is another
+        raise InputError(f"Serving needs transformers 5.19 or later, not {installed}. Install the `serve` extra again.")
     from sparsetext.serving.listening import is_loopback
 
     key = flags["api_key"] = os.environ.get(KEY_VARIABLE) if flags["api_key"] is None else flags["api_key"]
@@ -40,7 +41,7 @@ def serve(
         raise InputError(f"--allow-anyone contradicts the API key. Drop it, or drop --api-key and ${KEY_VARIABLE}.")
     if not (key or allow_anyone or is_loopback(host)):
         raise InputError(f"Other machines could reach {host!r}. Set --api-key, or pass --allow-anyone.")
-    from sparsetext.serving.serve import serve
+    from sparsetext.serving.app import serve
 
     serve(model, from_file.decoder(decoder), host, port, settings)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 import weakref
 from collections.abc import Mapping, Sequence
@@ -64,7 +65,9 @@ def same_model(old: Fingerprint, new: Fingerprint) -> bool:
 
 
 def _at(*paths: str) -> AliasChoices:
-    return AliasChoices(*(AliasPath(*[0 if key == "0" else key for key in path.split(".")]) for path in paths))
+    """A value lies at the first of these dotted paths that a response has."""
+    split = (path.split(".") for path in paths)
+    return AliasChoices(*(AliasPath(first, *[0 if key == "0" else key for key in rest]) for first, *rest in split))
 
 
 class Answer(BaseModel):
@@ -219,7 +222,7 @@ class Server:
         try:
             answer = Answer.model_validate(json.loads(text))
         except ValueError:
-            answer = Answer()
+            answer = Answer.model_construct()
         if answer.finish_reason in ("abort", "error") or (answer.content is None and not answer.finish_reason):
             raise RequestFailed(f"{self.url} answered with no finished text: {self._quoted(text)}.", 200)
         return answer
@@ -280,8 +283,7 @@ def credentials(url: str, key_variable: str | None) -> dict[str, str]:
     if _is_openai(url):
         headers["OpenAI-Organization"] = os.environ.get("OPENAI_ORG_ID", "")
         headers["OpenAI-Project"] = os.environ.get("OPENAI_PROJECT_ID", "")
-        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        headers.update(line.split(":", 1) for line in lines if ":" in line)
+        headers.update(re.findall("(.+?):(.*)", os.environ.get("OPENAI_CUSTOM_HEADERS", "")))
     variable = key_variable or ("OPENAI_API_KEY" if _is_openai(url) else "")
     if key := os.environ.get(variable, "").strip():
         headers["Authorization"] = f"Bearer {key}"

@@ -3,13 +3,11 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-from sparsetext.serving.choices import Choice, Piece
-from sparsetext.serving.log_probs import TokenScore
-from sparsetext.serving.tool_calls import Message
+from sparsetext.serving.choices import Choice, Delta, TokenScore
+from sparsetext.serving.tools import Message
 
-Json = dict[str, Any]
+Json = dict[str, object]
 
 
 class Answer:
@@ -23,22 +21,23 @@ class Answer:
     def choices_of(self, prompt_number: int) -> Sequence[Choice]:
         return self.choices[prompt_number * self._n :][: self._n]
 
-    def whole(self, pieces: Sequence[Piece]) -> Json:
-        by_choice: list[list[Piece]] = [[] for _ in self.choices]
-        for piece in pieces:
-            by_choice[piece.choice].append(piece)
+    def whole(self, deltas: Sequence[Delta]) -> Json:
+        by_choice: list[list[Delta]] = [[] for _ in self.choices]
+        for delta in deltas:
+            by_choice[delta.choice].append(delta)
         choices = []
-        for index, own in enumerate(by_choice):
-            message, scores = Message.joined(p.message for p in own), [score for p in own for score in p.scores]
-            choices.append(self._choice(Piece(index, message, scores, own[-1].finish), "message", role="assistant"))
+        for index, parts in enumerate(by_choice):
+            message = Message.joined(part.message for part in parts)
+            scores = [score for part in parts for score in part.scores]
+            choices.append(self._choice(Delta(index, message, scores, parts[-1].finish), "message", role="assistant"))
         return self._framed("chat.completion", choices) | {"usage": self._usage()}
 
     def openings(self) -> Iterator[Json]:
         for choice in self.choices if self.is_chat else ():
-            yield self.chunk(Piece(choice.index, Message(), [], None), role="assistant")
+            yield self.chunk(Delta(choice.index, Message(), [], None), role="assistant")
 
-    def chunk(self, piece: Piece, **message: str) -> Json:
-        return self._framed("chat.completion.chunk", [self._choice(piece, "delta", **message)])
+    def chunk(self, delta: Delta, **message: str) -> Json:
+        return self._framed("chat.completion.chunk", [self._choice(delta, "delta", **message)])
 
     def usage_chunk(self) -> Json:
         return self._framed("chat.completion.chunk", []) | {"usage": self._usage()}
@@ -46,18 +45,18 @@ class Answer:
     def _framed(self, chat_kind: str, choices: list[Json]) -> Json:
         return {**self._head, "object": chat_kind if self.is_chat else "text_completion", "choices": choices}
 
-    def _choice(self, piece: Piece, chat_key: str, **more: str) -> Json:
-        content, reasoning, calls = piece.message
+    def _choice(self, delta: Delta, chat_key: str, **more: str) -> Json:
+        content, reasoning, calls = delta.message
         if chat_key == "message":  # only a stream numbers its calls
             calls = tuple({key: value for key, value in call.items() if key != "index"} for call in calls)
         extras = {key: value for key, value in (("reasoning_content", reasoning), ("tool_calls", calls)) if value}
-        message = {**more, "content": content or (None if calls else ""), **extras}
+        message = {**more, "content": None if calls and not content else content, **extras}
         scores = self._chat_scores if self.is_chat else self._text_scores
         return {
-            "index": piece.choice,
+            "index": delta.choice,
             **({chat_key: message} if self.is_chat else {"text": content}),
-            "logprobs": None if self.choices[piece.choice].top_logprobs is None else scores(piece.scores),
-            "finish_reason": piece.finish,
+            "logprobs": None if self.choices[delta.choice].top_logprobs is None else scores(delta.scores),
+            "finish_reason": delta.finish,
         }
 
     def _usage(self) -> Json:

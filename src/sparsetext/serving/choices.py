@@ -1,20 +1,75 @@
-"""One choice of a request while it is written: from logits to a token, and from tokens to pieces of the answer."""
+"""One choice of a request while it is written: from logits to a token, and from tokens to scored text."""
 
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf, log
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
+from sparsetext.data.examples import Example
+from sparsetext.data.text import spell
+from sparsetext.data.tokens import encode
+from sparsetext.decoding.logits import Logits
 from sparsetext.generation.sampler import Generation, Sampler
 from sparsetext.generation.streaming import TextStream
+from sparsetext.models.loading import LanguageModel
+from sparsetext.models.reading import read_batch
 from sparsetext.serving.grammars import Grammar
-from sparsetext.serving.log_probs import TokenScore, raw_scores
-from sparsetext.serving.tool_calls import Message, ToolCallParser
+from sparsetext.serving.tools import Message, ToolCallParser
 
 
-class Piece(NamedTuple):
+class TokenScore(NamedTuple):
+    token: int
+    log_prob: float | None  # a prompt's first token has none
+    likeliest: list[tuple[int, float]]  # tokens for the same place, with their log-probabilities
+    offset: int = 0  # where the token begins in the choice's text
+
+
+def raw_scores(logits: Tensor, tokens: Sequence[int], top_logprobs: int) -> list[TokenScore]:
+    """For one token in each row, by the softmax of the logits, which gives every token a finite score."""
+    log_probs = Logits(logits).values.log_softmax(-1).clamp_(min=-9999)  # JSON has no infinity
+    chosen = log_probs.gather(1, torch.tensor(tokens, device=logits.device)[:, None])[:, 0].tolist()
+    best = log_probs.topk(min(top_logprobs, log_probs.shape[1]))
+    likeliest = [list(zip(*row, strict=True)) for row in zip(best.indices.tolist(), best.values.tolist(), strict=True)]
+    return [TokenScore(*row) for row in zip(tokens, chosen, likeliest, strict=True)]
+
+
+class Echo:
+    """The prompts of a request, to be given back before their continuations."""
+
+    def __init__(
+        self, source: LanguageModel, given: list[str | list[int]], prompts: list[list[int]], top_logprobs: int | None
+    ) -> None:
+        self._source, self._given, self._prompts, self._top_logprobs = source, given, prompts, top_logprobs
+        self.texts = [each if isinstance(each, str) else spell(source.tokenizer, each) for each in given]
+
+    def scores(self, number: int) -> list[TokenScore]:
+        if self._top_logprobs is None:
+            return []
+        prompt = self._prompts[number]
+        scores = [TokenScore(prompt[0], None, [])]
+        if len(prompt) > 1:
+            for _, logits in read_batch(self._source.model, [Example(prompt, [[1, len(prompt)]])])[0]:
+                scores += raw_scores(logits, prompt[len(scores) : len(scores) + len(logits)], self._top_logprobs)
+        return [score._replace(offset=offset) for score, offset in zip(scores, self._offsets(number), strict=True)]
+
+    def _offsets(self, number: int) -> Iterator[int]:
+        """The start tokens that were put before a text take no room in it."""
+        tokenizer, given, prompt = self._source.tokenizer, self._given[number], self._prompts[number]
+        added = len(prompt) - len(encode(tokenizer, given)) if isinstance(given, str) else 0
+        stream = TextStream(tokenizer, [])
+        read = []
+        for place, token in enumerate(prompt):
+            yield min(stream.length, len(self.texts[number]))
+            if place >= added:
+                read.append(token)
+                stream.new_text(read)
+
+
+class Delta(NamedTuple):
     """What a token adds to a choice."""
 
     choice: int
@@ -35,21 +90,25 @@ class Choice(Generation):
     parser: ToolCallParser | None = None
     _unsent: deque[TokenScore] = field(default_factory=deque)
 
-    def next_piece(self) -> Piece:
+    def next_delta(self) -> Delta:
         """Call it after each token."""
-        stream, is_full = self.stream, len(self.tokens) == self.room
+        stream = self.stream
+        is_full = len(self.tokens) == self.room
         text = stream.new_text(self.content, final=self.ended or is_full)
-        finish = "stop" if self.ended or stream.stopped else "length" if is_full else None
+        finish = "length" if is_full else None
+        if self.ended or stream.stopped:
+            finish = "stop"
         message = Message(text)
         if self.parser:
             message, finish = self.parser.feed(text, finish)
         if self.grammar and not finish:
             self.grammar.advance(self.tokens[-1])
         # A score is held back with its text, so that it cannot give a stop string away.
-        scores, sent = [], self.echoed + len(stream.text)
+        scores = []
+        sent = self.echoed + len(stream.text)
         while self._unsent and (self._unsent[0].offset < sent or (finish and not stream.stopped)):
             scores.append(self._unsent.popleft())
-        return Piece(self.index, message, scores, finish)
+        return Delta(self.index, message, scores, finish)
 
     def score_last_token(self, logits: Tensor) -> None:
         if self.top_logprobs is None or self.ended:

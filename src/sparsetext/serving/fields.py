@@ -2,18 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.adjusted import Cuts, Penalties
 from sparsetext.serving.settings import LONGEST_STOP, MOST_ALTERNATIVES, MOST_CHOICES, MOST_STOPS, MOST_TOOLS
 
+Json = dict[str, JsonValue]
 _Count = Annotated[int, Field(ge=1)]
 _Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
 _Penalty = Annotated[float, Field(ge=-2, le=2)]
 _Stop = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
+_TEXT_AS_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+_TEXT_AS_PARTS = BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given)
 
 
 class ApiError(Exception):
@@ -22,18 +34,12 @@ class ApiError(Exception):
     def __init__(self, message: str, param: str | None = None, status: int = 400, code: str | None = None) -> None:
         kinds = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
         self.status = status
-        self.body = {
-            "error": {
-                "message": message,
-                "type": kinds.get(status, "invalid_request_error"),
-                "param": param,
-                "code": code,
-            }
-        }
+        kind = kinds.get(status, "invalid_request_error")
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 @contextmanager
-def about(param: str) -> Iterator[None]:
+def blamed_on(param: str) -> Iterator[None]:
     """Bad input within it is the fault of this field."""
     try:
         yield
@@ -44,11 +50,11 @@ def about(param: str) -> Iterator[None]:
 class _Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
     # What we do not offer, with the values that ask for nothing. Clients send those unasked.
-    idle: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    idle: ClassVar[dict[str, tuple[JsonValue, ...]]] = {}
 
     @model_validator(mode="before")
     @classmethod
-    def _only_what_asks(cls, given: Any) -> Any:
+    def _only_what_asks(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
         return {key: value for key, value in given.items() if value not in (None, *cls.idle.get(key, ()))}
@@ -66,7 +72,7 @@ class _Fields(BaseModel):
 
 
 class _StreamOptions(_Fields):
-    idle = {"include_obfuscation": (False,)}
+    idle = {"include_obfuscation": (False,), "continuous_usage_stats": (False,)}
     include_usage: bool = False
 
 
@@ -74,7 +80,7 @@ class _JsonSchema(_Fields):
     name: str | None = None
     description: str | None = None
     strict: bool = True  # a schema is always followed
-    definition: dict[str, Any] = Field({}, alias="schema")
+    definition: Json = Field({}, alias="schema")
 
 
 class _ResponseFormat(_Fields):
@@ -88,27 +94,36 @@ class _ResponseFormat(_Fields):
         return self
 
     @property
-    def wanted_schema(self) -> dict[str, Any] | None:
+    def wanted_schema(self) -> Json | None:
         if self.json_schema:
             return self.json_schema.definition
         return {"type": "object"} if self.type == "json_object" else None
 
 
 class Sampling(_Fields):
-    idle = {"service_tier": ("auto", "default"), "store": (False,)}
+    idle = {
+        **dict.fromkeys(["store", "ignore_eos", "use_beam_search", "include_stop_str_in_output"], (False,)),
+        **dict.fromkeys(["best_of", "length_penalty", "repeat_penalty", "typical_p"], (1,)),
+        **dict.fromkeys(["min_tokens", "mirostat", "top_a", "priority"], (0,)),
+        **dict.fromkeys(["stop_token_ids", "bad_words"], ([],)),
+        "service_tier": ("auto", "default"),
+        "skip_special_tokens": (True,),
+        "cache_prompt": (False, True),
+    }
     model: str | None = None
     # These label a request or its caller, and ask for nothing.
     user: str | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
-    metadata: dict[str, Any] = {}
+    prompt_cache_retention: str | None = None
+    metadata: Json = {}
 
     response_format: _ResponseFormat = _ResponseFormat()
     decoder: Annotated[str, Field(max_length=100)] | None = None
     max_tokens: _Count | None = None
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    stop: Annotated[list[_Stop], Field(max_length=MOST_STOPS)] = []
+    stop: Annotated[list[_Stop], Field(max_length=MOST_STOPS), _TEXT_AS_LIST] = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
     temperature: Annotated[float, Field(ge=0, le=100)] = 1.0
@@ -119,11 +134,6 @@ class Sampling(_Fields):
     frequency_penalty: _Penalty = 0.0
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     logit_bias: dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] = {}
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _listed(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop
 
     @property
     def chosen_seed(self) -> int | None:
@@ -139,46 +149,39 @@ class Sampling(_Fields):
     def cuts(self) -> Cuts:
         return Cuts(max(self.top_k, 0), self.top_p, self.min_p) if self.top_p else Cuts(top_k=1)
 
-    @property
-    def alternatives(self) -> int | None:
-        """None if no log-probabilities are wanted."""
-        raise NotImplementedError
-
 
 class _Part(_Fields):
+    idle = {"cache_control": ({"type": "ephemeral"},)}
     type: Literal["text"]
     text: str
 
 
 class _Message(_Fields):
-    idle = {"annotations": ([],), "tool_calls": ([],), "type": ("text", "message"), "reasoning_content": ("",)}
+    idle = {**dict.fromkeys(["annotations", "tool_calls", "reasoning_details"], ([],)), "type": ("text", "message")}
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[_Part] = []
+    content: Annotated[list[_Part], _TEXT_AS_PARTS] = []
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
+    reasoning: str | None = Field(None, exclude=True)  # vLLM's and Ollama's name for it
+    tool_calls: list[Json] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if "content" not in self.model_fields_set and self.role != "assistant":
             raise ValueError("Only an assistant's message may have no content")
+        self.reasoning_content = self.reasoning_content or self.reasoning or None
         return self
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _in_parts(cls, content: Any) -> Any:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 class _Function(_Fields):
     name: Annotated[str, Field(min_length=1)]
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Json | None = None
     strict: bool = False
 
     @property
-    def schema_of_arguments(self) -> dict[str, Any]:
+    def schema_of_arguments(self) -> Json:
         """A function that lists its parameters takes no others, unless it says so."""
         schema = self.parameters or {"properties": {}}
         lists_all = "properties" in schema and not schema.keys() & {"allOf", "anyOf", "oneOf", "$ref"}
@@ -190,17 +193,25 @@ class Tool(_Fields):
     function: _Function
 
     @property
-    def for_template(self) -> dict[str, Any]:
+    def for_template(self) -> Json:
         return self.model_dump(exclude_none=True, exclude={"function": {"strict"}})
 
 
 class ChatRequest(Sampling):
-    idle = Sampling.idle | {"modalities": (["text"],), "functions": ([],), "function_call": ("none",)}
+    idle = Sampling.idle | {
+        **dict.fromkeys(["echo", "continue_final_message"], (False,)),
+        "add_generation_prompt": (True,),
+        "modalities": (["text"],),
+        "functions": ([],),
+        "function_call": ("none",),
+        "verbosity": ("medium",),
+    }
     messages: Annotated[list[_Message], Field(min_length=1, fail_fast=True)]
     max_completion_tokens: _Count | None = None
     logprobs: bool = False
     top_logprobs: _Alternatives = 0
     chat_template_kwargs: dict[Literal["enable_thinking"], bool] = {}
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     tools: Annotated[list[Tool], Field(max_length=MOST_TOOLS, fail_fast=True)] = []
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
@@ -228,12 +239,12 @@ class ChatRequest(Sampling):
 
     @property
     def alternatives(self) -> int | None:
+        """None if no log-probabilities are wanted."""
         return self.top_logprobs if self.logprobs else None
 
 
 class TextRequest(Sampling):
     idle = Sampling.idle | {
-        "best_of": (1,),
         "suffix": ("",),
         "tools": ([],),
         "tool_choice": ("none", "auto"),
@@ -252,7 +263,7 @@ class TextRequest(Sampling):
 
     @field_validator("prompt", mode="before")
     @classmethod
-    def _several(cls, prompt: Any) -> Any:
+    def _several(cls, prompt: object) -> object:
         listed = prompt if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else [prompt]
         if len(listed) > MOST_CHOICES:
             raise ValueError(f"At most {MOST_CHOICES} prompts fit in one request")

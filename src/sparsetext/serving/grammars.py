@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from llguidance.hf import from_tokenizer
+from pydantic import JsonValue
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.serving.settings import SCHEMA_BYTES
@@ -38,20 +39,21 @@ class Grammar:
 
 
 class GrammarCompiler:
-    def __init__(self, tokenizer: Any, vocabulary: int, end_tokens: Collection[int]) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, vocabulary: int, end_tokens: Collection[int]) -> None:
         if not (tokenizer.is_fast and end_tokens and len(tokenizer) <= vocabulary):
             raise InputError("JSON needs a tokenizer.json that fits the model's vocabulary, and an end token.")
         self._tokens: LLTokenizer = from_tokenizer(tokenizer, vocabulary, sorted(end_tokens))
 
-    def value(self, schema: Mapping[str, Any]) -> Grammar:
+    def value(self, schema: Mapping[str, JsonValue]) -> Grammar:
         return Grammar(self._matcher(_rule(schema)))
 
-    def tool_call(self, parameters: Mapping[str, Mapping[str, Any]]) -> Grammar:
+    def tool_call(self, parameters: Mapping[str, Mapping[str, JsonValue]]) -> Grammar:
         """`{"name": ..., "arguments": ...}`, for any one of these functions."""
         openings = {name: json.dumps(f'{{"name": {json.dumps(name)}, "arguments": ') for name in parameters}
-        return Grammar(self._matcher(" | ".join(f'{openings[n]} {_rule(own)} "}}"' for n, own in parameters.items())))
+        calls = (f'{openings[name]} {_rule(schema)} "}}"' for name, schema in parameters.items())
+        return Grammar(self._matcher(" | ".join(calls)))
 
-    def accepts(self, schema: Mapping[str, Any], value: Any) -> bool:
+    def accepts(self, schema: Mapping[str, JsonValue], value: JsonValue) -> bool:
         matcher = self._matcher(_rule(schema))
         tokens = self._tokens.tokenize_str(json.dumps(value, ensure_ascii=False))
         return matcher.consume_tokens(tokens) and matcher.is_accepting()
@@ -63,5 +65,5 @@ class GrammarCompiler:
         return LLMatcher(self._tokens, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False))
 
 
-def _rule(schema: Mapping[str, Any]) -> str:
+def _rule(schema: Mapping[str, JsonValue]) -> str:
     return f"%json {json.dumps({**schema, **_LAYOUT})}"

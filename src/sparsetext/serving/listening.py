@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from sparsetext.common.errors import InputError
 
@@ -51,7 +52,7 @@ def reachable_url(server_socket: socket.socket) -> str:
     return url_of(server_socket)
 
 
-def run(app: Any, server_socket: socket.socket, after_grace: Callable[[], None] = lambda: None) -> None:
+def run(app: ASGIApp, server_socket: socket.socket, after_grace: Callable[[], None] = lambda: None) -> None:
     """On a signal, open requests have some seconds to finish before `after_grace` is called."""
 
     class Server(uvicorn.Server):
@@ -59,14 +60,16 @@ def run(app: Any, server_socket: socket.socket, after_grace: Callable[[], None] 
             asyncio.get_running_loop().call_later(GRACE_SECONDS, after_grace)
             await super().shutdown(sockets)
 
-    options: dict[str, Any] = {"log_level": "warning", "lifespan": "off", "ws": "none"}
-    Server(uvicorn.Config(app, timeout_graceful_shutdown=GRACE_SECONDS + 2, **options)).run([server_socket])
+    config = uvicorn.Config(
+        app, timeout_graceful_shutdown=GRACE_SECONDS + 2, log_level="warning", lifespan="off", ws="none"
+    )
+    Server(config).run([server_socket])
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
     """Of a name with several, IPv4 is the one that most clients try."""
-    found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    addresses = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    family, *_, address = min(addresses, key=lambda entry: entry[0] != socket.AF_INET)
     return family, address
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,19 +16,19 @@ from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving.answers import Answer
-from sparsetext.serving.choices import Choice, ChoiceSampler
-from sparsetext.serving.fields import ApiError, ChatRequest, TextRequest, Tool, about
+from sparsetext.serving.choices import Choice, ChoiceSampler, Echo
+from sparsetext.serving.engines import PromptGroup
+from sparsetext.serving.fields import ApiError, ChatRequest, Json, TextRequest, Tool, blamed_on
 from sparsetext.serving.grammars import GrammarCompiler
-from sparsetext.serving.jobs import Job
-from sparsetext.serving.log_probs import Echo
 from sparsetext.serving.settings import MOST_CHOICES, MOST_ECHOED_SCORES, ServerSettings
-from sparsetext.serving.tool_use import ToolUse, shown_tools
+from sparsetext.serving.tools import ToolUse, shown_tools
 
 _Request = ChatRequest | TextRequest
 
 
 class Plan(NamedTuple):
-    jobs: list[Job]  # one for each prompt
+    request: _Request
+    groups: list[PromptGroup]  # one for each prompt
     answer: Answer
     echo: Echo | None
 
@@ -36,10 +36,11 @@ class Plan(NamedTuple):
 class ServedModel:
     def __init__(self, source: LanguageModel, decoder: Decoder, settings: ServerSettings) -> None:
         self.source, self.decoder, self.settings = source, decoder, settings
-        self.name, self.context = source.name, settings.context(source.context)
-        source.context = self.context
+        self.name = source.name
+        self.context = source.context = settings.context(source.context)
         self.revision = source.revision() + (f" in {settings.dtype}" if settings.dtype else "")
-        self._encoder, tokenizer = PromptEncoder(source), source.tokenizer
+        self._encoder = PromptEncoder(source)
+        tokenizer = source.tokenizer
         self._spell = functools.cache(functools.partial(token_bytes, tokenizer, after=encode(tokenizer, "a")))
         self._compiler = functools.cache(self._new_compiler)  # one takes about a second to build
 
@@ -49,18 +50,21 @@ class ServedModel:
 
     def count_choices(self, request: _Request) -> int:
         count = request.n * (len(request.prompt) if isinstance(request, TextRequest) else 1)
-        if count > (most := min(MOST_CHOICES, self.settings.places)):
+        most = min(MOST_CHOICES, self.settings.places)
+        if count > most:
             raise ApiError(f"One request can ask for {most} choices, its prompts times n, and not {count}.", "n")
         return count
 
     def plan(self, request: _Request) -> Plan:
         self.check_name(request.model)
-        with about("decoder"):
+        with blamed_on("decoder"):
             # Only a built-in spec: `resolve` loads no code.
             named = self.decoder if request.decoder is None else resolve(request.decoder, self.source.native, False)
-        decoder, penalties, cuts = tempered(named, request.temperature), request.penalties, request.cuts
+        decoder = tempered(named, request.temperature)
+        penalties, cuts = request.penalties, request.cuts
         self._check_tokens(list(penalties.bias), "logit_bias")
-        is_chat, is_greedy = isinstance(request, ChatRequest), decoder.family.name == "greedy" or cuts.top_k == 1
+        is_chat = isinstance(request, ChatRequest)
+        is_greedy = decoder.family.name == "greedy" or cuts.top_k == 1
         grammar = tool_use = None
         if isinstance(request, ChatRequest):
             template = self._encoder.chat_format.template
@@ -68,19 +72,26 @@ class ServedModel:
             conversation = self._conversation(request, tools)
             prompts = [self._chat_prompt(conversation)]
             if tools:
-                tool_use = ToolUse(request, conversation, template, self.source.config, lambda: self._compiler(True))
+                compiler = functools.partial(self._compiler, True)
+                with blamed_on("tools"):
+                    tool_use = ToolUse(request, conversation, template, self.source.config, compiler)
                 grammar = tool_use.grammar
         else:
             prompts = self._text_prompts(request)
         rooms = [self._room(prompt, request) for prompt in prompts]
         echo = self._echo(request, prompts) if isinstance(request, TextRequest) and request.echo else None
         if (schema := request.response_format.wanted_schema) is not None:
-            with about("response_format"):
+            with blamed_on("response_format"):
                 grammar = self._compiler(is_chat).value(schema)
+        # JSON is written on one line, so only a stop string with a line break cannot occur in it.
+        if grammar and not all("\n" in stop for stop in request.stop):
+            raise ApiError("A stop string could cut the JSON short, and JSON ends by itself. Leave it out.", "stop")
 
         randoms = iter(np.random.default_rng(request.chosen_seed).spawn(len(prompts) * request.n))
-        end_tokens, alternatives = self._encoder.end_tokens(is_chat), 0 if is_greedy else request.alternatives or 0
-        jobs, choices = [], list[Choice]()
+        end_tokens = self._encoder.end_tokens(is_chat)
+        alternatives = 0 if is_greedy else request.alternatives or 0
+        groups = []
+        choices: list[Choice] = []
         for number, (prompt, room) in enumerate(zip(prompts, rooms, strict=True)):
             for _ in range(request.n):
                 choice = Choice(
@@ -98,36 +109,61 @@ class ServedModel:
                 choices.append(choice)
             rule = adjusted(decoder, penalties, cuts, len(prompt))
             sampler = ChoiceSampler(rule, room, end_tokens, None, self.settings.batch_size, alternatives)
-            jobs.append(Job(sampler, [*choices[-request.n :]]))
-        return Plan(jobs, Answer(self.name, decoder.spec, is_chat, choices, request.n, self._spell), echo)
+            groups.append(PromptGroup(sampler, [*choices[-request.n :]]))
+        answer = Answer(self.name, decoder.spec, is_chat, choices, request.n, self._spell)
+        return Plan(request, groups, answer, echo)
 
     def _text_prompts(self, request: TextRequest) -> list[list[int]]:
-        with about("prompt"):
+        with blamed_on("prompt"):
             prompts = [self._encoder.tokens(p, Findings()) if isinstance(p, str) else p for p in request.prompt]
         self._check_tokens([token for prompt in prompts for token in prompt], "prompt")
         return prompts
 
     def _echo(self, request: TextRequest, prompts: list[list[int]]) -> Echo:
         per_token = 0 if request.logprobs is None else request.n * (request.logprobs + 1)
-        if (count := per_token * sum(map(len, prompts))) > MOST_ECHOED_SCORES:
+        count = per_token * sum(map(len, prompts))
+        if count > MOST_ECHOED_SCORES:
             raise ApiError(f"An echo can hold {MOST_ECHOED_SCORES:,} scores, not {count:,}. Split the request.", "echo")
         return Echo(self.source, request.prompt, prompts, request.logprobs)
 
     def _conversation(self, request: ChatRequest, tools: list[Tool]) -> Conversation:
         if len(request.messages) >= self.context:
             raise self._too_long(f"{len(request.messages):,} messages do not fit", "messages")
-        with about("messages"):
-            turns = read_turns([m.model_dump(exclude_none=True) for m in request.messages], "The request", "messages")
-        options: dict[str, Any] = {"tools": [tool.for_template for tool in tools]} if tools else {}
-        return Conversation(turns, "The request", options | dict(request.chat_template_kwargs))
+        options = self._reasoning_options(request)
+        if tools:
+            options["tools"] = [tool.for_template for tool in tools]
+
+        def read(without: set[str]) -> Conversation:
+            messages = [message.model_dump(exclude_none=True, exclude=without) for message in request.messages]
+            return Conversation(read_turns(messages, "The request", "messages"), "The request", options)
+
+        # Clients send earlier reasoning back unasked, and most templates leave it out.
+        with blamed_on("messages"):
+            whole, bare = read(set()), read({"reasoning_content"})
+            render = self._encoder.chat_format.template.text
+            return bare if whole == bare or render(whole) == render(bare) else whole
+
+    def _reasoning_options(self, request: ChatRequest) -> Json:
+        """An effort is an upper bound, so a model that does not reason meets any."""
+        template = self._encoder.chat_format.template.source
+        effort = request.reasoning_effort
+        can_reason = "think" in template or "reasoning_effort" in template
+        options: Json = {name: on for name, on in request.chat_template_kwargs.items() if on or can_reason}
+        if effort and "enable_thinking" in template:
+            options.setdefault("enable_thinking", effort != "none")
+        elif effort == "none" and can_reason:
+            raise ApiError("The model's chat template cannot switch reasoning off.", "reasoning_effort")
+        if effort and effort != "none" and "reasoning_effort" in template:
+            options["reasoning_effort"] = effort
+        return options
 
     def _chat_prompt(self, conversation: Conversation) -> list[int]:
         findings = Findings()
-        with about("messages"):
+        with blamed_on("messages"):
             tokens = self._encoder.tokens(conversation, findings)
         # Clients label a tool's result unasked, and most templates go by the order alone.
-        asked = {key for turn in conversation.turns if turn.role != "tool" for key in turn.extras}
-        if unused := findings.unused & asked:
+        given = {key for turn in conversation.turns if turn.role != "tool" for key in turn.extras}
+        if unused := findings.unused & given:
             raise ApiError(f"The model's chat template ignores {min(unused)!r}. Leave it out.", "messages")
         return tokens
 
