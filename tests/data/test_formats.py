@@ -128,3 +128,14 @@ def test_prompts_come_from_lines_or_records(tmp_path):
     assert prompt_texts(written(tmp_path / "a.txt", "\ufeffone\r\n\r\ntwo \r\n")) == ["one", "two "]
     assert prompt_texts(written(tmp_path / "a.csv", "ID;Prompt\n1;one\n")) == ["one"]
     assert prompt_texts(written(tmp_path / "a.jsonl", SAVED["a.jsonl"])) == TEXTS
+
+
+@pytest.mark.parametrize(
+    "ending", ["Total,5", ",TOTAL:,1200.50", "\nSum,,5\nAverage,,2.5\n,,\n", "Total rows: 2", "Total,,=SUM(C2:C3)"]
+)
+def test_a_summary_row_is_left_out_and_counted(tmp_path, caplog, ending):
+    clean = "prompt,completion,n\nmean,3,\nTotal,ly,\n"
+    path = written(tmp_path / "a.csv", clean + ending)
+    assert prompt_texts(path) == ["mean", "Total"]
+    assert "summary rows under a table skipped" in caplog.text
+    assert examples(path) == examples(written(tmp_path / "b.csv", clean))

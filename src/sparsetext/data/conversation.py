@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from pydantic import JsonValue
+
 from sparsetext.common.errors import InputError
 from sparsetext.data import values
 from sparsetext.data.reading import normal_key
@@ -22,14 +24,14 @@ class Turn:
     role: str
     content: str
     trained: bool = False  # it is trained on and scored, which only a reply can be
-    extras: dict[str, Any] = field(default_factory=dict)  # for the chat template, such as tool_calls
+    extras: dict[str, JsonValue] = field(default_factory=dict)  # for the chat template, such as tool_calls
 
     @classmethod
     def spoken(cls, role: str, content: str) -> Self:
         return cls(role, content, trained=role == "assistant")
 
     @property
-    def message(self) -> dict[str, Any]:
+    def message(self) -> dict[str, JsonValue]:
         return {"role": self.role, "content": self.content, **self.extras}
 
 
@@ -53,13 +55,14 @@ class Conversation:
         return self.with_turns([Turn("system", system), *self.turns]) if system else self
 
 
-def read_turns(value: Any, where: str, key: str) -> list[Turn]:
+def read_turns(value: object, where: str, key: str) -> list[Turn]:
     listed = values.structure(value, list, where, key)
     return [_turn(message, f"{where}: message {number}") for number, message in enumerate(listed, 1)]
 
 
-def _turn(message: Any, where: str) -> Turn:
-    fields = {key: value for key, value in values.keyed(message, where).items() if value is not None}
+def _turn(message: object, where: str) -> Turn:
+    fields = values.keyed(message, where)
+    fields = {key: value for key, value in fields.items() if value is not None}
     role = _ROLES.get(normal_key(fields.pop("role" if "role" in fields else "from", None)))
     content = fields.pop("content" if "content" in fields else "value", None)
     fields = values.filled(fields)
@@ -67,19 +70,18 @@ def _turn(message: Any, where: str) -> Turn:
         raise InputError(f"{where} needs a 'content' and a 'role' of {', '.join(dict.fromkeys(_ROLES.values()))}.")
     for key in fields.keys() & _NOT_HONOURED:
         raise InputError(f"{where} has {key!r}, which sparsetext cannot honour. Remove it, or leave the record out.")
-    wishes = [
-        values.yes_or_no(fields.pop(key), where, key) == yes for key, yes in _SAYS_TRAINED.items() if key in fields
-    ]
-    if role != "assistant" and any(wishes):
+    flags = [key for key in _SAYS_TRAINED if key in fields]
+    says_trained = [values.yes_or_no(fields.pop(key), where, key) == _SAYS_TRAINED[key] for key in flags]
+    if role != "assistant" and any(says_trained):
         raise InputError(f"{where} asks to be trained on, but only an assistant's turn can be. Give it weight 0.")
     if "tool_calls" in fields:
         calls = values.structure(fields["tool_calls"], list, where, "tool_calls")
         fields["tool_calls"] = [_tool_call(call, where) for call in calls]
     extras = {key: values.plain(value, where, key) for key, value in fields.items()}
-    return Turn(role, _content(content, where), role == "assistant" and all(wishes), extras)
+    return Turn(role, _content(content, where), role == "assistant" and all(says_trained), extras)
 
 
-def _content(content: Any, where: str) -> str:
+def _content(content: object, where: str) -> str:
     if not isinstance(content, list):
         return values.text(content, where, "content")
     parts = [{"text": part} if isinstance(part, str) else values.filled(values.keyed(part, where)) for part in content]
@@ -89,9 +91,9 @@ def _content(content: Any, where: str) -> str:
     return "".join(values.text(part.get("text"), where, "text") for part in parts)
 
 
-def _tool_call(call: Any, where: str) -> dict[str, Any]:
+def _tool_call(given: object, where: str) -> dict[str, JsonValue]:
     """OpenAI's files hold the arguments as a text of JSON, and chat templates want the object."""
-    call = dict(values.structure(call, dict, where, "tool_calls"))
+    call = dict(values.structure(given, dict, where, "tool_calls"))
     if "function" in call:
         call["function"] = _tool_call(values.structure(call["function"], dict, where, "function"), where)
     elif isinstance(call.get("arguments"), str):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import tee
@@ -14,12 +15,11 @@ from sparsetext.common.internals.huggingface import fingerprint_of
 from sparsetext.common.terminal import logger
 from sparsetext.data.files import format_of
 from sparsetext.data.formats import RECORD_SUFFIXES, TEXT_SUFFIXES, Raws, arrow_rows, read_file
-from sparsetext.data.reading import LAYOUTS, Findings, ReadOptions
+from sparsetext.data.reading import LAYOUTS, Findings, ReadOptions, pick_split, same_split, splits_in_name
 from sparsetext.data.records import Document, Record, to_record
-from sparsetext.data.splits import one_split_of, pick_split, same_split, splits_in_name
 
 # One string is a path or a hub name. In a list, a Path is a file, a string is a text and a dict is a record.
-DataLike = str | Path | Iterable[Any]
+DataLike = str | Path | Iterable[object]
 _SUFFIXES = (*TEXT_SUFFIXES, *RECORD_SUFFIXES)
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
 _ABOUT_A_DATA_SET = "readme.md", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"
@@ -33,10 +33,10 @@ class Location(str):
 class _Stream:
     """An iterator that can be read from its start again. It is taken only as far as someone reads."""
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    def __init__(self, items: Iterable[object]) -> None:
         self._start = tee(items, 1)[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return copy(self._start)
 
 
@@ -45,7 +45,8 @@ class Corpus:
 
     def __init__(self, data: DataLike, options: ReadOptions = ReadOptions(), second: bool = False) -> None:  # noqa: B008
         """A `second` corpus shares the options of another, and may have no use for some."""
-        self.options, self.splits = options, set[str]()
+        self.options = options
+        self.splits: set[str] = set()
         self._sources: list[Any] = []  # a Path, a data set, a stream, or one record in memory
         names: dict[str, None] = {}
         for item in _listed(data):
@@ -68,15 +69,15 @@ class Corpus:
     def empty_error(self) -> InputError:
         return InputError(f"{self.name} is empty: it holds no text to score or train on. Give data with more text.")
 
-    def _check_split(self, found: set[str]) -> None:
+    def _check_split(self, available: set[str]) -> None:
         """Data without splits goes by its name, or is all 'train', as in `datasets`."""
         named = {split for name in self.names for split in splits_in_name(Path(name).name)}
         named |= {str(source.split) for source in self._sources if getattr(source, "features", None) and source.split}
         asked = self.options.split
-        if asked and not found and not any(same_split(asked, split) for split in named or {"train"}):
+        if asked and not available and not any(same_split(asked, split) for split in named or {"train"}):
             raise InputError(f"{self.name} has no split {asked!r}, nor any other to choose from. Drop --split.")
 
-    def _in_memory(self, item: Any) -> Any:
+    def _in_memory(self, item: Any) -> object:
         if _is_a("DatasetDict", item) or _is_a("IterableDatasetDict", item):
             return self._one_split(item, "The data set")
         if isinstance(item, str) and re.fullmatch(r"\S{1,255}", item) and format_of(Path(item)) in _SUFFIXES:
@@ -86,14 +87,15 @@ class Corpus:
             )
         return item
 
-    def _one_split(self, splits: Mapping[str, Any], name: str) -> Any:
-        self.splits.add(split := pick_split(splits, self.options, name))
+    def _one_split(self, splits: Mapping[str, object], name: str) -> object:
+        split = pick_split(splits, self.options, name)
+        self.splits.add(split)
         return splits[split]
 
-    def _find(self, location: str | Path) -> list[Any]:
+    def _find(self, location: str | Path) -> Sequence[object]:
         path = Path(location).expanduser()
         if path.is_dir():
-            files, split = one_split_of(path, _files_in(path), self.options)
+            files, split = _one_split_of(path, _files_in(path), self.options)
             self.splits.update([split] if split else [])
             return files
         if path.is_file():
@@ -116,16 +118,16 @@ class Corpus:
         return [self._one_split(splits, str(location))]
 
     def raw_records(self, findings: Findings) -> Raws:
-        return self._raws(self._sources, findings)
+        return self._read(self._sources, findings)
 
-    def _raws(self, sources: Iterable[Any], findings: Findings) -> Raws:
+    def _read(self, sources: Iterable[Any], findings: Findings) -> Raws:
         for number, source in enumerate(sources, 1):
             if isinstance(source, Path):
                 yield from read_file(source, self.options, findings)
             elif _is_a("Dataset", source) or _is_a("IterableDataset", source):
                 yield from arrow_rows(source, self.name)
             elif isinstance(source, _Stream):
-                yield from self._raws(map(self._in_memory, source), findings)
+                yield from self._read(map(self._in_memory, source), findings)
             else:
                 yield source, f"item {number}"
 
@@ -146,7 +148,7 @@ class Corpus:
         return digest.hexdigest()
 
 
-def _is_a(kind: str, value: Any, library: str = "datasets") -> bool:
+def _is_a(kind: str, value: object, library: str = "datasets") -> bool:
     """Without importing the library, which is slow, for those who have not."""
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
@@ -179,3 +181,26 @@ def _files_in(folder: Path) -> list[Path]:
     data = [path for path in files if path.name.lower() not in _ABOUT_A_DATA_SET]
     # Among other documents a README is one of them.
     return data if any(format_of(path) in RECORD_SUFFIXES or splits_in_name(path.name) for path in data) else files
+
+
+def _one_split_of(folder: Path, files: list[Path], options: ReadOptions) -> tuple[list[Path], str | None]:
+    """The files to read, and their split. A folder's name counts before a file's."""
+    groups = defaultdict[str, list[Path]](list)
+    unnamed: list[Path] = []
+    for path in files:
+        splits = next(filter(None, map(splits_in_name, path.relative_to(folder).parts)), None)
+        if splits and len(splits) > 1:
+            raise InputError(f"{path} is named for both {' and '.join(sorted(splits))}. Rename it, or list the files.")
+        (groups[splits.pop()] if splits else unnamed).append(path)
+    if not groups:
+        return files, None
+    if unnamed and "train" not in groups:
+        named = next(iter(groups.values()))[0]
+        raise InputError(
+            f"In {folder}, {named.name} is named like a split and {unnamed[0].name} is not, so it is unclear what to "
+            "read. Rename one, or list the files with --data."
+        )
+    if unnamed:
+        logger.warning("Left out %d files that belong to no split, such as %s.", len(unnamed), unnamed[0])
+    split = pick_split(groups, options, str(folder))
+    return groups[split], split

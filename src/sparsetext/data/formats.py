@@ -8,16 +8,19 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic import JsonValue
+
 from sparsetext.common.errors import InputError
 from sparsetext.data import personachat, values
 from sparsetext.data.files import bad_json, explained, format_of, json_lines, not_text, open_text
-from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.data.records import PIECE, Document
-from sparsetext.data.splits import pick_split
+from sparsetext.data.reading import Findings, ReadOptions, pick_split
+from sparsetext.data.records import CHUNK, Document
 from sparsetext.data.tables import read_table
 
-Raws = Iterator[tuple[Any, str]]
+Raws = Iterator[tuple[Any, str]]  # what a parser gave, and where it stands
 
+_ELEMENT = re.compile(r"[^\s,]")
+_DECODER = json.JSONDecoder()
 TEXT_SUFFIXES = (".txt", ".text", ".raw", ".md", ".rst", ".tokens")
 
 
@@ -30,13 +33,13 @@ def read_file(path: Path, options: ReadOptions, findings: Findings) -> Raws:
         yield from _READERS.get(format_of(path), _text)(file, str(path), options, findings)
 
 
-def arrow_rows(rows: Iterable[dict[str, Any]], name: str) -> Raws:
+def arrow_rows(rows: Iterable[dict[str, JsonValue]], name: str) -> Raws:
     for number, row in enumerate(rows, 1):
         yield {key: values.without_nulls(value) for key, value in row.items()}, f"{name}, row {number}"
 
 
 def _text(file: IO[str], name: str, options: ReadOptions, findings: Findings) -> Raws:
-    start = file.read(PIECE)
+    start = file.read(CHUNK)
     if "\0" in start:
         raise not_text(name, options.encoding)
     if (above := personachat.lines_above_parlai(start)) is not None:
@@ -44,12 +47,12 @@ def _text(file: IO[str], name: str, options: ReadOptions, findings: Findings) ->
         yield from ((dialogue, dialogue.where) for dialogue in personachat.read_parlai(lines, above, name, findings))
         return
 
-    def pieces() -> Iterator[str]:
+    def chunks() -> Iterator[str]:
         yield start
         with explained(name, options.encoding):  # this runs in the consumer, outside `open_text`'s own guard
-            yield from iter(lambda: file.read(PIECE), "")
+            yield from iter(lambda: file.read(CHUNK), "")
 
-    yield Document(pieces()), name
+    yield Document(chunks()), name
 
 
 def _json(file: IO[str], name: str, options: ReadOptions, findings: Findings) -> Raws:
@@ -66,7 +69,8 @@ def _json(file: IO[str], name: str, options: ReadOptions, findings: Findings) ->
     elif options.layout_of(values.keyed(whole, name)):
         yield whole, name
     elif splits := [key for key, value in whole.items() if isinstance(value, list)]:
-        findings.splits.add(split := pick_split(splits, options, name))
+        split = pick_split(splits, options, name)
+        findings.splits.add(split)
         yield from ((item, f"{name}, record {number} of {split!r}") for number, item in enumerate(whole[split], 1))
     else:
         raise options.no_layout_error(name, whole)
@@ -74,12 +78,13 @@ def _json(file: IO[str], name: str, options: ReadOptions, findings: Findings) ->
 
 def _element_lines(array: str) -> Iterator[int]:
     """The line on which each element of a valid JSON array starts."""
-    decoder, element = json.JSONDecoder(), re.compile(r"[^\s,]")
-    line, counted, end = 1, 0, array.index("[") + 1
-    while match := element.search(array, end):
-        line, counted = line + array.count("\n", counted, match.start()), match.start()
+    line, start = 1, 0
+    end = array.index("[") + 1
+    while element := _ELEMENT.search(array, end):
+        line += array.count("\n", start, element.start())
+        start = element.start()
         yield line
-        end = decoder.raw_decode(array, counted)[1]
+        _, end = _DECODER.raw_decode(array, start)
 
 
 def _parquet(path: Path) -> Raws:

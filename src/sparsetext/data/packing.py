@@ -5,13 +5,15 @@ from datetime import date
 from itertools import chain, groupby
 from typing import Any
 
+from transformers import PreTrainedTokenizerBase
+
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.conversation import Conversation
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example
 from sparsetext.data.reading import Findings
 from sparsetext.data.records import Completion, Document, Record
-from sparsetext.data.template_keys import check_keys
+from sparsetext.data.template import check_keys
 from sparsetext.data.tokens import clipped, encode, encode_after, encode_stream, start_tokens, without_start
 
 EMPTY_RECORDS = "empty records skipped"
@@ -21,25 +23,33 @@ class Packer:
     """One pass over a corpus. Its `findings` count everything dropped or truncated."""
 
     def __init__(
-        self, tokenizer: Any, block_size: int, max_tokens: int | None = None, today: date | None = None
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        block_size: int,
+        max_tokens: int | None = None,
+        today: date | None = None,
     ) -> None:
-        self.tokenizer, self.block_size = tokenizer, block_size
+        self.tokenizer = tokenizer
+        self.block_size = block_size
         self.findings = Findings()
         self.documents = self.single_lines = 0
         self._dropped = self.findings.dropped
         self._budget = float("inf") if max_tokens is None else max_tokens
         self._start = start_tokens(tokenizer)
+        self._room = block_size - len(self._start)
         self._end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
         self._chat = ChatFormat(tokenizer, today)
         self._stream: list[int] = []
         self._owed: list[int] = []  # the end token of the last document, once another follows
 
     def examples(self, corpus: Corpus) -> Iterator[Example]:
-        records, separator = corpus.records(self.findings), corpus.options.separator
-        for record in records if separator is None else _joined(records, separator):
+        records = corpus.records(self.findings)
+        if corpus.options.separator is not None:
+            records = _joined(records, corpus.options.separator)
+        for record in records:
             if isinstance(record, Document):
                 yield from self._pack(record)
-            elif row := self._completion(record) if isinstance(record, Completion) else self._conversation(record):
+            elif row := self._reply(record):
                 row = row.cut(len(self._spend(row.tokens)))
                 if row.spans:
                     yield row
@@ -63,10 +73,11 @@ class Packer:
             yield Example(tokens, [[first, len(tokens)]])
 
     def _pack(self, document: Document) -> Iterator[Example]:
-        pieces, opening = iter(document.pieces), ""
-        for piece in pieces:
-            opening += piece
-            if piece.strip():
+        chunks = iter(document.pieces)
+        opening = ""
+        for chunk in chunks:
+            opening += chunk
+            if chunk.strip():
                 break
         else:
             self._dropped[EMPTY_RECORDS] += 1
@@ -76,28 +87,32 @@ class Packer:
         opening = without_start(self.tokenizer, opening, self._start)
         if self._owed and opening.startswith(self.tokenizer.eos_token):  # as GPT-2's texts begin
             self._owed = []
-        room, last = self.block_size - len(self._start), list[int]()
-        for tokens in chain([self._owed], encode_stream(self.tokenizer, chain([opening], pieces))):
+        last: list[int] = []
+        for tokens in chain([self._owed], encode_stream(self.tokenizer, chain([opening], chunks))):
             last = [*last, *tokens[-4:]][-4:]
             self._stream += self._spend(tokens)
-            whole = len(self._stream) - len(self._stream) % room
-            for start in range(0, whole, room):
-                yield from self._block(self._stream[start : start + room])
+            whole = len(self._stream) - len(self._stream) % self._room
+            for start in range(0, whole, self._room):
+                yield from self._block(self._stream[start : start + self._room])
             del self._stream[:whole]
             if not self.has_budget:
                 break
-        has_own_end = self._end and self._end[0] in last and self._is_ended(self.tokenizer.decode(last))
-        self._owed = [] if has_own_end else self._end
+        is_ended = self._end and self._end[0] in last and self._is_ended(self.tokenizer.decode(last))
+        self._owed = [] if is_ended else self._end
 
     def _is_ended(self, text: str) -> bool:
         return bool(self._end) and text.rstrip().endswith(self.tokenizer.eos_token)
 
-    def _completion(self, record: Completion) -> Example | None:
-        tokenizer, room, ending = self.tokenizer, self.block_size - len(self._start), record.completion
-        ending = ending.rstrip().removesuffix(tokenizer.eos_token) if self._is_ended(ending) else ending
+    def _reply(self, record: Completion | Conversation) -> Example | None:
+        if isinstance(record, Conversation):
+            return self._conversation(record)
         if not record.completion.strip():
             self._dropped["records without a completion skipped"] += 1
             return None
+        tokenizer, room = self.tokenizer, self._room
+        ending = record.completion
+        if self._is_ended(ending):
+            ending = ending.rstrip().removesuffix(tokenizer.eos_token)
         opening = clipped(tokenizer, without_start(tokenizer, record.prompt, self._start), room, keep_end=True)
         prompt = encode(tokenizer, opening) or ([] if self._start else self._end)
         completion = encode_after(tokenizer, [(opening, clipped(tokenizer, ending, room))])[0] + self._end
@@ -112,9 +127,8 @@ class Packer:
         trained = [number for number, turn in enumerate(record.turns) if turn.trained]
         if not trained:
             has_reply = any(turn.role == "assistant" for turn in record.turns)
-            self._dropped[
-                f"conversations without {'a reply to train on' if has_reply else 'an assistant turn'} skipped"
-            ] += 1
+            missing = "a reply to train on" if has_reply else "an assistant turn"
+            self._dropped[f"conversations without {missing} skipped"] += 1
             return None
         conversation = record.with_turns(record.turns[: trained[-1] + 1])
         kept = self._chat.newest_turns(conversation, self.block_size)
@@ -137,10 +151,10 @@ class Packer:
 def _joined(records: Iterable[Record], separator: str) -> Iterator[Record]:
     """Each run of documents as one, empty ones included."""
 
-    def pieces(documents: Iterable[Any]) -> Iterator[str]:
+    def chunks(documents: Iterable[Any]) -> Iterator[str]:
         for number, document in enumerate(documents):
             yield separator if number else ""
             yield from document.pieces
 
     for are_documents, run in groupby(records, key=lambda record: isinstance(record, Document)):
-        yield from [Document(pieces(run))] if are_documents else run  # noqa: B031
+        yield from [Document(chunks(run))] if are_documents else run  # noqa: B031

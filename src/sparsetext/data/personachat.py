@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any
 
 from sparsetext.common.errors import InputError
 from sparsetext.data import values
@@ -43,7 +42,8 @@ def read_parlai(lines: Iterable[str], above: int, name: str, findings: Findings)
         if index == "1":
             if persona or turns:
                 yield _conversation(persona, turns, where)
-            persona, turns, where = [], [], f"{name}, line {number}"
+            persona, turns = [], []
+            where = f"{name}, line {number}"
         if index.isdecimal() and (trait := _PERSONA_LINE.match(rest)):
             if trait[1].lower() == "your":
                 persona.append(trait[2])
@@ -58,10 +58,10 @@ def read_parlai(lines: Iterable[str], above: int, name: str, findings: Findings)
     yield _conversation(persona, turns, where)
 
 
-def from_entry(persona: Any, utterances: Any, where: str) -> Conversation:
-    """The last utterance holds the whole dialogue, and its last candidate is the true reply."""
+def from_entry(persona: object, utterances: object, where: str) -> Conversation:
+    """The last utterance holds the whole dialogue, and its last candidate is the reference."""
     try:
-        last = values.keyed(values.structure(utterances, list, where, "utterances")[-1], where)
+        last: dict = values.keyed(values.structure(utterances, list, where, "utterances")[-1], where)
         turns = [*last["history"], last["candidates"][-1]]
     except (LookupError, TypeError) as error:
         raise InputError(f"{where}: each of 'utterances' needs lists 'history' and 'candidates'.") from error

@@ -8,18 +8,38 @@ from contextlib import contextmanager
 from datetime import date
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypedDict
+
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError, first_line
-from sparsetext.common.terminal import progress
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.description import Contents, counted, describe
+from sparsetext.data.description import counted, note_unused, some_of
 from sparsetext.data.examples import Example
 from sparsetext.data.packing import EMPTY_RECORDS, Packer
+from sparsetext.data.text import excerpt
 from sparsetext.data.tokens import start_tokens
 
-_CACHE_FORMAT = 3  # raise it whenever the same input would give other examples
+_CACHE_FORMAT = 4  # raise it whenever the same input would give other examples
 _SMALL_ENOUGH_TO_HOLD = 1 << 18
+_SHOWN_CHARACTERS = 160
+_SHOWN_SPANS = 8
+
+
+class Contents(TypedDict):
+    fingerprint: str  # of the examples themselves, so it outlives a move, a new line ending or a library upgrade
+    records: dict[str, int]  # by layout
+    tokens: int
+    scored_tokens: int
+    highest_token: int
+    has_replies: bool
+    documents: int
+    single_lines: int  # documents that are one line with its line break
+    splits: list[str]
+    dropped: dict[str, int]
+    unused: list[str]
 
 
 class Prepared(Sequence[Example]):
@@ -29,9 +49,17 @@ class Prepared(Sequence[Example]):
     """
 
     def __init__(
-        self, corpus: Corpus, tokenizer: Any, block_size: int, max_tokens: int | None = None, today: date | None = None
+        self,
+        corpus: Corpus,
+        tokenizer: PreTrainedTokenizerBase,
+        block_size: int,
+        max_tokens: int | None = None,
+        today: date | None = None,
     ) -> None:
-        self.corpus, self.block_size, self.max_tokens, self._tokenizer = corpus, block_size, max_tokens, tokenizer
+        self.corpus = corpus
+        self.block_size = block_size
+        self.max_tokens = max_tokens
+        self._tokenizer = tokenizer
         self._today = today or date.today()
         self.contents: Contents
         # A short head of a large file is quicker to tokenise than the file is to hash.
@@ -39,8 +67,9 @@ class Prepared(Sequence[Example]):
             self._rows = self._cached()
         else:
             self._rows = list(self._tokenise())
-        self.scored_tokens, self.has_replies = self.contents["scored_tokens"], self.contents["has_replies"]
-        describe(corpus, self.contents, self[0], tokenizer)
+        self.scored_tokens = self.contents["scored_tokens"]
+        self.has_replies = self.contents["has_replies"]
+        _describe(corpus, self.contents, _marked(self[0], tokenizer))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -53,15 +82,19 @@ class Prepared(Sequence[Example]):
         count = min(len(self), -(-tokens * len(self) // self.scored_tokens))
         return [self[(2 * index + 1) * len(self) // (2 * count)] for index in range(count)]
 
-    def _tokenise(self) -> Iterator[dict[str, Any]]:
+    def _tokenise(self) -> Iterator[dict[str, object]]:
         packer = Packer(self._tokenizer, self.block_size, self.max_tokens, self._today)
-        digest, tokens, scored, highest, has_replies = hashlib.sha256(), 0, 0, 0, False
+        digest = hashlib.sha256()
+        tokens = scored = highest = 0
+        has_replies = False
         findings = packer.findings
         with progress("Tokenising", self.corpus.size) as findings.on_bytes:
             for example in packer.examples(self.corpus):
                 digest.update(array("I", [*example.tokens, *chain(*example.spans)]))
-                tokens, scored = tokens + len(example.tokens), scored + example.scored_count()
-                highest, has_replies = max(highest, *example.tokens), has_replies or example.is_reply
+                tokens += len(example.tokens)
+                scored += example.scored_count()
+                highest = max(highest, *example.tokens)
+                has_replies |= example.is_reply
                 yield example._asdict()
         if not scored and findings.dropped.keys() - {EMPTY_RECORDS}:
             raise InputError(
@@ -93,7 +126,7 @@ class Prepared(Sequence[Example]):
         folder = Path(datasets.config.HF_DATASETS_CACHE) / "sparsetext" / key
         summary = folder / "summary.json"
 
-        def rows() -> Iterator[dict[str, Any]]:
+        def rows() -> Iterator[dict[str, object]]:
             yield from self._tokenise()
             summary.write_text(json.dumps(self.contents), encoding="utf-8")
 
@@ -125,7 +158,7 @@ class Prepared(Sequence[Example]):
 
 
 @contextmanager
-def _without_bars(datasets: Any) -> Iterator[None]:
+def _without_bars(datasets: ModuleType) -> Iterator[None]:
     """Theirs counts rows with no end in sight; ours knows the size of the files."""
     were_on = datasets.is_progress_bar_enabled()
     datasets.disable_progress_bars()
@@ -134,3 +167,35 @@ def _without_bars(datasets: Any) -> Iterator[None]:
     finally:
         if were_on:
             datasets.enable_progress_bars()
+
+
+def _describe(corpus: Corpus, contents: Contents, first: str) -> None:
+    """Before any long work starts, as most mistakes in data can be seen at a glance."""
+    splits = sorted({*corpus.splits, *contents["splits"]})
+    source = some_of([str(path) for path in corpus.files]) if corpus.size is not None else corpus.name
+    verb = "scored" if corpus.options.held_out else "trained on"
+    logger.info("Read %s%s.", source, f" (split {', '.join(splits)})" if splits else "")
+    logger.info("  Records: %s.", ", ".join(f"{count:,} of {name}" for name, count in contents["records"].items()))
+    logger.info("  Tokens: %s, of which %s are %s.", f"{contents['tokens']:,}", f"{contents['scored_tokens']:,}", verb)
+    logger.info("  The first example, with ⟦ ⟧ around what is %s:\n    %s", verb, first)
+    if contents["dropped"]:
+        logger.warning("In %s: %s.", corpus.name, counted(contents["dropped"]))
+    note_unused(corpus.name, contents["unused"])
+    if contents["documents"] >= 10 and contents["single_lines"] >= 0.9 * contents["documents"]:
+        logger.warning(
+            "Nearly every record of %s is one line with its line break, and each gets an end-of-text token. If they "
+            "are the lines of one text, join them with --separator ''.",
+            corpus.name,
+        )
+
+
+def _marked(example: Example, tokenizer: PreTrainedTokenizerBase) -> str:
+    cuts = [0, *(cut for span in example.spans for cut in span), len(example.tokens)]
+    parts = []
+    for number in range(min(len(cuts) - 1, _SHOWN_SPANS)):
+        start, end = cuts[number : number + 2]
+        text = excerpt(tokenizer, example.tokens[start:end], example.tokens[:start]).replace("\n", "↵")
+        if len(text) > _SHOWN_CHARACTERS:
+            text = f"{text[: _SHOWN_CHARACTERS // 2]} … {text[-_SHOWN_CHARACTERS // 2 :]}"
+        parts.append(f"⟦{text}⟧" if number % 2 else text)
+    return "".join(parts) + (" …" if len(cuts) > _SHOWN_SPANS + 1 else "")

@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
-from typing import Any, Self
+from typing import Self
+
+from pydantic import JsonValue
 
 from sparsetext.answers.choices import OPTION_FIELDS, read_options
+from sparsetext.common.cells import parse_cell
 from sparsetext.common.errors import InputError
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn, read_turns
@@ -27,7 +30,7 @@ class PromptTemplate:
     examples: Sequence[tuple[list[Turn], str]] = ()  # each filled in, with its reply
 
     @classmethod
-    def read(cls, given: Any, chat: bool) -> Self:
+    def read(cls, given: object, chat: bool) -> Self:
         """From a text, or a list of messages."""
         if isinstance(given, str):
             text = values.text(given, "The settings", "template")
@@ -60,32 +63,32 @@ class PromptTemplate:
         text = self.turns[0].content
         first_field = next(part for part in _PART.finditer(text) if part[1])
         lines = _fill(text[: first_field.start()], {}, "").strip().splitlines()
-        # Each worked example repeats the whole template. Without any, a model goes on with the field's own label.
+        # Each worked example repeats the whole template. Without any, a model goes on with the field's label.
         for line in lines[:1] if self.examples else [*lines[-1:], *lines[:1]]:
             if _SAFE_OPENING.fullmatch(line.strip()):
                 return f"\n{line.strip()}"
         shows_single_paragraphs = self.examples and not any("\n\n" in reply for _, reply in self.examples)
         return "\n\n" if shows_single_paragraphs else None
 
-    def with_example(self, record: Mapping[str, Any], reply: str, where: str) -> Self:
+    def with_example(self, record: Mapping[str, JsonValue], reply: str, where: str) -> Self:
         return replace(self, examples=[*self.examples, (self._filled(record, where), reply)])
 
-    def is_example(self, record: Mapping[str, Any], where: str) -> bool:
-        own = self._filled(record, where)
-        return any(turns == own for turns, _ in self.examples)
+    def is_example(self, record: Mapping[str, JsonValue], where: str) -> bool:
+        filled = self._filled(record, where)
+        return any(turns == filled for turns, _ in self.examples)
 
-    def prompt(self, record: Mapping[str, Any], where: str) -> str | Conversation:
-        own = self._filled(record, where)
+    def prompt(self, record: Mapping[str, JsonValue], where: str) -> str | Conversation:
+        filled = self._filled(record, where)
         if not self.is_chat:
             worked = (
                 turn.content + " " * (not turn.content[-1:].isspace()) + reply for (turn,), reply in self.examples
             )
-            return "\n\n".join([*worked, own[0].content])
-        last = len(own) - 1  # turns before the last are said once, ahead of the examples
+            return "\n\n".join([*worked, filled[0].content])
+        last = len(filled) - 1  # turns before the last are said once, ahead of the examples
         worked_turns = [turn for turns, reply in self.examples for turn in (turns[last], Turn("assistant", reply))]
-        return Conversation([*own[:last], *worked_turns, own[last]], where)
+        return Conversation([*filled[:last], *worked_turns, filled[last]], where)
 
-    def _filled(self, record: Mapping[str, Any], where: str) -> list[Turn]:
+    def _filled(self, record: Mapping[str, JsonValue], where: str) -> list[Turn]:
         return [replace(turn, content=_fill(turn.content, record, where)) for turn in self.turns]
 
 
@@ -93,27 +96,26 @@ def steps(path: str) -> list[str]:
     return [normal_key(step) for step in re.split(r"[.\[]", path.replace("]", ""))]
 
 
-def look_up(record: Mapping[str, Any], path: str, where: str) -> Any:
+def look_up(record: Mapping[str, JsonValue], path: str, where: str) -> JsonValue:
     """A field, or a part of one, as in `choices[0]` or `answer.value`. Only keys and places are followed."""
-    value: Any = record
+    value: JsonValue = dict(record)
     for step in [normal_key(path)] if normal_key(path) in record else steps(path):
-        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-            value = values.structure(value, list if value.lstrip()[0] == "[" else dict, where, path)
-        inside = dict(enumerate(value)) if isinstance(value, list) else value if isinstance(value, Mapping) else {}
-        value = values.keyed(inside, where).get(step)
+        value = parse_cell(value)
+        inside = dict(enumerate(value)) if isinstance(value, list) else value
+        value = values.keyed(inside, where).get(step) if isinstance(inside, Mapping) else None
     if value is None or value != value or (isinstance(value, str) and not value.strip()):
         present = ", ".join(map(repr, list(values.filled(dict(record)))[:12]))
         raise InputError(f"{where} has no value for {path!r}. It has: {present}.")
     return value
 
 
-def as_text(value: Any, where: str, path: str) -> str:
+def as_text(value: object, where: str, path: str) -> str:
     if isinstance(value, list | Mapping):
         raise InputError(f"{where}: {path!r} holds several values. Name one of them, as in {path}[0] or {path}.key.")
     return values.text(str(value), where, path).strip()
 
 
-def _field_text(record: Mapping[str, Any], path: str, where: str) -> str:
+def _field_text(record: Mapping[str, JsonValue], path: str, where: str) -> str:
     """A list becomes lettered lines. Text that only looks like one stays text, except in a field of options."""
     value = look_up(record, path, where)
     is_text = isinstance(value, str) and steps(path)[-1] not in OPTION_FIELDS
@@ -127,7 +129,7 @@ def _field_text(record: Mapping[str, Any], path: str, where: str) -> str:
     return values.text("\n".join(lines), where, path)
 
 
-def _fill(text: str, record: Mapping[str, Any], where: str) -> str:
+def _fill(text: str, record: Mapping[str, JsonValue], where: str) -> str:
     """Braces around anything but a name stay, as in \\boxed{} or JSON. Doubled ones become single."""
     open_pairs = 0
 

@@ -1,9 +1,8 @@
 """Prompts: texts, lists of turns, and records or files of either."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from sparsetext.common.checks import check_unicode
 from sparsetext.common.errors import InputError
@@ -23,18 +22,21 @@ _OPTIONS = ReadOptions(layouts=(_PROMPT, MESSAGES, PERSONACHAT, TEXT, SHAREGPT, 
 _ANSWERS = "completion", "output", "reference"
 
 
-def as_prompts(given: Any) -> list[Case]:
+def as_prompts(given: object) -> list[Case]:
     """One prompt or several, as Python callers pass them."""
-    items = [given] if isinstance(given, str | Mapping) else list(given)
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
     if items and all(isinstance(item, Mapping) and "role" in item for item in items):
         items = [items]
     findings, prompts = Findings(), []
     for number, item in enumerate(items, 1):
         if isinstance(item, str):
             check_unicode(item)
-        raw = {"messages": list(item)} if isinstance(item, list | tuple) else item
-        known = Case(None, raw) if isinstance(raw, str) else raw
-        prompts.append(known if isinstance(known, Case) else _prompt(raw, f"Prompt {number}", _OPTIONS, findings))
+            prompts.append(Case(None, item))
+        elif isinstance(item, Case):
+            prompts.append(item)
+        else:
+            raw = {"messages": list(item)} if isinstance(item, list | tuple) else item
+            prompts.append(_prompt(raw, f"Prompt {number}", _OPTIONS, findings))
     if findings.dropped:
         raise InputError("A prompt ends with the assistant's turn, so no reply is due. Remove that turn.")
     note_unused("the prompts", findings.unused)
@@ -46,14 +48,15 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
     findings = Findings()
     if format_of(path) in RECORD_SUFFIXES:
         options = replace(_OPTIONS, encoding=encoding, text_column=text_column)
-        found = [(_prompt(*raw, options, findings), raw[1]) for raw in Corpus(path, options).raw_records(findings)]
-        prompts = [prompt for prompt, _ in found]
-        if blank := [where for prompt, where in found if _is_blank(prompt)]:
+        placed = [(_prompt(*raw, options, findings), raw[1]) for raw in Corpus(path, options).raw_records(findings)]
+        prompts = [prompt for prompt, _ in placed]
+        if blank := [where for prompt, where in placed if _is_blank(prompt)]:
             logger.warning("Records with an empty prompt are skipped: %d, the first in %s.", len(blank), blank[0])
     else:
         with open_text(path, encoding) as file:
             prompts = [Case(None, line.removesuffix("\n")) for line in file]
-    if not (prompts := [p for p in prompts if not _is_blank(p)]):
+    prompts = [prompt for prompt in prompts if not _is_blank(prompt)]
+    if not prompts:
         raise InputError(f"{path} is empty. Put one prompt on each line.")
     logger.info("Read %s prompts from %s.", f"{len(prompts):,}", path)
     if findings.dropped:
@@ -66,8 +69,8 @@ def _is_blank(case: Case) -> bool:
     return isinstance(case.prompt, str) and not case.prompt.strip()
 
 
-def _prompt(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Case:
-    fields = {"text": raw} if isinstance(raw, str) else values.keyed(raw, where)
+def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -> Case:
+    fields = values.keyed({"text": raw} if isinstance(raw, str) else raw, where)
     label = fields.pop("id", None)
     findings.unused.update(key for key in _ANSWERS if key != options.text_column and fields.pop(key, None) is not None)
     fields.pop("weight", None)  # it is about training

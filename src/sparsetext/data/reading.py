@@ -1,10 +1,10 @@
 """How data is to be read, and what one pass over it finds on the way."""
 
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from sparsetext.common.errors import InputError
 
@@ -14,6 +14,13 @@ MESSAGES, SHAREGPT, PAIR, TEXT = ("messages",), ("conversations",), ("prompt", "
 PERSONACHAT, ALPACA, REFERENCE = ("utterances",), ("instruction", "output"), ("prompt", "reference")
 LAYOUTS = MESSAGES, PAIR, PERSONACHAT, TEXT, SHAREGPT, ALPACA, REFERENCE  # the first that a record fills is taken
 SEPARATOR_HELP = "What joins records of plain text, such as '' or '\\n\\n'. Default: the end-of-text token."
+# The words by which `datasets` knows a split in the name of a file or folder.
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "dev", "val"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
 
 
 @dataclass(frozen=True)
@@ -27,21 +34,22 @@ class ReadOptions:
 
     def layout_of(self, keys: Iterable[str]) -> Layout:
         """Empty if these keys make no record."""
-        layouts, present = [(normal_key(self.text_column),)] if self.text_column else self.layouts, set(keys)
+        layouts = [(normal_key(self.text_column),)] if self.text_column else self.layouts
+        present = set(keys)
         return next((layout for layout in layouts if present.issuperset(layout)), ())
 
-    def no_layout_error(self, where: str, keys: Iterable[Any]) -> InputError:
+    def no_layout_error(self, where: str, keys: Iterable[object]) -> InputError:
         *others, last = (" with ".join(map(repr, layout)) for layout in self.layouts)
         known = f"{', '.join(others)} or {last}" if others else last
         expected = repr(self.text_column) if self.text_column else known
-        found = ", ".join(reprlib.repr(key) for key in list(keys)[:12]) or "nothing"
+        present = ", ".join(reprlib.repr(key) for key in list(keys)[:12]) or "nothing"
         other_fix = ", or name a column of plain text with --text-column" if TEXT in self.layouts else ""
-        return InputError(f"{where}: expected {expected}, but found {found}. Rename them{other_fix}.")
+        return InputError(f"{where}: expected {expected}, but found {present}. Rename them{other_fix}.")
 
 
 @dataclass
 class Findings:
-    """Counts go by words that can be shown to the user."""
+    """What one pass over the data counted. Each counter's keys are shown to the user."""
 
     records: Counter[str] = field(default_factory=Counter)  # by layout
     dropped: Counter[str] = field(default_factory=Counter)
@@ -50,5 +58,28 @@ class Findings:
     on_bytes: Callable[[int], None] = lambda size: None
 
 
-def normal_key(key: Any) -> str:
+def normal_key(key: object) -> str:
     return str(key).strip().lower()
+
+
+def same_split(first: str, second: str) -> bool:
+    return len({_SPLITS.get(normal_key(name), normal_key(name)) for name in (first, second)}) == 1
+
+
+def pick_split(available: Iterable[str], options: ReadOptions, where: str) -> str:
+    names = list(available)
+    usual = ["validation", "test"] if options.held_out else ["train"]
+    wanted = [options.split] if options.split else usual
+    for split in wanted:
+        exact = [name for name in names if normal_key(name) == normal_key(split)]
+        if matching := exact or [name for name in names if same_split(name, split)]:
+            return matching[0]
+    if len(names) == 1 and not options.split:
+        return names[0]
+    raise InputError(f"{where} has no split {wanted[0]!r}. Choose one with --split: {', '.join(names)}.")
+
+
+def splits_in_name(name: str) -> set[str]:
+    if shard := _SHARD.fullmatch(name):
+        return splits_in_name(shard[1]) if normal_key(shard[1]) in _SPLITS else {shard[1]}
+    return {_SPLITS[word] for word in re.split("[-._ 0-9]", name.lower()) if word in _SPLITS}

@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+
+from pydantic import JsonValue
 
 from sparsetext.common.errors import InputError
 from sparsetext.data import personachat, values
 from sparsetext.data.conversation import Conversation, Turn, read_turns
 from sparsetext.data.reading import MESSAGES, PERSONACHAT, REFERENCE, SHAREGPT, TEXT, Findings, Layout, ReadOptions
 
-PIECE = 1 << 16  # characters that are tokenised at a time
+CHUNK = 1 << 16  # characters that are tokenised at a time
 
 # Beside a prompt or a conversation, each of these would change what the model sees or learns.
 _CARRY_MEANING = (
@@ -35,7 +36,7 @@ class Completion:
 Record = Document | Completion | Conversation
 
 
-def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) -> Record | None:
+def to_record(raw: object, where: str, options: ReadOptions, findings: Findings) -> Record | None:
     """None for a record that asks to be left out."""
     if isinstance(raw, Record):  # plain text and ParlAI's form have no keys
         findings.records["plain text" if isinstance(raw, Document) else "PersonaChat"] += 1
@@ -47,7 +48,7 @@ def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) ->
     fields = values.filled(every_field)
     layout = options.layout_of(fields) or options.layout_of(every_field)
     if not layout:
-        raise options.no_layout_error(where, raw)
+        raise options.no_layout_error(where, every_field)
     findings.records[" with ".join(map(repr, layout))] += 1
     record: Record | None
     if layout == TEXT or options.text_column:
@@ -72,22 +73,22 @@ def to_record(raw: Any, where: str, options: ReadOptions, findings: Findings) ->
 
 
 def _document(text: str) -> Document:
-    return Document(text[start : start + PIECE] for start in range(0, len(text), PIECE))
+    return Document(text[start : start + CHUNK] for start in range(0, len(text), CHUNK))
 
 
-def _repeats(record: Completion | Conversation, value: Any) -> bool:
+def _repeats(record: Completion | Conversation, value: object) -> bool:
     """Data sets often keep the columns that their turns were made from."""
     texts = [record.prompt] if isinstance(record, Completion) else [turn.content for turn in record.turns]
     return isinstance(value, str) and any(value.strip() in text for text in texts)
 
 
-def _is_wanted(fields: dict[str, Any], where: str) -> bool:
+def _is_wanted(fields: dict[str, JsonValue], where: str) -> bool:
     if str(fields.get("label")).lower() == "false":
         raise InputError(f"{where}: 'label' marks this reply as a bad one. Keep only the records to learn from.")
     return values.yes_or_no(fields.pop("weight", 1), where, "weight")
 
 
-def _with_replies(layout: Layout, fields: dict[str, Any], where: str) -> Completion | Conversation:
+def _with_replies(layout: Layout, fields: dict[str, JsonValue], where: str) -> Completion | Conversation:
     """It takes from `fields` all that it honours."""
 
     def take(key: str) -> str:
@@ -115,7 +116,7 @@ def _with_replies(layout: Layout, fields: dict[str, Any], where: str) -> Complet
     return replace(conversation, options=_template_options(fields, where))
 
 
-def _holds_turns(value: Any) -> bool:
+def _holds_turns(value: object) -> bool:
     if isinstance(value, str) and value.lstrip().startswith("["):  # a table's cell, unless it is only text like that
         with suppress(ValueError, RecursionError):
             listed = json.loads(value)
@@ -125,11 +126,11 @@ def _holds_turns(value: Any) -> bool:
     return isinstance(value, list)
 
 
-def _turns_or_one(role: str, value: Any, where: str, key: str) -> list[Turn]:
+def _turns_or_one(role: str, value: object, where: str, key: str) -> list[Turn]:
     return read_turns(value, where, key) if _holds_turns(value) else [Turn.spoken(role, values.text(value, where, key))]
 
 
-def _history(value: Any, where: str) -> list[Turn]:
+def _history(value: object, where: str) -> list[Turn]:
     pairs = values.structure(value, list, where, "history")
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise InputError(f"{where}: 'history' must be a list of [instruction, reply] pairs.")
@@ -140,7 +141,7 @@ def _history(value: Any, where: str) -> list[Turn]:
     ]
 
 
-def _template_options(fields: dict[str, Any], where: str) -> dict[str, Any]:
+def _template_options(fields: dict[str, JsonValue], where: str) -> dict[str, JsonValue]:
     options = dict(values.structure(fields.pop("chat_template_kwargs", {}), dict, where, "chat_template_kwargs"))
     for key in ("tools", "documents"):
         if listed := values.structure(fields.pop(key, []), list, where, key):

@@ -5,16 +5,19 @@ input may hold. Without them, the marked text must equal the plain one.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
+from pydantic import JsonValue
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.data.conversation import Conversation, Turn
+from sparsetext.data.reading import Findings
 from sparsetext.data.tokens import start_tokens
 
 _PLAIN_TEMPLATE = (
@@ -27,6 +30,7 @@ _NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _OPENING = -1  # the number of the mark before a reply that opens a conversation
 # A reply writes these itself, around its reasoning and its tool calls.
 _REPLY_MARKUP = re.compile("think|thought|reason|channel|tool|arg|function|param", re.IGNORECASE)
+_REASONING = "reasoning_content", "reasoning", "thinking"
 
 
 class Rendering(NamedTuple):
@@ -42,8 +46,9 @@ class Rendering(NamedTuple):
 class Template:
     """The tokenizer's own chat template, or a plain one where it has none. Any date that it prints is `today`."""
 
-    def __init__(self, tokenizer: Any, today: date | None = None) -> None:
-        self.tokenizer, self.today = tokenizer, today or date.today()
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, today: date | None = None) -> None:
+        self.tokenizer = tokenizer
+        self.today = today or date.today()
         start = "{{ bos_token }}" if start_tokens(tokenizer) else ""
         self.plain = None if tokenizer.chat_template else start + _PLAIN_TEMPLATE
         self.source = str(tokenizer.chat_template or self.plain)
@@ -128,12 +133,11 @@ class Template:
                 return self._markers[in_reply].sub(lambda match: f"{match[0][:-1]}\ud800{match[0][-1]}", value)
             return value
 
-        def turns() -> Iterator[Turn]:
-            for turn in conversation.turns:
-                content, extras = (escape(part, turn.role == "assistant") for part in (turn.content, turn.extras))
-                yield replace(turn, content=content, extras=extras)
-
-        return replace(conversation, turns=list(turns()), options=escape(conversation.options, False))
+        turns = []
+        for turn in conversation.turns:
+            in_reply = turn.role == "assistant"
+            turns.append(replace(turn, content=escape(turn.content, in_reply), extras=escape(turn.extras, in_reply)))
+        return replace(conversation, turns=turns, options=escape(conversation.options, False))
 
 
 def _with_end(content: str, number: int) -> str:
@@ -143,7 +147,8 @@ def _with_end(content: str, number: int) -> str:
 
 
 def _marked(turns: list[Turn], number: int, mark_replies: bool) -> Turn:
-    turn, content = turns[number], turns[number].content
+    turn = turns[number]
+    content = turn.content
     before_a_reply = number + 1 < len(turns) and turns[number + 1].role == "assistant"
     if (mark_replies or turn.role != "assistant") and (content.strip() or before_a_reply):
         content = _with_end(content, number)
@@ -154,7 +159,8 @@ def _marked(turns: list[Turn], number: int, mark_replies: bool) -> Turn:
 
 
 def _unmarked(marked: str) -> Rendering:
-    ends, literal, removed = {}, [], 0
+    ends, literal = {}, []
+    removed = 0
     for mark in _MARKS.finditer(marked):
         if mark[1] is None:
             literal.append(mark.start() - removed)
@@ -162,3 +168,37 @@ def _unmarked(marked: str) -> Rendering:
             ends[int(mark[1])] = mark.start() - removed
         removed += len(mark[0])
     return Rendering(_MARKS.sub("", marked), ends, literal)
+
+
+def check_keys(template: Template, conversation: Conversation, findings: Findings) -> None:
+    """Refuse what carries meaning and changes nothing in the template's text."""
+
+    def require(key: str, is_shown: bool) -> None:
+        if not is_shown:
+            raise InputError(
+                f"{conversation.where}: the model's chat template ignores {key!r}, so the model would never see it. "
+                "Remove it, or use a model whose template shows it."
+            )
+
+    for key, value in conversation.options.items():
+        if isinstance(value, list):
+            without = replace(conversation, options=_without(conversation.options, key))
+            require(key, template.text(without) != template.text(conversation))
+        else:  # a setting may equal the template's default, so only its name can show that it is read
+            require(key, key in template.source)
+    for number, turn in enumerate(conversation.turns):
+        for key in turn.extras:
+            if key in (*_REASONING, "tool_calls"):
+                exchange = conversation.exchange(number + 1)
+                without = exchange.with_turns([*exchange.turns[:-1], replace(turn, extras=_without(turn.extras, key))])
+                require(key, template.text(without) != template.text(exchange))
+            elif key not in template.source:
+                findings.unused.add(key)
+    if thoughts := [str(turn.extras[key]) for turn in conversation.turns for key in turn.extras.keys() & _REASONING]:
+        whole = template.text(conversation)
+        if hidden := sum(thought.strip() not in whole for thought in thoughts):
+            findings.dropped["earlier turns whose reasoning the chat template leaves out"] += hidden
+
+
+def _without(entries: Mapping[str, JsonValue], key: str) -> dict[str, JsonValue]:
+    return {name: value for name, value in entries.items() if name != key}

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
-from typing import Any
+
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.data.tokens import encode
 
@@ -13,12 +14,12 @@ _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _MOST_TOKENS_IN_A_CHARACTER = 4
 
 
-def decode(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+def decode(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
     """The text that `tokens` add to `after`, less a character that they leave unfinished."""
     return finished(tokenizer, tokens, spell(tokenizer, tokens, after))
 
 
-def finished(tokenizer: Any, tokens: Sequence[int], spelled: str) -> str:
+def finished(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], spelled: str) -> str:
     """What `spell` made of these tokens, less the broken characters at its end. A U+FFFD that they spell out stays."""
     whole = spelled.rstrip(_BROKEN)
     if not (doubtful := len(spelled) - len(whole)):
@@ -29,31 +30,30 @@ def finished(tokenizer: Any, tokens: Sequence[int], spelled: str) -> str:
     return spelled[: len(spelled) - min(broken, doubtful)]
 
 
-def excerpt(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+def excerpt(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
     """Of tokens that were cut from a text anywhere."""
     return decode(tokenizer, tokens, after).lstrip(_BROKEN)
 
 
-def spell(tokenizer: Any, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+def spell(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
     """With U+FFFD for each part of a character."""
     text = _following(tokenizer, tokens, after)
     if _BROKEN not in text:
         return text
     # A tokenizer with byte fallback spoils a whole run of bytes for one bad one, so those runs are decoded here.
     as_bytes = [_BYTE.fullmatch(name or "") for name in tokenizer.convert_ids_to_tokens(list(tokens))]
-    pieces = []
+    texts = []
     for are_bytes, group in groupby(range(len(tokens)), key=lambda index: bool(as_bytes[index])):
         run = list(group)
         if are_bytes:
-            pieces.append(
-                bytes(int(byte[1], 16) for byte in as_bytes[run[0] : run[-1] + 1] if byte).decode(errors="replace")
-            )
+            raw = bytes(int(byte[1], 16) for byte in as_bytes[run[0] : run[-1] + 1] if byte)
+            texts.append(raw.decode(errors="replace"))
         else:
-            pieces.append(_following(tokenizer, tokens[run[0] : run[-1] + 1], tokens[: run[0]][-1:] or after))
-    return "".join(pieces)
+            texts.append(_following(tokenizer, tokens[run[0] : run[-1] + 1], tokens[: run[0]][-1:] or after))
+    return "".join(texts)
 
 
-def _following(tokenizer: Any, tokens: Sequence[int], after: Sequence[int]) -> str:
+def _following(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], after: Sequence[int]) -> str:
     """Some tokenizers drop the space that opens a text, so a token goes before. A byte would run into ours."""
 
     def text_of(ids: list[int]) -> str:
@@ -67,29 +67,30 @@ def _following(tokenizer: Any, tokens: Sequence[int], after: Sequence[int]) -> s
     return whole[len(before) :] if whole.startswith(before) else text_of(list(tokens))
 
 
-def _ends_whole(tokenizer: Any, tokens: Sequence[int]) -> bool:
+def _ends_whole(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> bool:
     last = tokens[-_MOST_TOKENS_IN_A_CHARACTER:]
     return decode(tokenizer, last) == spell(tokenizer, last)
 
 
-def whole_cut(tokenizer: Any, tokens: Sequence[int], cut: int) -> int:
+def whole_cut(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], cut: int) -> int:
     """The first place from `cut` on that lies between two characters."""
     places = range(cut, min(cut + _MOST_TOKENS_IN_A_CHARACTER, len(tokens)))
     return next((place for place in places if _ends_whole(tokenizer, tokens[:place])), cut)
 
 
-def from_a_whole_character(tokenizer: Any, tokens: list[int]) -> list[int]:
+def from_a_whole_character(tokenizer: PreTrainedTokenizerBase, tokens: list[int]) -> list[int]:
     """Without the first few, if they only finish a character."""
     most = _MOST_TOKENS_IN_A_CHARACTER
     starts = (at for at in range(min(most, len(tokens))) if spell(tokenizer, tokens[at : at + most])[:1] != _BROKEN)
     return tokens[next(starts, 0) :]
 
 
-def token_bytes(tokenizer: Any, token: int, after: Sequence[int]) -> bytes:
+def token_bytes(tokenizer: PreTrainedTokenizerBase, token: int, after: Sequence[int]) -> bytes:
     """Also of a token that holds only part of a character."""
-    text, name = spell(tokenizer, [token], after), tokenizer.convert_ids_to_tokens(token)
+    text = spell(tokenizer, [token], after)
     if _BROKEN not in text:
         return text.encode()
+    name = tokenizer.convert_ids_to_tokens(token)
     if byte := _BYTE.fullmatch(name):
         return bytes.fromhex(byte[1])
     alphabet = _byte_alphabet()

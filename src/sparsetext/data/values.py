@@ -1,20 +1,22 @@
 """Single values of a record, checked."""
 
-import ast
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from typing import TypeVar
 
+from pydantic import JsonValue
+
+from sparsetext.common.cells import parse_cell
 from sparsetext.common.errors import InputError
 from sparsetext.data.reading import normal_key
 
+_Structure = TypeVar("_Structure", list, dict)
 _DEEPEST = 64
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false")
 
 
-def keyed(raw: Any, where: str) -> dict[str, Any]:
+def keyed(raw: object, where: str) -> dict[str, JsonValue]:
     if not isinstance(raw, Mapping):
         raise InputError(f'{where}: expected an object such as {{"text": "..."}}, not {type(raw).__name__}.')
     fields = {normal_key(key): value for key, value in raw.items()}
@@ -23,7 +25,7 @@ def keyed(raw: Any, where: str) -> dict[str, Any]:
     return fields
 
 
-def filled(fields: dict[str, Any]) -> dict[str, Any]:
+def filled(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
     """Tables give every row every column, so an empty value is no value."""
     return {
         key: value
@@ -32,7 +34,7 @@ def filled(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def text(value: Any, where: str, key: str) -> str:
+def text(value: object, where: str, key: str) -> str:
     if value is None:
         return ""
     if not isinstance(value, str):
@@ -42,13 +44,13 @@ def text(value: Any, where: str, key: str) -> str:
     return re.sub("\r\n?", "\n", value)
 
 
-def yes_or_no(value: Any, where: str, key: str) -> bool:
+def yes_or_no(value: object, where: str, key: str) -> bool:
     if normal_key(value) not in (*_YES, *_NO):
         raise InputError(f"{where}: {key!r} can only be 0 or 1, as a reply is trained on wholly or not at all.")
     return normal_key(value) in _YES
 
 
-def structure(value: Any, kind: type, where: str, key: str) -> Any:
+def structure(value: object, kind: type[_Structure], where: str, key: str) -> _Structure:
     """A list or an object. A table's cell holds it as JSON."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
@@ -60,23 +62,21 @@ def structure(value: Any, kind: type, where: str, key: str) -> Any:
     return value
 
 
-def cell_list(cell: Any) -> Any:
-    """The list that a table's cell spells, as JSON or as a data frame saves it. Any other value stays as it is."""
-    for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) and cell.lstrip().startswith("[") else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(listed := parse(cell.strip()), list):
-                return listed
-    return cell
+def cell_list(cell: JsonValue) -> JsonValue:
+    """The list that a table's cell spells. Any other value stays as it is."""
+    parsed = parse_cell(cell)
+    return parsed if isinstance(parsed, list) else cell
 
 
-def texts(value: Any, where: str, key: str) -> list[str]:
+def texts(value: object, where: str, key: str) -> list[str]:
     """Those of a list of texts that are not blank, or else one empty text. Any other value gives none."""
     if not isinstance(value, list) or not value or not all(isinstance(each, str | None) for each in value):
         return []
-    return [found for each in value if (found := text(each, where, key)).strip()] or [""]
+    listed = (text(each, where, key) for each in value)
+    return [each for each in listed if each.strip()] or [""]
 
 
-def plain(value: Any, where: str, key: str, depth: int = 0) -> Any:
+def plain(value: JsonValue, where: str, key: str, depth: int = 0) -> JsonValue:
     """Nested values that go to a chat template as they are."""
     if depth > _DEEPEST:
         raise InputError(f"{where}: {key!r} is nested more than {_DEEPEST} deep.")
@@ -87,7 +87,7 @@ def plain(value: Any, where: str, key: str, depth: int = 0) -> Any:
     return text(value, where, key) if isinstance(value, str) else value
 
 
-def without_nulls(value: Any) -> Any:
+def without_nulls(value: JsonValue) -> JsonValue:
     """Arrow gives each nested object the keys of all the others."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}

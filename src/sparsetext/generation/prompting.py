@@ -4,7 +4,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.reading import Findings
-from sparsetext.data.template_keys import check_keys
+from sparsetext.data.template import check_keys
 from sparsetext.data.tokens import clipped, encode, start_tokens, without_start
 from sparsetext.models.loading import LanguageModel
 

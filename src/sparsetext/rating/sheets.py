@@ -76,7 +76,7 @@ def meaning(typed: str) -> str | None:
 
 
 def _line(raw: Any, where: str, outcome: Counter[str]) -> Line:
-    cells = {key: unguarded(cell).strip() for key, cell in values.keyed(raw, where).items()}
+    cells = {key: unguarded(str(cell)).strip() for key, cell in values.keyed(raw, where).items()}
     item, rater, seconds, status = (_one(cells, names, where) for names in (_ITEM, _RATER, _SECONDS, _STATUS))
     answer = _answer(cells, where, is_needed=bool(item))
     if not rater and (answer or not item):
