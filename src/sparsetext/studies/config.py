@@ -76,7 +76,7 @@ class Config(TaskSettings):
     max_new_tokens: Count | None = None
     prefix_words: Count = 40
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
-    judge: AsGiven[object] = None  # a model
+    judge: AsGiven[str | Path | tuple[object, object] | None] = None
     mauve: str | None = None
     referee: AsGiven[RefereeConfig | None] = None
     figures: Annotated[list[AsGiven[CustomFunction]], OneOrMore] = []  # the user's own metrics

@@ -1,19 +1,23 @@
-"""Cross-entropy, entmax and floormax on equal budgets. Each trains its own model, and all meet at one support."""
+"""The demo: cross-entropy, entmax and floormax on equal budgets. Each trains its own model, and all meet at one support."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-from sparsetext.common.results import Evaluation
-from sparsetext.evaluation.evaluate import evaluate
-from sparsetext.evaluation.tune import tune
+from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.generate import generate
+from sparsetext.models.loading import LanguageModel
+from sparsetext.studies.config import Config, RunningText
+from sparsetext.studies.context import Study
+from sparsetext.studies.evaluate import ScoredSystem
+from sparsetext.studies.result import Result
+from sparsetext.studies.run import run
+from sparsetext.studies.tune import tune
 from sparsetext.training.train import train
 
 BASELINE = "cross-entropy"
 TRAININGS = {BASELINE: "entmax:1", "entmax": "entmax", "floormax": "floormax"}
-WRITER = "floormax:0.01"
 NEW_TOKENS = 40
 _TRUNCATIONS = "epsilon", "eta", "min-p", "top-p"
 
@@ -30,37 +34,50 @@ class Race:
 
     def train(self, name: str) -> float:
         """The seconds that this loss took for its steps."""
+        shared = {"distribution": TRAININGS[name], "block_size": self.block_size, "batch_size": 2, "dropout": False}
         with TemporaryDirectory() as scratch:  # an untimed step, so that no loss pays for compiling its kernels
-            self._train(name, Path(scratch), max_steps=1, calibrate=False)
-        return self._train(name, self.folder / name, max_steps=self.steps)
+            train(self.model, [self.training_text], scratch, **shared, lr=2e-4, max_steps=1, calibrate=False)
+        summary = train(self.model, [self.training_text], self.folder / name, **shared, lr=2e-4, max_steps=self.steps)
+        return summary["history"][-1]["train_runtime"]
+
+    def measure(self) -> Result:
+        """At the support that the floormax model was trained for."""
+        support = self._support("floormax")
+        truncations = self._matched(BASELINE, support, _TRUNCATIONS)
+        entmax = self._matched("entmax", support, ["entmax"])
+        result = self._score({BASELINE: truncations, "entmax": entmax, "floormax": ["floormax"]})
+        result.data = "the Python reference, held out"
+        return result
 
     def writers(self) -> dict[str, str]:
-        """The decoder that we recommend for writing, and the baseline's min-p that keeps as many tokens."""
-        support = self._evaluate("floormax", [WRITER])["decoders"][0]["support_mean"]
-        return {"floormax": WRITER, BASELINE: self._matched(BASELINE, support, families=["min-p"])[0]}
+        """The decoder that the floormax model writes with, and the baseline's min-p that keeps as many tokens."""
+        spec = LanguageModel(self.folder / "floormax").decoder(None).spec
+        return {"floormax": spec, BASELINE: self._matched(BASELINE, self._support(spec), ["min-p"])[0]}
 
     def write(self, name: str, decoder: str, prompt: str) -> str:
         return generate(self.folder / name, prompt, decoder=decoder, max_new_tokens=NEW_TOKENS, seed=0)[0]["text"]
 
-    def measure(self) -> list[Evaluation]:
-        """At the floormax model's own support."""
-        sparse = self._evaluate("floormax", ["floormax"])
-        support = sparse["decoders"][0]["support_mean"]
-        truncations = self._matched(BASELINE, support, families=_TRUNCATIONS)
-        entmax = self._matched("entmax", support, families=["entmax"], alphas=[1.2])
-        return [self._evaluate(BASELINE, truncations), self._evaluate("entmax", entmax), sparse]
+    def _support(self, floormax: str) -> float:
+        return self._score({"floormax": [floormax]}).settings[0].value("support_mean") or 1
 
-    def _train(self, name: str, out: Path, **settings: Any) -> float:
-        settings |= {"block_size": self.block_size, "batch_size": 2, "lr": 2e-4, "dropout": False}
-        summary = train(self.model, [self.training_text], out, distribution=TRAININGS[name], **settings)
-        return summary["history"][-1]["train_runtime"]
-
-    def _text(self) -> dict[str, Any]:
-        return {"data": [self.held_out_text], "block_size": self.block_size, "max_tokens": self.scored_tokens}
-
-    def _matched(self, name: str, support: float, **sweep: Any) -> list[str]:
-        tuned = tune(self.folder / name, match_support=support, **sweep, **self._text())
+    def _matched(self, name: str, support: float, families: Sequence[str]) -> list[str]:
+        tuned = tune(
+            self.folder / name,
+            [self.held_out_text],
+            families=families,
+            alphas=[1.2],
+            match_support=support,
+            block_size=self.block_size,
+            max_tokens=self.scored_tokens,
+        )
         return [row["decoder"] for row in tuned["decoders"]]
 
-    def _evaluate(self, name: str, decoders: list[str]) -> Evaluation:
-        return evaluate(self.folder / name, decoders=decoders, per_block=True, **self._text())
+    def _score(self, specs: Mapping[str, Sequence[str]]) -> Result:
+        systems = {}
+        for name, its_specs in specs.items():
+            source = LanguageModel(self.folder / name)
+            decoders = [resolve(spec, source.native) for spec in its_specs]
+            systems[name] = ScoredSystem(model=source, named={f"{each.spec} on {name}": each for each in decoders})
+        text = RunningText(self.block_size, self.scored_tokens)
+        config = Config(kind="evaluate", data=[self.held_out_text], systems=systems, writes=False, running_text=text)
+        return run(Study(config))

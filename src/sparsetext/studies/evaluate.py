@@ -1,30 +1,45 @@
-"""Several decoders on one model and one text."""
+"""`evaluate`: several decoders on one model and one text."""
 
-from contextlib import nullcontext
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from sparsetext.common import ranks
-from sparsetext.common.results import RESULT_FORMAT, Evaluation, Run
-from sparsetext.common.settings import takes
-from sparsetext.common.versions import versions
-from sparsetext.data.corpus import Corpus, DataLike
-from sparsetext.data.prepared import Prepared
+from sparsetext.common.errors import InputError
+from sparsetext.common.settings import AsGiven, takes
+from sparsetext.data.corpus import DataLike
 from sparsetext.decoding.custom import with_distinct_names
-from sparsetext.decoding.decoders import as_list, check_scorable, resolve
-from sparsetext.evaluation.continuations import pick_continuations
-from sparsetext.evaluation.mauve_score import check_mauve
-from sparsetext.evaluation.per_token import check_per_token_path, per_token_file
-from sparsetext.evaluation.scoring import Scores, score
-from sparsetext.evaluation.settings import EvaluateSettings
-from sparsetext.evaluation.summary import human_row, summarise, verdict_at_equal_support
-from sparsetext.studies.tuning.sweeps import report_sweep
+from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, resolve
 from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.studies.config import Config, RunningText
+from sparsetext.studies.context import Study
+from sparsetext.studies.providers.base import provider
+from sparsetext.studies.providers.local import LocalProvider, LocalSystem
+from sparsetext.studies.result import Result
+from sparsetext.studies.run import run
+from sparsetext.studies.samples import Setting
+from sparsetext.studies.scorers.per_token import check_per_token_path
+from sparsetext.studies.settings import EvaluateSettings
+from sparsetext.studies.tuning.sweeps import report_sweep
+from sparsetext.studies.views import Json, as_json
 
 _CONTINUATIONS_FOR_A_REPORT = 4
 
 
+class ScoredSystem(LocalSystem):
+    named: AsGiven[Mapping[str, Decoder]]
+    curves: AsGiven[Sequence[Decoder]] = ()
+
+
+@provider(ScoredSystem)
+class _ScoredProvider(LocalProvider):
+    def settings(self, name: str, system: LocalSystem) -> list[Setting]:
+        assert isinstance(system, ScoredSystem)
+        curves = [self.setting(decoder.spec, decoder) for decoder in system.curves]
+        for setting in curves:
+            setting.competes = False
+        return [self.setting(name, decoder) for name, decoder in system.named.items()] + curves
+
+
 @takes(EvaluateSettings)
-def evaluate(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Evaluation:
+def evaluate(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Json:
     """Score decoders on real text in one pass over the model. The result is what `evaluate --json` prints.
 
     A decoder is a spec such as "top-p:0.9", a function from logits [rows, vocabulary] to probabilities, a logits
@@ -32,60 +47,40 @@ def evaluate(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Ev
     Differences are paired against `baseline`, by default the first decoder. `mauve` names the model whose features
     MAUVE compares. `for_report` adds a sweep of every family and, if none were asked for, a few continuations.
     `per_block` adds each block's sums, with which runs on the same text can be paired. `per_token` names a
-    Parquet file for each token's figures.
+    Parquet file for each token's probability and support.
     """
-    epsilon, mauve, max_new_tokens = settings.epsilon, settings.mauve, settings.max_new_tokens
-    if mauve:
-        check_mauve(settings.continuations, mauve)
-    per_token = None if settings.per_token is None else Path(settings.per_token).expanduser()
+    return as_json(run_evaluation(model, data, settings))
+
+
+def run_evaluation(model: ModelLike, data: DataLike, settings: EvaluateSettings) -> Result:
+    per_token = settings.per_token and settings.per_token.expanduser()
     if per_token:
         check_per_token_path(per_token)
-    ranks.join()
-    corpus = Corpus(data, settings.reading(held_out=True))
+    if settings.mauve and (settings.continuations or 0) < 2:
+        raise InputError("MAUVE compares generated text with references. Raise --continuations, ideally to 1000 or more.")
     source = LanguageModel(model, settings.device)
-    *given, baseline = with_distinct_names([*(as_list(settings.decoders) or [None]), settings.baseline])
-    chosen = [resolve(decoder, source.native) for decoder in given]
-    base = chosen[0] if baseline is None else resolve(baseline, source.native, hint=False)
-    chosen = list(dict.fromkeys([*chosen, base]))
-    for decoder in chosen:
+    *given, given_baseline = with_distinct_names([*(as_list(settings.decoders) or [None]), settings.baseline])
+    decoders = [resolve(decoder, source.native) for decoder in given]
+    baseline = decoders[0] if given_baseline is None else resolve(given_baseline, source.native, hint=False)
+    named = {decoder.spec: decoder for decoder in (*decoders, baseline)}
+    for decoder in named.values():
         check_scorable(decoder.family)
-    examples = source.prepare(corpus, settings.block_size, settings.max_tokens)
-    count = settings.continuations or (_CONTINUATIONS_FOR_A_REPORT if settings.for_report else 0)
-    required = settings.continuations is not None
-    sizes = count, settings.prefix_tokens, max_new_tokens
-    stretches = pick_continuations(source, examples, *sizes, required) if count else None
-
-    swept = report_sweep(source.native, chosen) if settings.for_report else []
-    specs = [decoder.spec for decoder in chosen]
-    with per_token_file(per_token, specs, source.tokenizer) if per_token else nullcontext() as on_block:
-        scores = score(source.model, examples, chosen + swept, settings.batch_size, on_block)
-    asked = Scores.select([scores], chosen)
-    rows = summarise(asked, epsilon, chosen.index(base), settings.per_block)
-    result: Evaluation = {
-        **describe_run("evaluate", examples),
-        "model": source.name,
-        "epsilon": epsilon,
-        "baseline": base.spec,
-        **verdict_at_equal_support(asked, rows, base.spec, epsilon),
-        "decoders": rows,
-        "human": human_row(scores),
-    }
-    if swept:
-        result["sweep"] = summarise(Scores.select([scores], swept), epsilon)
-    if stretches:
-        result["generated"] = stretches.generated(chosen, max_new_tokens, settings.seed, mauve)
-    return result
-
-
-def describe_run(kind: str, examples: Prepared) -> Run:
-    return {
-        "format": RESULT_FORMAT,
-        "kind": kind,
-        "data": examples.corpus.name,
-        "block_size": examples.block_size,
-        "max_tokens": examples.max_tokens,
-        "tokens": examples.scored_tokens,
-        "blocks": len(examples),
-        "dropped": examples.contents["dropped"],
-        "versions": versions(),
-    }
+    curves = report_sweep(source.native, list(named.values())) if settings.for_report else []
+    running_text = RunningText(
+        **settings.model_dump(include=set(RunningText._fields) - {"per_token"}),
+        per_token=per_token,
+        needs_prompts=settings.continuations is not None,
+    )
+    config = Config(
+        **settings.model_dump(include={"encoding", "text_column", "split", "device", "max_new_tokens", "mauve"}),
+        kind="evaluate",
+        data=data,
+        systems={"": ScoredSystem(model=source, named=named, curves=curves)},
+        baseline=baseline.spec,
+        writes=bool(settings.continuations or settings.for_report),
+        prompts=settings.continuations or _CONTINUATIONS_FOR_A_REPORT,
+        order="file",
+        first_seed=settings.seed,
+        running_text=running_text,
+    )
+    return run(Study(config))

@@ -1,9 +1,12 @@
 """The one result of every comparison. Pages, tables and JSON are views of it, and docs/verdict.md defines its terms."""
 
 import re
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import BaseModel, JsonValue
+
+if TYPE_CHECKING:
+    from sparsetext.data.prepared import Prepared
 
 Interval = list[float] | None  # [low, high]
 Message = dict[str, JsonValue]
@@ -160,6 +163,17 @@ class Blocks(BaseModel):
     blocks: int
     dropped: dict[str, int]
     epsilon: float | None = None  # None if each decoder has its best
+
+    @classmethod
+    def of(cls, examples: "Prepared", epsilon: float | None = None) -> Self:
+        return cls(
+            block_size=examples.block_size,
+            max_tokens=examples.max_tokens,
+            tokens=examples.scored_tokens,
+            blocks=len(examples),
+            dropped=examples.contents["dropped"],
+            epsilon=epsilon,
+        )
 
 
 class RefereeInfo(BaseModel):

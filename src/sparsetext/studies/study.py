@@ -1,34 +1,87 @@
-"""A study, from its file to its page."""
+"""`study`: from a YAML file to a folder with every sample, the result and its page."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from sparsetext.common import ranks
-from sparsetext.common.study_results import Study
+from sparsetext.common.errors import InputError
+from sparsetext.common.settings import Count, Settings
 from sparsetext.common.terminal import logger
-from sparsetext.rating.stored import check_stored_ratings, with_stored_ratings
-from sparsetext.studies.report.study_files import PAGE, write_files
-from sparsetext.studies.folder import read_samples, study_folder
-from sparsetext.studies.plan import read_plan
-from sparsetext.studies.run import run_study
+from sparsetext.data.settings_file import normal_settings, read_settings
+from sparsetext.rating.stored import check_stored_ratings, stored_ratings
+from sparsetext.studies.config import TASK_TOKENS, Config, RefereeConfig, System
+from sparsetext.studies.context import Study
+from sparsetext.studies.folder import study_folder, write_result
+from sparsetext.studies.providers.base import read_system
+from sparsetext.studies.report.study_files import write_files
+from sparsetext.studies.result import REFERENCE, Result
+from sparsetext.studies.run import run
+from sparsetext.studies.scorers.referee import QUESTION
+from sparsetext.studies.upgrade import folder_defaults
+from sparsetext.studies.views import Json, as_json
+from sparsetext.studies.writing import naming
+
+ConfigLike = str | Path | Mapping[str, object]
 
 
-def study(config: str | Path | Mapping[str, Any], out: str | Path) -> Study:
+def study(config: ConfigLike, out: str | Path) -> Json:
     """Compare systems by the text they write. `config` is a YAML file, or its content as a dict.
 
-    The folder `out` gets every sample, the result that is returned, a page, tables and figures. Run into the same
+    The folder `out` gets every sample, the result that is returned, a page, tables and plots. Run into the same
     folder again, it computes only what is missing or has changed.
     """
-    plan = read_plan(config)
+    return as_json(run_study(config, out))
+
+
+def run_study(config: ConfigLike, out: str | Path, with_page: bool = True) -> Result:
     ranks.join()
-    with study_folder(out) as folder:
+    with study_folder(out) as (folder, stored):
+        defaults = folder_defaults(folder, stored)
+        checked = read_config(config, defaults)
         check_stored_ratings(folder)
-        result = run_study(plan, folder)
+        result = run(Study(checked, folder, stored))
+        result.defaults = defaults
         if ranks.rank() == 0:
-            samples = read_samples(folder)
-            result = with_stored_ratings(folder, result, samples)
-            write_files(folder, result, samples)
-        result = ranks.gather(result)[0]
-    logger.info("Wrote %s.", folder / PAGE)
+            result.ratings = stored_ratings(folder, result)
+            write_result(folder, result)  # first, so that a page which cannot be written does not lose it
+            if with_page:
+                logger.info("Wrote %s.", write_files(folder, result))
+        result.ratings = ranks.gather(result.ratings)[0]
     return result
+
+
+def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None) -> Config:
+    path = None if isinstance(given, Mapping) else Path(given).expanduser()
+    keys = normal_settings(given, "The study") if isinstance(given, Mapping) else read_settings(Path(given).expanduser())
+    Config.check_keys(keys)
+    systems = keys.get("systems")
+    if "data" not in keys or not isinstance(systems, Mapping) or not systems:
+        raise InputError("A study needs `data`, and `systems` by name, such as `mine: {model: my-model}`.")
+    keys["systems"] = dict(_system(name, entry) for name, entry in systems.items())
+    if "referee" in keys:
+        keys["referee"] = _referee(keys["referee"])
+    return Config(**{**(defaults or {}), **keys}, home=path.parent if path else Path())
+
+
+def _system(name: object, entry: object) -> tuple[str, System]:
+    if isinstance(name, bool) or not isinstance(name, str | int | float) or str(name).strip() in ("", REFERENCE):
+        raise InputError(f"A system cannot be called {name!r}. Choose another name, or put it in quotes.")
+    with naming(f"System {name!r}"):
+        return str(name), read_system(entry)
+
+
+class _RefereeKeys(Settings):
+    model: str
+    url: str | None = None
+    key_variable: str | None = None
+    fields: object = None
+    question: str = QUESTION
+    max_new_tokens: Count = TASK_TOKENS
+
+
+def _referee(entry: object) -> RefereeConfig:
+    with naming("The referee"):
+        given = normal_settings(entry, "It") if isinstance(entry, Mapping) else {"model": entry}
+        system = read_system({key: given[key] for key in given.keys() - {"question", "max_new_tokens"}} | {"decoder": "greedy"})
+        keys = _RefereeKeys(**given)
+        return RefereeConfig(system, keys.question, keys.max_new_tokens)

@@ -1,23 +1,31 @@
-"""Every stored format of a result, as a Result. No other code asks which format or release a file is from."""
+"""Every stored format of a result or a cache, brought up to date. No other code asks which format a file has."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
-from sparsetext.common.cache import CACHE
+from sparsetext.common.cache import CACHE, digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT
 from sparsetext.studies import result as parts
 from sparsetext.studies.metrics.other import CONVERSATION_LENGTH, RATED
 from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.prompts.prompt import content_hash
+from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.result import REFERENCE, Caveat, LeaderTest, MetricInfo, Result, Score, SettingResult, Verdict
 from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.studies.statistics.verdict import equal_support_group, is_equal_support
 from sparsetext.studies.views import STUDY_FORMAT, Json
+
+if TYPE_CHECKING:  # these load PyTorch, which a page of saved results does without
+    from sparsetext.studies.context import Study
+    from sparsetext.studies.scorers.judge import JudgeScorer
 
 KINDS = "evaluate", "tune", "compare", "self-play", "study"
 _FIRST_DEFAULTS: dict[str, JsonValue] = {"prompts": 64, "order": "file", "max_new_tokens": 60}  # up to format 2
@@ -51,11 +59,70 @@ def folder_defaults(folder: Path, stored: Result | None) -> dict[str, JsonValue]
     return _FIRST_DEFAULTS if any((folder / CACHE).glob("1-*.json")) else {}
 
 
-def earlier_shards(folder: Path) -> Iterator[tuple[str, object]]:
-    """Up to format 2, the cache had a file for each key."""
-    for path in (folder / CACHE).glob("1-*.json"):
-        with suppress(ValueError):  # a power cut can leave an empty file
-            yield path.stem.removeprefix("1-"), json.loads(path.read_bytes())
+class EarlierCache:
+    """Up to format 2, the cache had a file for each shard of a setting's samples. Those files stay as they are."""
+
+    def __init__(self, study: "Study") -> None:
+        self.study = study
+        self.shards = {}
+        for path in (study.folder / CACHE).glob("1-*.json") if study.folder else ():
+            with suppress(ValueError):  # a power cut can leave an empty file
+                self.shards[path.stem.removeprefix("1-")] = json.loads(path.read_bytes())
+        study.cache.values = self.shards | study.cache.values  # MAUVE and the servers' fields have the keys they had
+
+    def adopt(self, settings: Sequence[Setting], judge: "JudgeScorer | None") -> None:
+        """Put their samples, and the judge's scores, under today's keys."""
+        from sparsetext.studies.providers.base import Request
+        from sparsetext.studies.writing import cache_entry, sample_key
+
+        study = self.study
+        entries: dict[str, object] = {}
+        for places, seeds, cap in self._layouts() if self.shards else ():
+            for setting in study.reference, *settings:
+                samples = setting.samples[places.start : places.stop] or self._samples(setting, places, seeds, cap)
+                for place, written in zip(places, [] if setting.samples else samples, strict=False):
+                    for seed, sample in enumerate(written):
+                        request = Request(setting, study.prompts[place], seed, cap, study.stops)
+                        entries[sample_key(study.cache, request)] = cache_entry(request, sample)
+                if judge and len(samples) == len(places):
+                    entries |= self._judged(judge, places, samples)
+        study.cache.put({key: value for key, value in entries.items() if key not in study.cache.values})
+
+    def _layouts(self) -> Iterator[tuple[range, int, int]]:
+        """Each shard's prompts, seeds and cap, by the keys of the last run and by today's."""
+        today = dict(self.study.config, prompts=len(self.study.prompts))
+        for keys in today, today | (self.study.stored.config if self.study.stored else {}):
+            count = min(keys["prompts"], today["prompts"]) if isinstance(keys["prompts"], int) else today["prompts"]
+            size = max(8 * keys["batch_size"] // keys["seeds"], 1)
+            for start in range(0, count, size):
+                yield range(start, min(start + size, count)), keys["seeds"], keys["max_new_tokens"]
+
+    def _samples(self, setting: Setting, places: range, seeds: int, cap: int) -> list[list[Sample]]:
+        limits = seeds, cap, self.study.config.stop
+        data = content_hash([self.study.prompts[place] for place in places])
+        info = setting.info
+        if not info.url:
+            shard = self.shards.get(digest("texts", setting.identity, limits, data), ())
+            return [[Sample(text, ended, log_probs=rest[0]) for text, ended, *rest in written] for written in shard]
+        # A server that is now known to be another kind was sent too little, and one with other weights starts anew.
+        same = info.model_dump(include={"url", "model", "decoder", "server"}).items()
+        asked = [each["sent"] for each in self.shards.values() if isinstance(each, dict) and same <= each.items()]
+        if not asked or setting.identity != [info.url, info.model, 0, info.sent]:
+            return []
+        key = digest("served", (info.url, info.model, *limits), asked[0], data)
+        replies = [[self.shards.get(digest(key, at, seed)) for seed in range(seeds)] for at in range(len(places))]
+        shard = self.shards.get(key) or [takewhile(bool, unfinished) for unfinished in replies]
+        return [[Sample(text, ended) for text, ended in written] for written in shard]
+
+    def _judged(self, judge: "JudgeScorer", places: range, samples: list[list[Sample]]) -> dict[str, object]:
+        texts = [[judge.as_read(place, each) for each in written] for place, written in zip(places, samples, strict=True)]
+        data = content_hash([judge.prompts[place] for place in places])
+        shard = self.shards.get(digest("judge", judge.model.revision, data, texts), ())
+        return {
+            judge.key(place, text): nats
+            for place, its_texts, scores in zip(places, texts, shard, strict=False)
+            for text, nats in zip(its_texts, scores, strict=True)
+        }
 
 
 def _metrics(stored: Json) -> dict[str, MetricInfo]:
@@ -176,7 +243,7 @@ def _next_tokens(stored: Json) -> Result:
         reference=setting(stored["human"]),
         blocks=parts.Blocks(**stored),
         tuning=parts.Tuning(**stored) if stored["kind"] == "tune" else None,
-        method=stored.get("intervals", "bootstrap"),
+        method=stored.get("interval_method", "bootstrap"),
     )
     if generated := stored.get("generated"):
         _add_continuations(result, generated, metrics)

@@ -74,7 +74,7 @@ def _next_tokens(result: Result) -> Json:
     stored = _scored_text(result) | {
         "model": result.settings[0].model,
         "baseline": result.baseline,
-        "intervals": result.method,
+        "interval_method": result.method,
         "decoders": [_token_row(result, setting) for setting in result.settings],
         "human": _token_row(result, result.reference),
     }

@@ -1,126 +1,56 @@
-"""What `evaluate` gives the bench for text: prefixes or conversations that are cut at tokens, not at words."""
+"""The prompts of `evaluate`: the first replies of the data, or its first stretches, cut at tokens."""
 
 from itertools import islice, takewhile
-from typing import Any
 
-import numpy as np
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import Choice, Generated, ShownToken
 from sparsetext.common.terminal import logger
-from sparsetext.data.cases import Case
 from sparsetext.data.packing import Packer
 from sparsetext.data.prepared import Prepared
-from sparsetext.data.text import decode, excerpt, from_a_whole_character, spell, whole_cut
+from sparsetext.data.text import decode, excerpt, from_a_whole_character, whole_cut
 from sparsetext.data.tokens import start_tokens
-from sparsetext.decoding.decoders import Decoder
-from sparsetext.evaluation.bench import run_bench
-from sparsetext.evaluation.mauve_score import Featuriser
-from sparsetext.evaluation.rows import Job, Row
-from sparsetext.evaluation.writing import ModelWriter
-from sparsetext.generation.streaming import TextStream
-from sparsetext.generation.text_sampler import TextGeneration, TextSampler
-from sparsetext.metrics.catalogue import WRITTEN_TEXT
-from sparsetext.common.text import diversity, seq_rep
+from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.models.loading import LanguageModel
-
-_SHOWN_SAMPLES = 3
-
-
-class Continuations(ModelWriter):
-    """It writes after its own prompts, and notes each sample's tokens. A case's id is its place among them."""
-
-    alternatives = 5
-
-    def __init__(self, source: LanguageModel, pairs: list[tuple[list[int], list[int]]], are_replies: bool) -> None:
-        super().__init__(source)
-        self.pairs, self.are_replies = pairs, are_replies
-
-    def generated(self, decoders: list[Decoder], max_new_tokens: int, seed: int, mauve: str | None) -> Generated:
-        tokenizer, ends = self.source.tokenizer, self.reader.encoder.end_tokens(self.are_replies)
-        truths = [list(takewhile(lambda token: token not in ends, whole)) for _, whole in self.pairs]
-        cases = [
-            Case(at, excerpt(tokenizer, prompt), decode(tokenizer, truth, prompt), truth != whole, is_raw=True)
-            for at, ((prompt, whole), truth) in enumerate(zip(self.pairs, truths, strict=True))
-        ]
-        job = Job(cases, range(seed, seed + 1), max_new_tokens)
-        rows = [Row(decoder.spec, self, decoder, about={"decoder": decoder.spec}) for decoder in decoders]
-        figures = {key: figure for key, figure in WRITTEN_TEXT.items() if self.are_replies or key != "f1"}
-        summary = run_bench(job, rows, figures, featuriser=Featuriser(mauve, self.source.device) if mauve else None)
-
-        def entries(row: Row | None, tokens: list[list[int]], **shown: Any) -> Any:
-            assert row
-            unique_words = diversity([own.text for (own,) in row.texts])["unique_words"]
-            return {**summary.entries(row), "unique_words": unique_words, "seq_rep_4": seq_rep(tokens), **shown}
-
-        notes = {row: [own.notes for (own,) in row.texts] for row in rows}
-        return {
-            "kind": "replies" if self.are_replies else "continuations",
-            "count": len(cases),
-            "max_new_tokens": max_new_tokens,
-            "seed": seed,
-            "prompts": [str(case.prompt) for case in cases[:_SHOWN_SAMPLES]],
-            "human": entries(job.true, truths, texts=[case.reference for case in cases[:_SHOWN_SAMPLES]]),
-            "decoders": [
-                entries(row, [n["tokens"] for n in own], samples=[n["shown"] for n in own[:_SHOWN_SAMPLES]])
-                for row, own in notes.items()
-            ],
-            **summary.verdict(),
-        }
-
-    def prompt(self, case: Case) -> list[int]:
-        return self.pairs[int(case.id)][0]
-
-    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextGeneration:
-        """With the random numbers that `generate` gives a prompt in that place."""
-        random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[int(case.id)]))
-        return sampler.start(prompt, random, self.are_replies)
-
-    def kept(self, case: Case, draft: TextGeneration) -> list[Any]:
-        shown = self._shown(draft) if int(case.id) < _SHOWN_SAMPLES else None
-        return [*super().kept(case, draft), {"tokens": draft.content, "shown": shown}]
-
-    def _shown(self, draft: TextGeneration) -> list[ShownToken]:
-        tokenizer, stream = self.source.tokenizer, TextStream(self.source.tokenizer, draft.prompt)
-        shown: list[ShownToken] = []
-        for place in range(len(draft.content)):
-            before = draft.prompt + draft.tokens[:place]
-            others: list[Choice] = [[spell(tokenizer, [t], before), round(p, 5)] for t, p in draft.alternatives[place]]
-            text = stream.new_text(draft.tokens[: place + 1], final=place + 1 == len(draft.content))
-            shown.append({"text": text, "support": draft.support[place], "alternatives": others})
-        return shown
+from sparsetext.studies.config import Config
+from sparsetext.studies.prompts.prompt import Prompt, PromptTokens
 
 
-def pick_continuations(
-    source: LanguageModel, examples: Prepared, count: int, prefix_tokens: int, max_new_tokens: int, required: bool
-) -> Continuations | None:
-    """The first `count` replies of the data, or its first stretches of prefix and continuation."""
-    prefix = len(start_tokens(source.tokenizer)) + prefix_tokens
-    length = examples.block_size if examples.has_replies else prefix + max_new_tokens
-    rows = Packer(source.tokenizer, length).examples(examples.corpus)
-    if examples.has_replies:
-        pairs = (
-            (row.tokens[:start], row.tokens[start:end]) for row in rows if row.is_reply for start, end in row.spans
-        )
+def pick_continuations(source: LanguageModel, blocks: Prepared, config: Config) -> list[Prompt]:
+    assert config.running_text and config.running_text.prefix_tokens and isinstance(config.prompts, int)
+    tokenizer = source.tokenizer
+    prefix = len(start_tokens(tokenizer)) + config.running_text.prefix_tokens
+    length = blocks.block_size if blocks.has_replies else prefix + config.cap
+    rows = Packer(tokenizer, length).examples(blocks.corpus)
+    if blocks.has_replies:
+        replies = (row for row in rows if row.is_reply)
+        pairs = ((row.tokens[:start], row.tokens[start:end]) for row in replies for start, end in row.spans)
     else:
-        pairs = (_in_two(source.tokenizer, row.tokens, prefix) for row in rows if len(row.tokens) == length)
+        pairs = (_in_two(tokenizer, row.tokens, prefix) for row in rows if len(row.tokens) == length)
     fits = not source.context or length <= source.context
-    chosen = list(islice(pairs, count)) if fits else []
-    if not chosen and not required:
-        return None
-    if not chosen:
-        holder = examples.corpus.name if fits else f"the model's context of {source.context}"
+    chosen = list(islice(pairs, config.prompts)) if fits else []
+    if config.running_text.needs_prompts and not chosen:
+        holder = blocks.corpus.name if fits else f"the model's context of {source.context}"
         raise InputError(
             f"A prefix and its continuation take {length} tokens, more than {holder} holds. "
             "Lower --prefix-tokens or --max-new-tokens."
         )
-    if len(chosen) < count and required:
-        logger.warning("%s has enough for only %d of the %d continuations.", examples.corpus.name, len(chosen), count)
-    source.check_token(max(max(prompt) for prompt, _ in chosen))
-    return Continuations(source, chosen, examples.has_replies)
+    if config.running_text.needs_prompts and len(chosen) < config.prompts:
+        logger.warning("%s has only %d of the %d continuations.", blocks.corpus.name, len(chosen), config.prompts)
+
+    end_tokens = PromptEncoder(source).end_tokens(blocks.has_replies)
+    prompts = []
+    for number, (before, after) in enumerate(chosen):
+        source.check_token(max(before))
+        reference = list(takewhile(lambda token: token not in end_tokens, after))
+        texts = excerpt(tokenizer, before), decode(tokenizer, reference, before)
+        tokens = PromptTokens(before, reference, blocks.has_replies)
+        prompts.append(Prompt(number, *texts, is_whole=reference != after, is_raw=True, tokens=tokens))
+    return prompts
 
 
-def _in_two(tokenizer: Any, tokens: list[int], prefix: int) -> tuple[list[int], list[int]]:
+def _in_two(tokenizer: PreTrainedTokenizerBase, tokens: list[int], prefix: int) -> tuple[list[int], list[int]]:
     """A prompt and its continuation, of whole characters."""
-    start, cut = len(start_tokens(tokenizer)), whole_cut(tokenizer, tokens, prefix)
+    start = len(start_tokens(tokenizer))
+    cut = whole_cut(tokenizer, tokens, prefix)
     return tokens[:start] + from_a_whole_character(tokenizer, tokens[start:cut]), tokens[cut:]

@@ -1,41 +1,26 @@
 """A task: how records become prompts, which field has the right answer, and how a text is checked against it."""
 
-# ruff: noqa: RUF009  (`setting` returns a field)
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+
+from pydantic import JsonValue
 
 from sparsetext.answers import CHECKS, Check, make_check
-from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import setting
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.data.corpus import Corpus, Location
+from sparsetext.data.corpus import Corpus, DataLike, Location
 from sparsetext.data.prompt_template import PromptTemplate, as_text, look_up, steps
 from sparsetext.data.reading import LAYOUTS, Findings, ReadOptions, normal_key
 from sparsetext.data.records import Completion
 from sparsetext.data.tables import TableRow
-from sparsetext.metrics.own import is_own, own_check
+from sparsetext.studies.config import Config
+from sparsetext.studies.custom import CustomCheck, is_custom
 
-_TASK = "A task, for --metric correct"
 _PROMPTS_ALONE = ("prompt",), ("instruction",)
 _MOST_EXAMPLES = 100  # without `shots`. More is a whole training set, given by mistake.
-
-
-@dataclass(kw_only=True)
-class TaskSettings:
-    """A study's keys, and the arguments and flags of `tune`. A file or Python may give the first two as lists."""
-
-    template: Any = setting(None, "Such as 'Q: {question}\\nA:'.", _TASK, kind=str)
-    examples: Any = setting(None, "Worked examples.", _TASK, kind=str, metavar="FILE")
-    shots: int | None = setting(None, "How many of those. Default: all.", _TASK)
-    chat: bool = setting(False, "Each prompt is a user's turn.", _TASK)
-    answer: str | None = setting(None, "The field with the right answer.", _TASK)
-    check: Any = setting(None, f"{', '.join(CHECKS)}, or FILE.py:NAME.", _TASK, kind=str)
 
 
 @dataclass(frozen=True)
@@ -44,27 +29,33 @@ class Task:
     answer: str | None = None
     check: Check | None = None
 
+    @property
+    def stops(self) -> list[str]:
+        """A reply ends where the next example would begin."""
+        opening = self.template.opening if self.template and self.check else None
+        return [opening] if opening else []
+
     def reading(self, options: ReadOptions) -> ReadOptions:
         """The options, with the layouts that make a record of this task."""
         if not self.template:
             return replace(_ForPrompts(**vars(options)), layouts=(*LAYOUTS, *_PROMPTS_ALONE))
         if options.text_column:
             raise InputError("A `template` names its own fields. Drop `text-column`.")
-        paths = self.template.paths
-        # A column may have a dot in its name.
-        layouts = tuple(steps(path)[0] for path in paths), tuple(map(normal_key, paths))
-        return replace(_ForTemplate(**vars(options)), layouts=layouts)
+        first_steps = tuple(steps(path)[0] for path in self.template.paths)
+        whole_paths = tuple(map(normal_key, self.template.paths))  # a column may have a dot in its name
+        return replace(_ForTemplate(**vars(options)), layouts=(first_steps, whole_paths))
 
-    def record(self, fields: Mapping[str, Any], where: str) -> Completion | Conversation:
-        """The template's prompt, with the record's true text if it has one."""
+    def record(self, fields: Mapping[str, JsonValue], where: str) -> Completion | Conversation:
+        """The template's prompt, with the record's reference if it has one."""
         assert self.template
-        prompt, true = self.template.prompt(fields, where), _true_text(fields, where)
+        prompt = self.template.prompt(fields, where)
+        reference = _reference(fields, where)
         if isinstance(prompt, str):
-            return Completion(prompt, true)
-        return prompt.with_turns([*prompt.turns, Turn.spoken("assistant", true)]) if true else prompt
+            return Completion(prompt, reference)
+        return prompt.with_turns([*prompt.turns, Turn.spoken("assistant", reference)]) if reference else prompt
 
-    def right_answers(self, raw: Any, where: str) -> tuple[str, ...]:
-        """As the check reads them. A list holds several, of which any is right."""
+    def keys(self, raw: Mapping[str, JsonValue], where: str) -> tuple[str, ...]:
+        """The right answers, as the check reads them."""
         if not self.check or not self.answer:
             return ()
         given = look_up(values.keyed(raw, where), self.answer, where)
@@ -77,71 +68,75 @@ class Task:
 
 
 class _ForPrompts(ReadOptions):
-    def no_layout_error(self, where: str, keys: Iterable[Any]) -> InputError:
+    def no_layout_error(self, where: str, keys: Iterable[object]) -> InputError:
         return InputError(f"{super().no_layout_error(where, keys)} A `template` makes prompts from any fields.")
 
 
 class _ForTemplate(ReadOptions):
-    def no_layout_error(self, where: str, keys: Iterable[Any]) -> InputError:
-        needed, found = (", ".join(map(repr, list(names)[:12])) for names in (self.layouts[0], keys))
-        return InputError(f"{where}: the template needs {needed}, but found {found}. Make the names agree.")
+    def no_layout_error(self, where: str, keys: Iterable[object]) -> InputError:
+        needed, present = (", ".join(map(repr, list(names)[:12])) for names in (self.layouts[0], keys))
+        return InputError(f"{where}: the template needs {needed}, but found {present}. Make the names agree.")
 
 
-def read_task(settings: TaskSettings, home: Path, encoding: str) -> Task:
-    """Paths start at `home`."""
-    check = _check(settings, home)
-    answer = settings.answer or ("answer" if check and not is_own(settings.check) else None)
-    check_positive(shots=settings.shots)
-    if settings.shots and settings.examples is None:
+def read_task(config: Config) -> Task:
+    check = _check(config)
+    answer = config.answer or ("answer" if check and not is_custom(config.check) else None)
+    if config.shots and config.examples is None:
         raise InputError("`shots` says how many of the `examples` to show. Give those too, or drop it.")
-    if settings.template is None:
-        if settings.examples is not None:
+    if config.template is None:
+        if config.examples is not None:
             raise InputError('Worked `examples` need a `template`, such as "Q: {question}\\nA:".')
         return Task(None, answer, check)
-    template = PromptTemplate.read(settings.template, settings.chat)
+    template = PromptTemplate.read(config.template, config.chat)
     if answer and steps(answer) in map(steps, template.paths):
         raise InputError(f"The template would show the right answer. For plain braces, write {{{{{answer}}}}}.")
-    if settings.examples is not None:
-        template = _with_examples(template, settings, answer or "answer", home, encoding)
+    for fields, where in _examples(config, template):
+        # An example's reply is its reference or, if it has none, its answer.
+        reply = _reference(fields, where).strip()
+        reply = reply or as_text(look_up(fields, answer or "answer", where), where, answer or "answer")
+        template = template.with_example(fields, reply, where)
     return Task(template, answer, check)
 
 
-def _check(settings: TaskSettings, home: Path) -> Check | None:
-    if is_own(settings.check):
-        return own_check(settings.check, home)
-    if settings.check is None and settings.answer is None:
+def _check(config: Config) -> Check | None:
+    is_built_in = config.check is not None and not is_custom(config.check)
+    if not is_built_in and (config.extract is not None or config.all_required):
+        raise InputError(f"`extract` and `all-required` need one of our checks: {', '.join(CHECKS)}.")
+    if config.check and is_custom(config.check):
+        return CustomCheck(config.check, config.home)
+    if config.check is None and config.answer is None:
         return None
-    if (name := normal_key(settings.check)) not in CHECKS:
-        problem = "`answer` needs a `check`" if settings.check is None else f"There is no check {settings.check!r}"
+    name = normal_key(config.check)
+    if name not in CHECKS:
+        problem = "`answer` needs a `check`" if config.check is None else f"There is no check {config.check!r}"
         raise InputError(f"{problem}. Choose {', '.join(CHECKS)}, or your own as FILE.py:NAME.")
-    return make_check(name)
+    return make_check(name, extract=config.extract, all_required=config.all_required)
 
 
-def _with_examples(
-    template: PromptTemplate, settings: TaskSettings, answer: str, home: Path, encoding: str
-) -> PromptTemplate:
-    """An example's reply is its true text or, if it has none, its answer."""
-    source = settings.examples
-    if isinstance(source, str | Path):
-        path = home / Path(source).expanduser()
-        source = Location(path if path.exists() else source)
-    elif not isinstance(source, list) or not source or not all(isinstance(each, Mapping) for each in source):
+def _examples(config: Config, template: PromptTemplate) -> list[tuple[Mapping[str, JsonValue], str]]:
+    given = config.examples
+    source: DataLike
+    if given is None:
+        return []
+    if isinstance(given, str | Path):
+        source = Location(config.located(str(given)))
+    elif isinstance(given, list) and given and all(isinstance(each, Mapping) for each in given):
+        source = given
+    else:
         raise InputError("`examples` must be a file, or a list of records with the template's fields and a reply.")
-    corpus = Corpus(source, Task(template).reading(ReadOptions(encoding)))
-    records = list(islice(corpus.raw_records(Findings()), settings.shots or _MOST_EXAMPLES + 1))
-    if len(records) < (settings.shots or 0):
-        raise InputError(f"`shots` is {settings.shots}, but there are only {len(records)} examples.")
-    if len(records) > (settings.shots or _MOST_EXAMPLES):
+    corpus = Corpus(source, Task(template).reading(ReadOptions(config.encoding)))
+    records = list(islice(corpus.raw_records(Findings()), config.shots or _MOST_EXAMPLES + 1))
+    if len(records) < (config.shots or 0):
+        raise InputError(f"`shots` is {config.shots}, but there are only {len(records)} examples.")
+    if len(records) > (config.shots or _MOST_EXAMPLES):
         raise InputError(f"{corpus.name} has more than {_MOST_EXAMPLES} examples. Say how many to show, with `shots`.")
-    for raw, place in records:
-        fields = values.keyed(raw, where := f"The examples, {place}")
-        reply = _true_text(fields, where).strip() or as_text(look_up(fields, answer, where), where, answer)
-        template = template.with_example(fields, reply, where)
-    return template
+    return [(values.keyed(raw, f"The examples, {place}"), f"The examples, {place}") for raw, place in records]
 
 
-def _true_text(fields: Mapping[str, Any], where: str) -> str:
-    key = next((key for key in ("reference", "completion") if fields.get(key) not in (None, "")), None)
-    if key and type(fields[key]) in (int, float):
-        return str(fields[key])
-    return values.text(fields[key], where, key) if key else ""
+def _reference(fields: Mapping[str, JsonValue], where: str) -> str:
+    for key in "reference", "completion":
+        if type(fields.get(key)) in (int, float):
+            return str(fields[key])
+        if fields.get(key) not in (None, ""):
+            return values.text(fields[key], where, key)
+    return ""

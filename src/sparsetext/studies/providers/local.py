@@ -1,124 +1,200 @@
-"""A local model as the writer of some rows."""
+"""A model in this process."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby
-from typing import Any
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from sparsetext.common import ranks
-from sparsetext.common.cache import digest, my_share
-from sparsetext.common.terminal import logger, progress
-from sparsetext.data.cases import Case
-from sparsetext.evaluation.case_reader import CaseReader
-from sparsetext.evaluation.rows import Job, Row, content_hash
-from sparsetext.evaluation.scoring import score
-from sparsetext.evaluation.summary import summarise
+from sparsetext.common.errors import InputError
+from sparsetext.common.settings import AsGiven
+from sparsetext.common.terminal import logger
+from sparsetext.data.text import spell
+from sparsetext.decoding import from_file
+from sparsetext.decoding.custom import as_family, with_distinct_names
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.families import DecoderLike, Spec
+from sparsetext.decoding.specs import parse_spec
+from sparsetext.generation.search import Search
+from sparsetext.generation.streaming import TextStream
 from sparsetext.generation.text_sampler import TextGeneration, TextSampler, write_together
-from sparsetext.metrics.texts import Text
-from sparsetext.models.loading import LanguageModel
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.studies.config import System, as_list
+from sparsetext.studies.context import Study
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.providers.base import Provider, Request, SaveSamples, provider
+from sparsetext.studies.result import SettingResult, ShownToken
+from sparsetext.studies.samples import Sample, Setting
+from sparsetext.studies.scorers.tokens import score_next_tokens
+from sparsetext.studies.views import SHOWN_SAMPLES
+
+_ALTERNATIVES = 5  # shown for each token of `evaluate`'s first samples
 
 
-class ModelWriter:
-    alternatives = 0
+def _decoders(given: object) -> list[object]:
+    decoders = as_list(given)
+    if not decoders or not all(each is None or isinstance(each, str | Spec) or callable(each) for each in decoders):
+        raise InputError("`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them.")
+    return decoders
 
-    def __init__(self, source: LanguageModel, revision: str = "") -> None:
-        self.source, self.revision, self.reader = source, revision, CaseReader(source)
 
-    def write(self, job: Job, rows: Sequence[Row]) -> None:
-        settings = job.seeds.stop, job.max_new_tokens, job.stops
-        parts = [[job.cases[at] for at in part] for part in job.parts]
-        keys = {
-            (number, row): digest("texts", self._identity(row), settings, data)
-            for number, data in enumerate(map(content_hash, parts))
-            for row in rows
-        }
-        mine = my_share(job.store.missing(keys))
-        total = sum(len(parts[number]) * len(job.seeds_drawn(row)) for number, row in mine)
-        with progress(f"Writing with {self.source.name}", total) as advance:
-            for number, pieces in groupby(mine, key=lambda piece: piece[0]):
-                self.write_part(job, {row: keys[number, row] for _, row in pieces}, parts[number], advance)
-        job.store.share()
-        for (_, row), key in keys.items():
-            row.texts += [[Text(text, ended, True, *rest) for text, ended, *rest in own] for own in job.store.get(key)]
+def _temperatures(given: object) -> list[float]:
+    try:
+        temperatures = [float(str(each)) for each in as_list(given)]
+    except ValueError:
+        temperatures = []
+    if not temperatures or not all(1e-6 <= each <= 1e6 for each in temperatures):
+        raise InputError("`temperature` must be a number above 0, or a list such as [0.7, 1.5]. For 0, use greedy.")
+    if len(set(temperatures)) < len(temperatures):
+        raise InputError("`temperature` has a value twice. Remove one.")
+    return temperatures
 
-    def write_part(
-        self, job: Job, keys: Mapping[Row, str], cases: Sequence[Case], advance: Callable[[], object]
-    ) -> None:
-        """Store each row's [prompts][seeds] under its key. Until then, each finished batch is kept for a resume."""
-        prompts, runs = list(map(self.prompt, cases)), []
-        places, kept = dict[TextGeneration, tuple[str, int, int]](), dict[tuple[str, int, int], list[Any]]()
-        for row, key in keys.items():
-            assert row.decoder
-            settings = job.max_new_tokens, job.stops, row.search, job.batch_size, self.alternatives
-            sampler = TextSampler(self.source, row.decoder, *settings)
-            own = {
-                self.draft(sampler, case, prompts[at], seed): (key, at, seed)
-                for at, case in enumerate(cases)
-                for seed in job.seeds_drawn(row)
-            }
-            runs.append((sampler, list(own)))
-            places |= own
-        batch_keys = dict[TextGeneration, str]()  # by the first of each batch
 
-        def is_done(batch: list[TextGeneration]) -> bool:
-            batch_keys[batch[0]] = digest("batch", [places[draft] for draft in batch])
-            for draft, sample in zip(batch, job.store.get(batch_keys[batch[0]]) or (), strict=False):
-                kept[places[draft]] = sample
-                advance()
-            return places[batch[0]] in kept
+class DecodedSystem(System):
+    decoder: Annotated[list[AsGiven[DecoderLike | None]], BeforeValidator(_decoders)] = [None]  # noqa: RUF012
+    temperature: Annotated[list[float] | None, BeforeValidator(_temperatures)] = None
 
-        def on_batch(batch: list[TextGeneration]) -> None:
-            samples = {places[draft]: self.kept(cases[places[draft][1]], draft) for draft in batch}
-            job.store.put(batch_keys[batch[0]], list(samples.values()))
-            kept.update(samples)
+    def crossed(self, spec: Spec) -> list[Spec]:
+        """With each temperature. None changes what greedy writes, so that stays one setting."""
+        if spec.temperature is not None:
+            raise InputError(f"Its {spec.family.name} has a temperature after @, and it has `temperature`. Keep one.")
+        if spec.family.name == "greedy":
+            return [spec]
+        return [spec._replace(temperature=temperature) for temperature in self.temperature or ()]
 
-        write_together(runs, lambda _: advance(), is_done, on_batch)
-        for row, key in keys.items():
-            drawn = ([kept[key, at, seed] for seed in job.seeds_drawn(row)] for at in range(len(cases)))
-            job.store.put(key, list(map(job.all_seeds, drawn)))
-        for key in batch_keys.values():
-            job.store.drop(key)
 
-    def prompt(self, case: Case) -> list[int]:
-        return self.reader.prompt(case)
+class LocalSystem(DecodedSystem):
+    model: AsGiven[ModelLike | LanguageModel]
+    beams: int | None = None
+    discriminators: str | None = None
 
-    def draft(self, sampler: TextSampler, case: Case, prompt: list[int], seed: int) -> TextGeneration:
-        """A sample's random numbers follow from its id and seed alone, the same for all rows."""
-        random = np.random.default_rng([seed, int.from_bytes(hashlib.sha256(str(case.id).encode()).digest()[:8])])
-        return sampler.start(prompt, random, case.is_chat)
 
-    def kept(self, case: Case, draft: TextGeneration) -> list[Any]:
-        """The text, whether it ended, its log-probabilities and, if there are any, its notes."""
-        text = draft.stream.text
-        return [text.strip() if case.is_chat else text, draft.ended or draft.stream.stopped, draft.log_probs]
+@provider(LocalSystem, key="model")
+class LocalProvider(Provider[LocalSystem]):
+    uses_all_ranks = True
 
-    def score_references(self, job: Job, rows: Sequence[Row]) -> None:
-        """Next-token figures, for all decoders in one pass. A search has none, nor has a decoder with a state."""
-        cases = [replace(c, reference=c.following(c.reference, c.is_raw), other_references=()) for c in job.cases]
-        data, source = content_hash(cases), self.source
-        able = (row for row in rows if row.decoder and not row.decoder.family.feedback and not row.search.beams)
-        keys = {row: digest("scores", self._identity(row), data) for row in able}
-        if missing := job.store.missing(keys):
-            examples = list(map(self.reader.reference, cases))
-            if empty := [c.id for c, example in zip(cases, examples, strict=True) if not example.scored_count()]:
-                logger.warning(
-                    "%s has no token to score in %r, so it gets no next-token figures.", source.name, empty[0]
-                )
-                return
-            spelled = source.tokenizer.convert_ids_to_tokens
-            tokenisation = digest(source.vocabulary, [spelled(e.tokens[e.spans[0][0] :]) for e in examples])
-            scores = score(source.model, examples, [row.decoder for row in missing if row.decoder])
-            for row, found in zip(missing, summarise(scores, per_block=True), strict=True):
-                if ranks.rank() == 0:
-                    job.store.put(keys[row], [found, tokenisation])
-            job.store.share()
-        for row, key in keys.items():
-            row.scores, row.tokenisation = job.store.get(key)
+    def __init__(self, study: Study, system: LocalSystem) -> None:
+        self.study = study
+        self.model = study.open_model(system.model)
+        self.location = f"{self.model.name} at {self.model.revision}"
 
-    def _identity(self, row: Row) -> list[Any]:
-        assert row.decoder
-        beams, guide = row.search.beams, row.search.guide
-        return [self.revision, row.decoder.spec, row.code, *([beams, guide and guide.revision] if beams else [])]
+    def settings(self, name: str, system: LocalSystem) -> list[Setting]:
+        config = self.study.config
+        source = self.model.source
+        loaded = [from_file.decoder(each, config.home) if isinstance(each, str) else each for each in system.decoder]
+        search = Search.load(source, system.beams, system.discriminators and config.path(system.discriminators))
+        settings = []
+        for typed, given in zip(system.decoder, with_distinct_names(loaded), strict=True):
+            for each in system.crossed(self._spec(given)) if system.temperature else [given]:
+                decoder = source.decoder(each)
+                search.check(decoder)
+                settings.append(self.setting(name, decoder, search, self._code_version(typed, decoder)))
+        return settings
+
+    def setting(self, system: str, decoder: Decoder, search: Search | None = None, code: str = "") -> Setting:
+        info = SettingResult.of_decoder(system, decoder.spec, self.model.name)
+        info.family = decoder.family.name
+        searching = [search.beams, search.guide and search.guide.revision] if search and search.beams else []
+        identity = [self.model.revision, decoder.spec, code, *searching]
+        return Setting(info, identity, (self.location, *searching), decoder, search)
+
+    def _spec(self, given: DecoderLike | None) -> Spec:
+        if given is None:
+            default = self.model.source.decoder(None)
+            return Spec(default.family, default.value if default.family.values else None)
+        if isinstance(given, str):
+            return parse_spec(given)
+        return given if isinstance(given, Spec) else as_family(given)()
+
+    def _code_version(self, typed: DecoderLike | None, decoder: Decoder) -> str:
+        if isinstance(typed, str) and (match := from_file.FROM_FILE.fullmatch(typed)):
+            return hashlib.sha256(self.study.config.path(match["path"]).read_bytes()).hexdigest()
+        # Whether a function in memory has changed cannot be told, so its work is never used again.
+        return ranks.gather(uuid.uuid4().hex)[0] if decoder.family.is_custom else ""
+
+    def check(self, prompts: Sequence[Prompt]) -> None:
+        for prompt in prompts:
+            self.model.tokens(prompt)
+        has_template = self.model.source.tokenizer.chat_template
+        if has_template and prompts and not prompts[0].is_chat and not prompts[0].tokens:
+            logger.warning(
+                "%s is run as a base model, on plain text. It has a chat template, which `chat: true` would apply.",
+                self.model.name,
+            )
+
+    def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
+        shards = defaultdict(list)
+        for request in requests:
+            shards[request.shard].append(request)
+        for shard in shards.values():
+            self._write_shard(shard, save)
+
+    def _write_shard(self, requests: Sequence[Request], save: SaveSamples) -> None:
+        """The model reads each prompt once, for all settings and seeds."""
+        prompts = {request.prompt.digest: request.prompt for request in requests}
+        tokens = {key: self.model.tokens(prompt) for key, prompt in prompts.items()}
+        runs: dict[Setting, tuple[TextSampler, list[TextGeneration]]] = {}
+        asked: dict[TextGeneration, Request] = {}
+        for request in requests:
+            if request.setting not in runs:
+                runs[request.setting] = self._sampler(request), []
+            sampler, generations = runs[request.setting]
+            prompt = request.prompt
+            is_reply = prompt.tokens.is_reply if prompt.tokens else prompt.is_chat
+            generations.append(sampler.start(tokens[prompt.digest], _random_numbers(request), is_reply))
+            asked[generations[-1]] = request
+
+        def save_batch(batch: list[TextGeneration]) -> None:
+            save({asked[generation]: self._sample(asked[generation].prompt, generation) for generation in batch})
+
+        write_together(list(runs.values()), lambda _: None, on_batch=save_batch)
+
+    def _sampler(self, request: Request) -> TextSampler:
+        setting = request.setting
+        assert setting.decoder
+        return TextSampler(
+            self.model.source,
+            setting.decoder,
+            request.max_new_tokens,
+            request.stops,
+            setting.search,
+            self.study.config.batch_size,
+            alternatives=_ALTERNATIVES if request.prompt.tokens else 0,
+        )
+
+    def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
+        stream = generation.stream
+        sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
+        if prompt.tokens:
+            sample.token_ids = generation.content
+            sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()
+        return sample
+
+    def _shown_tokens(self, generation: TextGeneration) -> list[ShownToken]:
+        tokenizer = self.model.source.tokenizer
+        stream = TextStream(tokenizer, generation.prompt)
+        shown = []
+        for place in range(len(generation.content)):
+            before = generation.prompt + generation.tokens[:place]
+            others = [(spell(tokenizer, [token], before), round(p, 5)) for token, p in generation.alternatives[place]]
+            text = stream.new_text(generation.tokens[: place + 1], final=place + 1 == len(generation.content))
+            shown.append(ShownToken(text=text, support=generation.support[place], alternatives=others))
+        return shown
+
+    def finish(self, settings: Sequence[Setting]) -> None:
+        """Next tokens are scored while the model is still in memory."""
+        score_next_tokens(self.study, self.model, settings)
+        if len(self.study.models) > 1:
+            self.model.unload()
+
+
+def _random_numbers(request: Request) -> np.random.Generator:
+    """They follow from the prompt's id and the seed alone, and are the same for all settings."""
+    if request.prompt.tokens:  # those that `generate` gives a prompt in that place
+        return np.random.default_rng(np.random.SeedSequence(request.seed, spawn_key=[int(request.prompt.id)]))
+    number = int.from_bytes(hashlib.sha256(str(request.prompt.id).encode()).digest()[:8])
+    return np.random.default_rng([request.seed, number])

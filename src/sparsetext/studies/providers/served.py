@@ -1,131 +1,153 @@
-"""A model behind a server as the writer of some rows."""
+"""A model behind an OpenAI-compatible server."""
 
 import threading
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple
 
-from sparsetext.common import ranks
+from pydantic import JsonValue
+
+from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError
-from sparsetext.common.cache import Store, digest
-from sparsetext.common.terminal import logger, progress
-from sparsetext.data.cases import Case
-from sparsetext.evaluation.rows import Job, Row, content_hash
-from sparsetext.studies.providers.client import Server, Unavailable
+from sparsetext.common.terminal import logger
+from sparsetext.decoding.from_file import FROM_FILE
+from sparsetext.decoding.specs import format_number, parse_spec
+from sparsetext.studies.context import Study
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.providers.base import Provider, Request, SaveSamples, provider
+from sparsetext.studies.providers.client import Fingerprint, Server, Unavailable, same_model
 from sparsetext.studies.providers.dialects import sampling_for
-from sparsetext.metrics.texts import Text
+from sparsetext.studies.providers.local import DecodedSystem
+from sparsetext.studies.result import SettingResult
+from sparsetext.studies.samples import Sample, Setting
+
+_MOST_REQUESTS = 1024  # under way at once, each with a thread
 
 
-class _Request(NamedTuple):
-    key: str  # its reply is stored under this until its piece is whole
-    piece: str
-    row: Row
-    case: Case
-    seed: int
+class ServedSystem(DecodedSystem):
+    url: str
+    model: str | None = None
+    key_variable: str | None = None  # the environment variable that holds the server's key
+    fields: dict[str, JsonValue] = {}  # noqa: RUF012  (more for each request)
 
 
-class ServedWriter:
-    def __init__(self, server: Server) -> None:
-        self.server = server
-        self._down: Unavailable | None = None
+@provider(ServedSystem, key="url")
+class ServedProvider(Provider[ServedSystem]):
+    """What it learns of the server is cached too, so a study's stored texts outlive their server."""
 
-    def about(self, typed: str | None, cases: Sequence[Case], store: Store) -> dict[str, Any]:
-        """What a row with this decoder is sent. Texts that are stored already need no server."""
-        for case in cases:
-            if not isinstance(case.prompt, str) and case.prompt.options:
-                raise InputError(f"A server is not sent the {min(case.prompt.options)!r} of the prompt {case.id!r}.")
-        server, is_chat = self.server, cases[0].is_chat
-        key = digest("sampling", server.url, server.model, typed, is_chat)
-        if not self._down:
+    def __init__(self, study: Study, system: ServedSystem) -> None:
+        if not system.model:
+            raise InputError("A `url` needs a `model`, the name by which its server knows it.")
+        if study.config.batch_size > _MOST_REQUESTS:
+            raise InputError(f"A server gets `batch-size` requests at once, so it can be at most {_MOST_REQUESTS:,}.")
+        self.study = study
+        self.server = Server(system.url, system.model, system.key_variable)
+        self.location = digest(self.server.url, system.model, system.key_variable)
+        self.is_chat = False
+        self._outage: Unavailable | None = None
+
+    def check(self, prompts: Sequence[Prompt]) -> None:
+        self.is_chat = prompts[0].is_chat
+        for prompt in prompts:
+            if prompt.template_options:
+                raise InputError(f"A server is not sent the {min(prompt.template_options)!r} of the prompt {prompt.id!r}.")
+
+    def settings(self, name: str, system: ServedSystem) -> list[Setting]:
+        specs: list[str | None] = []
+        for typed in system.decoder:
+            if typed is not None and (not isinstance(typed, str) or FROM_FILE.fullmatch(typed)):
+                raise InputError("A server cannot run a sampler of your own. Give a spec such as min-p:0.1.")
+            if not system.temperature:
+                specs.append(typed)
+                continue
+            rule = typed or str(self._describe(name, None, system).rule)
+            crossed = system.crossed(parse_spec(rule))
+            specs += [f"{rule}@{format_number(each.temperature)}" if each.temperature else rule for each in crossed]
+        described = [self._describe(name, spec, system) for spec in specs]
+        weights = [self.server.url, self.server.model, self.revision]
+        return [Setting(info, [*weights, info.sent], self.location) for info in described]
+
+    def _describe(self, name: str, typed: str | None, system: ServedSystem) -> SettingResult:
+        server = self.server
+        cache = self.study.cache
+        key = digest("sampling", server.url, server.model, typed, self.is_chat, *filter(None, [system.fields]))
+        if not self._outage:
             try:
-                spec, sent = sampling_for(server, typed, is_chat, {})
-                about = {"decoder": spec, "model": server.model, "url": server.url, "server": server.kind, "sent": sent}
-                if ranks.rank() == 0:
-                    store.put(key, about)
-                return about
+                spec, sent = sampling_for(server, typed, self.is_chat, system.fields)
+                cache.put({key: {"decoder": spec, "server": server.kind, "sent": sent}})
             except Unavailable as error:
-                self._down = error
-                if store.get(key):
-                    logger.warning("%s Going on with the texts that it wrote before.", error)
-        if not (stored := store.get(key)):
-            raise self._down
-        return dict(stored)
+                self._outage = error
+        if self._outage and key not in cache.values:
+            raise self._outage
+        stored = cache.values[key]
+        info = SettingResult.of_decoder(name, stored["decoder"], server.model)
+        return info.model_copy(update={"url": server.url, "server": stored["server"], "sent": stored["sent"]})
 
-    def write(self, job: Job, rows: Sequence[Row]) -> None:
-        parts = [[job.cases[at] for at in part] for part in job.parts]
-        settings = self.server.url, self.server.model, job.seeds.stop, job.max_new_tokens, job.stops
-        keys = {
-            (number, row): digest("served", settings, row.about["sent"], data)
-            for number, data in enumerate(map(content_hash, parts))
-            for row in rows
-        }
-        pieces = {
-            (key := keys[number, row]): [
-                [_Request(digest(key, at, seed), key, row, case, seed) for seed in job.seeds_drawn(row)]
-                for at, case in enumerate(parts[number])
-            ]
-            for number, row in job.store.missing(keys)
-        }
-        with ranks.on_the_first(self._filled(job, pieces)):
-            job.store.share()
-        for (_, row), key in keys.items():
-            row.texts += [[Text(text, end, True) for text, end in job.all_seeds(own)] for own in job.store.get(key)]
+    @property
+    def _weights_key(self) -> str:
+        return digest("weights", self.server.url, self.server.model, self.is_chat)
 
-    @contextmanager
-    def _filled(self, job: Job, pieces: dict[str, list[list[_Request]]]) -> Iterator[None]:
-        """Each reply is stored as it comes, so a failure or a kill loses none."""
-        if pieces and self._down:
-            raise self._down
-        store = job.store
-        requests = [r for piece in pieces.values() for own in piece for r in own if store.get(r.key) is None]
-        waiting = Counter(request.piece for request in requests)
+    @cached_property
+    def revision(self) -> int:
+        """The number of these weights, among all that have answered under this name."""
+        known, last = self.study.cache.values.get(self._weights_key, ([], 0))
+        try:
+            now = None if self._outage else self.server.fingerprint(self.is_chat)
+        except Unavailable as error:
+            now, self._outage = None, error
+        if now is None:
+            logger.warning("%s Going on with the texts that it wrote before.", self._outage)
+            return last
+        matches = (number for number, each in enumerate(known) if each and same_model(Fingerprint(**each), now))
+        revision = next(matches, len(known))
+        if revision == len(known):
+            known = [*known, now.model_dump()]
+        if revision != last:
+            logger.warning("%s has other weights now, so its earlier texts are not used.", self.server.model)
+        self.study.cache.put({self._weights_key: (known, revision)})
+        return revision
 
-        def join(key: str) -> None:
-            store.put(key, [[store.get(request.key) for request in own] for own in pieces[key]])
-            for own in pieces[key]:
-                for request in own:
-                    store.drop(request.key)
+    def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
+        """A batch's worth is under way at all times. After an outage those finish, and no more are sent."""
+        if self._outage:
+            raise self._outage
+        errors = []
+        stopped = threading.Event()
 
-        for key in pieces.keys() - waiting.keys():
-            join(key)
-        with progress(f"Asking {self.server.model}", len(requests)) as advance:
-            for request, sample in self._answers(job, requests):
-                store.put(request.key, sample)
-                waiting[request.piece] -= 1
-                if not waiting[request.piece]:
-                    join(request.piece)
-                advance()
-        yield
-
-    def _answers(self, job: Job, requests: list[_Request]) -> Iterator[tuple[_Request, list[Any]]]:
-        """A batch's worth is under way at all times. After a failure those finish, and no more are sent."""
-        failures, stopped = list[str](), threading.Event()
-
-        def ask(request: _Request) -> tuple[_Request, list[Any]] | None:
+        def ask(request: Request) -> dict[Request, Sample]:
             try:
-                return None if stopped.is_set() else (request, self._sample(job, request))
+                return {} if stopped.is_set() else {request: self._sample(request)}
             except InputError as error:
                 stopped.set()
-                failures.append(f"{request.row.name}, prompt {request.case.id!r}: {error}")
-                return None
+                errors.append(f"{request.setting.name}, prompt {request.prompt.id!r}: {error}")
+                return {}
 
         # Its threads are daemons, so an interrupt does not wait for a slow server.
-        with ThreadPool(max(min(job.batch_size, len(requests)), 1)) as pool:
+        with ThreadPool(min(self.study.config.batch_size, len(requests))) as pool:
             try:
-                yield from filter(None, pool.imap_unordered(ask, requests))
+                for answered in pool.imap_unordered(ask, requests):
+                    save(answered)
             finally:
                 stopped.set()
-        if failures:
-            raise InputError(f"{failures[0]} The texts so far are kept: run the study again to go on.")
+        if errors:
+            raise InputError(f"{errors[0]} The texts so far are kept: run the study again to go on.")
+        with suppress(Unavailable):
+            self._check_same_weights()
 
-    def _sample(self, job: Job, request: _Request) -> list[Any]:
+    def _sample(self, request: Request) -> Sample:
         """Its seed follows from the prompt's id and the study's seed alone, as a local model's does."""
-        case, seed = request.case, int(digest(str(request.case.id), request.seed)[:8], 16) >> 1
-        text, ended, failure = self.server.complete(
-            case.shown_prompt, request.row.about["sent"], max_tokens=job.max_new_tokens, seed=seed, stop=job.stops
+        seed = int(digest(str(request.prompt.id), request.seed)[:8], 16) >> 1
+        fields = request.setting.info.sent or {}
+        reply = self.server.complete(
+            request.prompt.shown, fields, max_tokens=request.max_new_tokens, seed=seed, stop=request.stops
         )
-        if failure:
-            raise InputError(failure)
-        return [text.strip() if case.is_chat else text, ended]
+        return Sample(reply.text, reply.ended, failure=reply.failure)
+
+    def _check_same_weights(self) -> None:
+        """A server may restart with another model between two requests. Nothing tells which texts were whose."""
+        known, _ = self.study.cache.values[self._weights_key]
+        if not same_model(Fingerprint(**known[self.revision]), self.server.fingerprint(self.is_chat)):
+            known[self.revision] = None
+            self.study.cache.put({self._weights_key: (known, len(known))})
+            raise InputError(f"The weights of {self.server.model} changed while it wrote. Run the study again.")

@@ -1,21 +1,20 @@
 """A Parquet file with a row for each scored token and decoder, written as the blocks are scored."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from filelock import FileLock, Timeout
 from pyarrow import parquet
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.data.examples import Example
 from sparsetext.data.text import spell
-from sparsetext.evaluation.scoring import OnBlock
 
 _MARK = b"sparsetext.per_token.format"
 _COLUMNS = {
@@ -29,12 +28,14 @@ _COLUMNS = {
 }
 _SCHEMA = pa.schema(_COLUMNS, metadata={_MARK: "1"})
 _ROWS_IN_A_GROUP = 1 << 16
+# Gets a block's number and example, and the true token's probability and the support, both [decoders, tokens].
+OnBlock = Callable[[int, Example, np.ndarray, np.ndarray], None]
 
 
 def check_per_token_path(path: Path) -> None:
     """An earlier such file may be replaced. Nothing else is."""
     if path.suffix.lower() != ".parquet":
-        raise InputError(f"The figures of each token are written as Parquet. End the name {path.name} in .parquet.")
+        raise InputError(f"The tokens' scores are written as Parquet. End the name {path.name} in .parquet.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: {path.parent} is not a writable folder. Create it, or choose another.")
     with suppress(pa.ArrowException, OSError):
@@ -46,10 +47,16 @@ def check_per_token_path(path: Path) -> None:
 
 
 @contextmanager
-def per_token_file(path: Path, specs: Sequence[str], tokenizer: Any) -> Iterator[OnBlock]:
+def per_token_file(
+    path: Path | None, specs: Sequence[str], tokenizer: PreTrainedTokenizerBase
+) -> Iterator[OnBlock | None]:
     """It takes each block's first decoders, one for each spec. Each rank writes a part, and the first joins them."""
+    if path is None:
+        yield None
+        return
     parts = [path.with_name(f".{path.name}.{rank}.partial") for rank in range(ranks.count())]
-    mine, waiting = parts[ranks.rank()], list[pa.Table]()
+    mine = parts[ranks.rank()]
+    waiting: list[pa.Table] = []
 
     def write_waiting() -> None:
         if waiting:
@@ -57,7 +64,8 @@ def per_token_file(path: Path, specs: Sequence[str], tokenizer: Any) -> Iterator
         waiting.clear()
 
     def on_block(block: int, example: Example, probability: np.ndarray, support: np.ndarray) -> None:
-        positions, tokens = example.scored_positions(), example.tokens
+        positions = example.scored_positions()
+        tokens = example.tokens
         shared = {
             "block": [block] * len(positions),
             "position": positions,
@@ -65,8 +73,8 @@ def per_token_file(path: Path, specs: Sequence[str], tokenizer: Any) -> Iterator
             "token": [spell(tokenizer, [tokens[at]], tokens[at - 1 : at]) for at in positions],
         }
         for row, spec in enumerate(specs):
-            own = {"decoder": [spec] * len(positions), "probability": probability[row], "support": support[row]}
-            waiting.append(pa.table({**shared, **own}, _SCHEMA))
+            scores = {"decoder": [spec] * len(positions), "probability": probability[row], "support": support[row]}
+            waiting.append(pa.table({**shared, **scores}, _SCHEMA))
         if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:
             write_waiting()
 

@@ -1,65 +1,90 @@
-"""One pass over the model that scores any number of decoders."""
+"""Next-token scoring: one pass over the model serves any number of decoders."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from torch import nn
 
 from sparsetext.common import ranks
+from sparsetext.common.cache import Save, digest
 from sparsetext.common.internals.pytorch import is_sharded
-from sparsetext.common.terminal import progress
+from sparsetext.common.terminal import logger, progress
 from sparsetext.data.examples import Example
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.metrics.tokens import WINDOWS, Block, score_positions
 from sparsetext.models.reading import Chunks, logits_of, read_batch
-
-# Gets a block's number and example, and the true token's probability and the support, both [decoders, tokens].
-OnBlock = Callable[[int, Example, np.ndarray, np.ndarray], None]
-
-
-@dataclass
-class BlockScores:
-    """All that is kept of a block. The best ε needs the true token's probability; the rest is summed."""
-
-    true: np.ndarray  # [decoders, tokens]
-    sums: dict[str, np.ndarray]  # each [decoders]
-    human_repeats: np.ndarray  # [windows]
+from sparsetext.studies.context import LocalModel, Study
+from sparsetext.studies.result import TokenDetails
+from sparsetext.studies.samples import Setting, TokenScores
+from sparsetext.studies.scorers.per_token import OnBlock, per_token_file
+from sparsetext.studies.scorers.positions import REP, SUMS, WINDOWS, WREP, Block, score_positions
+from sparsetext.studies.statistics.perplexity import best_epsilon, surprisals
 
 
-@dataclass
-class Scores:
-    decoders: Sequence[Decoder]
-    blocks: list[BlockScores]
-    support_counts: np.ndarray  # [decoders, vocabulary + 1]: how often each size occurred
+class BlockScores(NamedTuple):
+    """All that is kept of one decoder on one block. The best ε and the median support need each token's own."""
 
-    @staticmethod
-    def select(passes: Sequence["Scores"], decoders: Sequence[Decoder]) -> "Scores":
-        """Some decoders, out of passes over the same examples."""
-        homes = {decoder: (scores, index) for scores in passes for index, decoder in enumerate(scores.decoders)}
-        picks = [homes[decoder] for decoder in decoders]
-        blocks = [
-            BlockScores(
-                np.stack([scores.blocks[number].true[index] for scores, index in picks]),
-                {key: np.array([s.blocks[number].sums[key][index] for s, index in picks]) for key in block.sums},
-                block.human_repeats,
-            )
-            for number, block in enumerate(passes[0].blocks)
-        ]
-        return Scores(decoders, blocks, np.stack([scores.support_counts[index] for scores, index in picks]))
+    true: np.ndarray  # the true token's probability
+    support: np.ndarray
+    sums: np.ndarray  # in the order of SUMS
+    vocabulary: int
 
 
-def score(
-    model: Any,
+def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Setting]) -> None:
+    """On the running text, or else on the references. A search has no such scores, nor has a decoder with a state."""
+    text = study.config.running_text
+    decoders = {s: s.decoder for s in settings if s.decoder and not (s.decoder.family.feedback or s.is_search or s.tokens)}
+    if not decoders or not (text or study.reference.samples):
+        return
+    examples = study.blocks(model) if text else [model.reference(prompt) for prompt in study.prompts]
+    for prompt, example in zip(() if text else study.prompts, examples, strict=False):
+        if not example.scored_count():
+            logger.warning("%s has no token to score in %r, so it gets no next-token metrics.", model.name, prompt.id)
+            return
+
+    def compute(missing: list[tuple[Setting, int]], save: Save[tuple[Setting, int]]) -> None:
+        """Blocks that lack the same decoders share a pass."""
+        lacking = defaultdict(list)
+        for setting, block in missing:
+            lacking[block].append(setting)
+        passes = defaultdict(list)
+        for block, its_settings in lacking.items():
+            passes[tuple(its_settings)].append(block)
+        for group, blocks in passes.items():
+            chosen = examples if len(blocks) == len(examples) else [examples[block] for block in blocks]
+            specs = [str(setting.info.decoder) for setting in group if setting.competes]
+            with per_token_file(text.per_token if text else None, specs, model.source.tokenizer) as on_block:
+                size = text.batch_size if text else 1
+                scores = score_blocks(model.source.model, chosen, [decoders[s] for s in group], size, on_block)
+            for setting, by_block in zip(group, scores, strict=True):
+                save({(setting, block): each for block, each in zip(blocks, by_block, strict=True)})
+
+    contents = [block if text else digest(examples[block]) for block in range(len(examples))]
+    keys = {(s, block): digest("tokens", s.identity, content) for s in decoders for block, content in enumerate(contents)}
+    stored = study.cache.compute_missing("Scoring", keys, compute)
+    spelled = model.source.tokenizer.convert_ids_to_tokens
+    tokenization = digest(model.source.vocabulary, [digest(spelled(e.tokens[e.spans[0][0] :])) for e in examples])
+    for setting in decoders:
+        blocks = [BlockScores(*stored[setting, block]) for block in range(len(examples))]
+        scores = sum_up(blocks, text.epsilon if text else None, with_block_sums=bool(text and text.per_block))
+        setting.tokens = scores._replace(tokenization=tokenization)
+    if text and not study.reference.tokens:
+        study.reference.tokens = _reference_repetition(examples)
+
+
+def score_blocks(
+    model: nn.Module,
     examples: Sequence[Example],
     decoders: Sequence[Decoder],
     batch_size: int = 1,
     on_block: OnBlock | None = None,
-) -> Scores:
-    """Under a launcher each rank reads its share of the examples, and all get the whole result."""
+) -> list[list[BlockScores]]:
+    """[decoders][blocks]. Under a launcher each rank reads its share of the examples, and all get the whole result."""
     mine = range(ranks.rank(), len(examples), ranks.count())
     longest_share = -(-len(examples) // ranks.count())
-    blocks, counter = {}, _SupportCounter()
+    blocks = {}
     with progress("Scoring", len(mine)) as advance:
         for start in range(0, longest_share, batch_size):
             batch = {index: examples[index] for index in mine[start : start + batch_size]}
@@ -68,40 +93,75 @@ def score(
                     read_batch(model, [examples[0]])
                 continue
             for (index, example), chunks in zip(batch.items(), read_batch(model, list(batch.values())), strict=True):
-                blocks[index], support = _score_block(example, chunks, decoders, counter)
+                blocks[index] = _score_block(example, chunks, decoders)
                 if on_block:
-                    on_block(index, example, blocks[index].true, support)
+                    on_block(index, example, blocks[index].true, blocks[index].support)
                 advance()
-    shares = ranks.gather((blocks, counter.counts))
-    blocks = {index: block for share, _ in shares for index, block in share.items()}
-    counts = sum(counts for _, counts in shares if counts is not None)
-    return Scores(decoders, [blocks[index] for index in range(len(examples))], np.asarray(counts))
+    blocks = {index: block for share in ranks.gather(blocks) for index, block in share.items()}
+    ordered = [blocks[index] for index in range(len(examples))]
+    return [[BlockScores(b.true[n], b.support[n], b.sums[n], b.vocabulary) for b in ordered] for n in range(len(decoders))]
 
 
-class _SupportCounter:
-    counts: np.ndarray | None = None
-
-    def add(self, sizes: np.ndarray, vocabulary: int) -> None:
-        """`sizes` is [decoders, rows]."""
-        if self.counts is None:
-            self.counts = np.zeros((len(sizes), vocabulary + 1), np.int64)
-        np.add.at(self.counts, (np.arange(len(sizes))[:, None], sizes.astype(np.intp)), 1)
-
-
-def _score_block(
-    example: Example, chunks: Chunks, decoders: Sequence[Decoder], counter: _SupportCounter
-) -> tuple[BlockScores, np.ndarray]:
+def _score_block(example: Example, chunks: Chunks, decoders: Sequence[Decoder]) -> BlockScores:
+    """Its arrays have a first axis for the decoders."""
     true = np.empty((len(decoders), example.scored_count()), np.float32)
-    result = BlockScores(true, {}, np.zeros(len(WINDOWS)))
-    support, block, done = np.empty(true.shape, np.int32), None, 0
+    support = np.empty(true.shape, np.int32)
+    sums = np.zeros((len(decoders), len(SUMS)))
+    block = None
+    done = 0
     for positions, values in chunks:
         block = block or Block(example.tokens, values.device)
-        logits, truth = logits_of(example, positions, values), block.truth(positions)
-        result.human_repeats += truth.repeated.sum(0).cpu().numpy()
+        logits = logits_of(example, positions, values)
+        here = slice(done, done + len(positions))
         distributions = (decoder(logits) for decoder in decoders)
-        true[:, done : done + len(positions)], figures = score_positions(distributions, truth, logits.best)
-        result.sums = {key: result.sums.get(key, 0) + values.sum(1) for key, values in figures.items()}
-        counter.add(figures["support_mean"], values.shape[1])
-        support[:, done : done + len(positions)] = figures["support_mean"]
+        true[:, here], columns = score_positions(distributions, block.truth(positions), logits.best)
+        support[:, here] = columns["support_mean"]
+        sums += np.stack([columns[key].sum(1) for key in SUMS], 1)
         done += len(positions)
-    return result, support
+    return BlockScores(true, support, sums, values.shape[1])
+
+
+def sum_up(blocks: Sequence[BlockScores], epsilon: float | None = None, with_block_sums: bool = False) -> TokenScores:
+    vocabulary = blocks[0].vocabulary
+    tokens = np.array([len(block.true) for block in blocks])
+    true = np.concatenate([block.true for block in blocks])
+    support = np.concatenate([block.support for block in blocks])
+    epsilon = best_epsilon(true, vocabulary) if epsilon is None else epsilon
+    sums = dict(zip(SUMS, np.array([block.sums for block in blocks]).T, strict=True))
+    sums["epsilon_perplexity"] = np.add.reduceat(surprisals(true, epsilon, vocabulary), tokens.cumsum() - tokens)
+    rep, wrep = (np.array([sums.pop(key) for key in keys]) for keys in (REP, WREP))
+    sums |= {"rep": rep.mean(0), "wrep": wrep.mean(0)}
+    log_perplexity = surprisals(true, 0, vocabulary).mean()
+    details = TokenDetails(
+        epsilon=epsilon,
+        perplexity=math.exp(log_perplexity) if math.isfinite(log_perplexity) else None,
+        support_median=float(np.median(support)),
+        rep_by_window=_by_window(rep, tokens),
+        wrep_by_window=_by_window(wrep, tokens),
+        support_histogram=np.bincount(np.log2(support).astype(int), minlength=vocabulary.bit_length()).tolist(),
+    )
+    if with_block_sums:
+        rounded = {key: [float(f"{x:.7g}") if math.isfinite(x) else None for x in sums[key]] for key in sums}
+        details.block_sums = {"tokens": tokens.tolist(), **rounded}
+    return TokenScores(tokens, sums, details, vocabulary)
+
+
+def _by_window(sums: np.ndarray, tokens: np.ndarray) -> dict[str, float]:
+    return dict(zip(map(str, WINDOWS), (sums.sum(1) / tokens.sum()).tolist(), strict=True))
+
+
+def _reference_repetition(examples: Sequence[Example]) -> TokenScores:
+    """How often the text itself repeats a recent token."""
+    repeats, tokens = [], []
+    for example in examples:
+        last_seen: dict[int, int] = {}
+        distances = []
+        for position, token in enumerate(example.tokens):
+            distances.append(position - last_seen.get(token, -math.inf))
+            last_seen[token] = position
+        scored = np.array(distances)[example.scored_positions()]
+        repeats.append([(scored <= window).sum() for window in WINDOWS])
+        tokens.append(len(scored))
+    sums = np.array(repeats).T
+    details = TokenDetails(rep_by_window=_by_window(sums, np.array(tokens)))
+    return TokenScores(np.array(tokens), {"rep": sums.mean(0)}, details)

@@ -1,17 +1,16 @@
 """The settings of each decoder family that a sweep tries."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.custom import with_distinct_names
 from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, decoder_of, sparse_value
-from sparsetext.decoding.families import FAMILIES, Family, Spec, family_name
+from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec, family_name
 from sparsetext.decoding.from_file import held_temperature
 from sparsetext.decoding.specs import format_number
 from sparsetext.ops.distribution import Distribution
 
-FamilyLike = str | Family | Spec | Callable[..., Any]
 _SETTINGS = 8  # as many as each built-in family has values
 SWEPT = {name: family for name, family in FAMILIES.items() if family.sweep or family.temperatures}
 
@@ -32,9 +31,8 @@ class Sweep(NamedTuple):
         family = self.family
         if not self.temperature:
             return sweep(family, native, alphas)
-        values: Sequence[float | None] = (
-            (alphas if family.is_native and family.temperatures else ()) or family.sweep or [None]
-        )
+        takes_alphas = alphas and family.is_native and family.temperatures
+        values: Sequence[float | None] = alphas if takes_alphas else family.sweep or [None]
         return [decoder_of(Spec(family, value, self.temperature), native) for value in values]
 
 
@@ -46,9 +44,12 @@ def equal_settings(
         return {sweeps[0]: sweeps[0].decoders(native, alphas)}
     settings = {}
     for each in sweeps:
-        is_entmax = each.varies_temperature and each.family.is_native
-        own = each.decoders(native, alphas or ([sparse_value(each.family, native)] if is_entmax else ()))
-        settings[each] = _thinned(own) if each.varies_temperature and not each.family.is_native else own
+        if not each.varies_temperature:
+            settings[each] = each.decoders(native, alphas)
+        elif each.family.is_native:
+            settings[each] = each.decoders(native, alphas or [sparse_value(each.family, native)])
+        else:
+            settings[each] = _thinned(each.decoders(native))
     return settings
 
 
@@ -61,7 +62,7 @@ def _thinned(by_temperature: list[Decoder]) -> list[Decoder]:
     return kept
 
 
-def check_families(given: Sequence[FamilyLike] | None) -> list[Sweep]:
+def check_families(given: Sequence[DecoderLike | Family] | None) -> list[Sweep]:
     """A name may end in a temperature, as in min-p@2."""
     sweeps = []
     for item in with_distinct_names(as_list(given) or list(SWEPT)):

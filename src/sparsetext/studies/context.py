@@ -1,0 +1,110 @@
+"""What the steps of one run share: its config, cache, prompts and models."""
+
+from collections.abc import Mapping, Set
+from functools import cached_property
+from pathlib import Path
+
+from sparsetext.common import ranks
+from sparsetext.common.cache import Cache
+from sparsetext.data.corpus import Corpus
+from sparsetext.data.prepared import Prepared
+from sparsetext.data.reading import ReadOptions
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.studies.config import Config
+from sparsetext.studies.prompts.continuations import pick_continuations
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.prompts.picking import pick_prompts
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.prompts.records import PromptSource
+from sparsetext.studies.prompts.task import read_task
+from sparsetext.studies.result import REFERENCE, Result, SettingResult
+from sparsetext.studies.samples import Sample, Setting
+
+
+class LocalModel(PromptReader):
+    def __init__(self, name: str, source: LanguageModel, revision: str) -> None:
+        super().__init__(source)
+        self.name = name  # as it was typed
+        self.revision = revision
+        self.blocks: Prepared | None = None  # the running text, once it has been cut for this model
+
+    def unload(self) -> None:
+        """One model is in memory at a time, unless the caller holds it."""
+        if not self.source.in_memory:
+            self.source.unload()
+
+
+class Study:
+    def __init__(self, config: Config, folder: Path | None = None, stored: Result | None = None) -> None:
+        ranks.join()
+        self.config = config
+        self.folder = folder
+        self.stored = stored  # the result of the last run into that folder
+        self.cache = Cache(folder)
+        self.task = read_task(config)
+        self.stops = list(dict.fromkeys([*config.stop, *self.task.stops]))
+        separator = config.running_text.separator if config.running_text else None
+        options = ReadOptions(config.encoding, config.text_column, config.split, separator, held_out=True)
+        takes_records = config.writes and config.kind != "evaluate"
+        self.corpus = Corpus(config.sources(), self.task.reading(options) if takes_records else options)
+        self.prompts: list[Prompt] = []
+        self.available_prompts: int | None = None
+        self.models: dict[str, LocalModel] = {}  # by where they lie, so that systems share one
+        self.reference = Setting(SettingResult(name=REFERENCE, system=REFERENCE))
+
+    def open_model(self, given: ModelLike | LanguageModel) -> LocalModel:
+        """Its weights load when they are first used."""
+        config = self.config
+        if isinstance(given, LanguageModel):
+            source = given
+        else:
+            location = config.located(str(given)) if isinstance(given, str | Path) else given
+            source = LanguageModel(location, config.device, config.dtype)
+        place = f"memory at {id(source.model)}" if source.in_memory else str(source.folder or source.name)
+        if place not in self.models:
+            # Hashing a folder takes a while, and only a cache that outlives the run needs it.
+            revision = source.revision() if self.folder else place
+            revision += f" in {config.dtype}" if config.dtype else ""
+            name = str(given) if isinstance(given, str | Path) else source.name
+            self.models[place] = LocalModel(name, source, revision)
+        return self.models[place]
+
+    def pick_prompts(self, answered: Mapping[str, Set[str]]) -> None:
+        config = self.config
+        if not config.writes:
+            return
+        if config.kind == "evaluate":
+            model = next(iter(self.models.values()))
+            self.prompts = pick_continuations(model.source, self.blocks(model), config)
+        else:
+            source = PromptSource(self.corpus, config.cap, config.prefix_words, config.chat, self.task)
+            count = config.prompts if isinstance(config.prompts, int) else None
+            self.prompts, self.available_prompts = pick_prompts(source, count, config.order == "random", answered)
+        config.check_size(len(self.prompts))
+        if config.kind == "evaluate" or all(prompt.reference for prompt in self.prompts):
+            self.reference.samples = [[_reference_sample(prompt)] for prompt in self.prompts]
+
+    def blocks(self, model: LocalModel) -> Prepared:
+        text = self.config.running_text
+        assert text
+        if model.blocks is None:
+            model.blocks = model.source.prepare(self._running_text, text.block_size, text.max_tokens)
+        return model.blocks
+
+    @cached_property
+    def _running_text(self) -> Corpus:
+        """Where the data is no text by itself, it is the prompts with their references."""
+        is_text = not (self.task.template or self.task.check) and (self.reference.samples or not self.prompts)
+        return self.corpus if is_text else Corpus(list(map(_as_record, self.prompts)), ReadOptions(held_out=True))
+
+
+def _reference_sample(prompt: Prompt) -> Sample:
+    token_ids = prompt.tokens.reference if prompt.tokens else ()
+    return Sample(prompt.reference, prompt.is_whole, prompt.is_raw, token_ids=token_ids)
+
+
+def _as_record(prompt: Prompt) -> dict[str, object]:
+    if not prompt.reference:
+        return {"text": prompt.text}
+    completion = prompt.reference if prompt.is_chat else prompt.following(prompt.reference, prompt.is_raw)
+    return {"prompt": prompt.shown, "completion": completion}
