@@ -93,6 +93,15 @@ def test_llama_cpp_fails_single_samples_on_broken_bytes_and_long_prompts(tmp_pat
 
 
 @pytest.mark.llama_cpp
+def test_requests_that_overfill_llama_cpps_cache_together_do_not_fail(llama_cpp):
+    server = Server(llama_cpp, "tiny")
+    fields = {**sampling_for(server, "softmax", False, {}).fields, "ignore_eos": True}
+    with ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda seed: ask(server, f"The cat {seed}", fields, 100, seed), range(8)))
+    assert [(reply.ended, reply.failure) for reply in replies] == [(False, None)] * 8
+
+
+@pytest.mark.llama_cpp
 def test_new_weights_in_llama_cpp_are_noticed_and_a_restart_is_not(tmp_path, llama_cpp):
     def fingerprint(model, *flags):
         with llama_server(write_gguf(model, tmp_path / "tiny.gguf"), *flags) as url:

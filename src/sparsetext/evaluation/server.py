@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import PurePath
+from queue import Queue
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -60,8 +63,9 @@ def same_model(old: Fingerprint, new: Fingerprint) -> bool:
         changes = [abs(before[token] - after[token]) for before, after in pairs for token in before.keys() & after]
         keeps_most_tokens = 2 * len(changes) > sum(map(len, old.log_probs))
         return keeps_most_tokens and sum(changes) / len(changes) <= _NOISE
-    changed_texts = sum(before != after for before, after in zip(old.texts, new.texts, strict=False))
-    return old.revision == new.revision and changed_texts <= 1  # rounding can turn one near tie
+    if old.texts and new.texts:  # rounding can turn one near tie
+        return sum(before != after for before, after in zip(old.texts, new.texts, strict=True)) <= 1
+    return old == new
 
 
 def _at(*paths: str) -> AliasChoices:
@@ -117,6 +121,8 @@ class Server:
         self.url, self.model = _checked_url(url), model
         self._credentials = credentials(self.url, key_variable)
         self._cap_field = "max_tokens"
+        self._gate = threading.Lock()
+        self._under_way = Queue[None]()
         self._client = httpx2.Client(
             headers={"Content-Type": "application/json", **self._credentials},
             timeout=httpx2.Timeout(3600, connect=10),
@@ -138,7 +144,7 @@ class Server:
             return _OWNERS[models[0].owned_by]
         if models[0].owned_by == models[0].id:
             return TGI
-        return OLLAMA if ":" in models[0].id and self._list(self._ollama("tags")) else UNKNOWN
+        return OLLAMA if all(":" in listed.id for listed in models) and self._list(self._ollama("tags")) else UNKNOWN
 
     def complete(
         self, prompt: Prompt, fields: Fields, *, max_tokens: int, seed: int, stop: Sequence[str] = ()
@@ -147,9 +153,11 @@ class Server:
         is_chat = not isinstance(prompt, str)
         # A server would also stop inside a chat model's reasoning, and some take only four strings.
         extras: Fields = {"seed": seed} if is_chat or not stop else {"seed": seed, "stop": list(stop[:4])}
-        for _ in range(3):
+        for is_alone in False, False, True:  # llama.cpp fails requests whose tokens do not fit its cache together
             try:
-                return self._reply(self._ask(prompt, {**fields, **extras}, max_tokens, is_sample=True), is_chat, stop)
+                with self._turn(is_alone):
+                    answer = self._ask(prompt, {**fields, **extras}, max_tokens, is_sample=True)
+                return self._reply(answer, is_chat, stop)
             except Unavailable:
                 raise
             except RequestFailed as error:
@@ -178,14 +186,30 @@ class Server:
             listing = self._list(self._ollama("tags") if self.kind == OLLAMA else f"{self.url}/models")
             return Fingerprint(revision=self._find(listing).revision)
         is_chat = is_chat and self.kind in (OPENAI, UNKNOWN)  # a chat template may hold today's date
-        scored: Fields = {"logprobs": True, "top_logprobs": 5} if is_chat else {"logprobs": 5}
-        # OpenAI's answers vary from run to run, and name the model's snapshot.
-        for fields in () if self.kind == OPENAI else (scored, {}):
-            answers = [self.try_probe(text, is_chat, {"temperature": 0, **fields}, 8) for text in PROBES]
-            if len(given := [answer for answer in answers if answer]) == len(PROBES):
-                log_probs = [answer.log_probs for answer in given]
-                return Fingerprint(log_probs=log_probs if all(log_probs) else [], texts=[a.text for a in given])
+        if self.kind != OPENAI:  # its answers vary from run to run, but name the model's snapshot
+            scored: Fields = {"logprobs": True, "top_logprobs": 5} if is_chat else {"logprobs": 5}
+            answers = [self.try_probe(text, is_chat, {"temperature": 0, **scored}) for text in PROBES]
+            if all(log_probs := [answer.log_probs if answer else {} for answer in answers]):
+                return Fingerprint(log_probs=log_probs)
+            answers = [self.try_probe(text, is_chat, {"temperature": 0}, 8) for text in PROBES]
+            if any(texts := [answer.text if answer else "" for answer in answers]):
+                return Fingerprint(texts=texts)
         return Fingerprint(revision=self.probe(PROBES[0], is_chat, {}, 1024 if is_chat else 1).model)
+
+    @contextmanager
+    def _turn(self, is_alone: bool) -> Iterator[None]:
+        """A request that goes alone waits for those under way, and holds back new ones."""
+        with self._gate:
+            if is_alone:
+                self._under_way.join()
+                yield
+                return
+            self._under_way.put(None)
+        try:
+            yield
+        finally:
+            self._under_way.get()
+            self._under_way.task_done()
 
     def _reply(self, answer: Answer, is_chat: bool, stop: Sequence[str]) -> Reply:
         if answer.refusal or answer.finish_reason not in _ENDED:

@@ -17,7 +17,8 @@ _CUTS = {"top-k": "top_k", "top-p": "top_p", "min-p": "min_p"}  # by family, its
 _TEMPERATURE_FIRST = kinds.LLAMA_CPP, kinds.VLLM, kinds.SGLANG, kinds.TGI
 # Servers fill what a request leaves out from the model's own files.
 _NEUTRAL: Fields = {"temperature": 1.0, "top_k": -1, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
-_OLLAMA_NEUTRAL: Fields = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repeat_penalty": 1.0, "repeat_last_n": 0}
+_NO_PENALTIES: Fields = {"presence_penalty": 0.0, "frequency_penalty": 0.0}  # not for TGI, where 0 is a strong one
+_OLLAMA_NEUTRAL: Fields = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repeat_penalty": 1.0, **_NO_PENALTIES}
 _RESERVED = re.compile(
     "model|prompt|messages|n|best_of|echo|raw|seed|stop.*|stream.*|(max|min)_.*tokens|n(um)?_predict|ignore_eos|api.?key|"
     "decoder|vllm_xargs|extra_body|generation_config|.*(sampl|temperature|penal|logit|beam).*|top_[kpan](_sigma)?|min_p|"
@@ -78,7 +79,7 @@ def _for_llama_cpp(server: Server, decoder: Decoder) -> Fields:
 
 def _for_vllm(server: Server, decoder: Decoder) -> Fields:
     """With our plugin, vLLM's own cuts would come on top of a model's native distribution."""
-    neutral = {**_NEUTRAL, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+    neutral = {**_NEUTRAL, **_NO_PENALTIES}
     if decoder.family.name == "greedy" or decoder.family.feedback or not _has_our_plugin(server):
         return {**neutral, **_fields(server, decoder, _CUTS)}
     return {**neutral, "vllm_xargs": {"decoder": replace(decoder, implies_unit_temperature=False).spec}}
