@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from sparsetext.cli import decoding, demo, environment, measuring, serving, studies, training
+from sparsetext.cli import decoding, demo, environment, measuring, serving, training
 from sparsetext.common.errors import InputError, TrainingStopped
 from sparsetext.common.memory import explained_memory
 from sparsetext.common.terminal import is_first_rank, logger, printable
@@ -34,9 +34,9 @@ for command in (
     measuring.evaluate,
     measuring.tune,
     measuring.compare,
-    studies.study,
+    measuring.study,
     serving.rate,
-    studies.report,
+    measuring.report,
     environment.env,
 ):
     app.command()(command)

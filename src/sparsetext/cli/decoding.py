@@ -14,6 +14,7 @@ from sparsetext.cli.measuring import deliver
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger
+from sparsetext.data.settings_file import unescaped
 from sparsetext.decoding import from_file
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.settings import GenerateSettings
@@ -34,7 +35,7 @@ def generate(
     """Continue prompts, sampling exactly the decoder's distribution."""
     if bool(prompt) == bool(prompts):
         raise InputError("Give either --prompt TEXT or --prompts FILE.")
-    flags["stop"] = [o.unescaped(text) or "" for text in flags["stop"] or ()]
+    flags = unescaped(flags)
     settings = GenerateSettings(**flags)
     from sparsetext.data.prompts import as_prompts, read_prompts
 
@@ -96,5 +97,8 @@ def self_play(
 ) -> None:
     """Let a model talk to itself with two personas."""
     check_page_path(report)
-    results = sparsetext.self_play(model, o.locations(data), decoders=from_file.decoders(decoders), **flags)
-    deliver(results, json, report, lambda: output.show_self_play(results))
+    plays = sparsetext.self_play(model, o.locations(data), decoders=from_file.decoders(decoders), **flags)
+    from sparsetext.studies.upgrade import read_results
+
+    (result,) = read_results([dict(play) for play in plays], "Self-play")
+    deliver(result, json, report, lines=plays)

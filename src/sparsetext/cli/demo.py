@@ -25,10 +25,9 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     unused = (Path("sparsetext-demo" + (f"-{number}" if number > 1 else "")) for number in count(1))
     folder = check_unused(out or next(path for path in unused if not path.exists()))
     training, held_out = training_and_held_out()
-    from sparsetext.studies.report.labels import Palette
-    from sparsetext.studies.report.overview_report import overview_report
+    from sparsetext.studies.demo import NEW_TOKENS, TRAININGS, Race
+    from sparsetext.studies.report.builder import build_report
     from sparsetext.studies.report.page import write_page
-    from sparsetext.studies.race import NEW_TOKENS, TRAININGS, WRITER, Race
 
     logger.setLevel(logging.WARNING)  # each of the jobs below would say what it reads
     race = Race(MODEL, training, held_out, folder, STEPS, BLOCK_SIZE, _SCORED_TOKENS)
@@ -38,23 +37,21 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     say("All three use our fused loss, and the seconds leave out entmax's calibration.")
 
     heading("2. They predict held-out text, all at the floormax model's mean support.")
-    results = race.measure()
-    for result in results:
-        result["data"] = "the Python reference, held out"
-    verdict = overview_report(results, Palette())
-    assert verdict.table
+    result = race.measure()
+    verdict = build_report(result)
+    assert verdict.table and result.blocks
     show_table(verdict.table)
     say("\n".join(verdict.answer))
-    say(f"± is half of a 95% interval over {results[0]['tokens']:,} tokens, and there is one seed.")
+    say(f"± is half of a 95% interval over {result.blocks.tokens:,} tokens, and there is one seed.")
 
-    heading("3. For writing we recommend a higher floor. Its rival here is min-p, set to keep as many tokens.")
+    heading("3. A floormax model writes with a higher floor. Its rival here is min-p, set to keep as many tokens.")
     for name, decoder in race.writers().items():
         say(f"{name}, {decoder}: " + " ".join((_PROMPT + race.write(name, decoder, _PROMPT)).split()))
     say("These are short, as a model this small soon falls into loops.")
 
     (folder / "held-out.txt").write_text(held_out, encoding="utf-8")
-    write_page(results, folder / "report.html")
+    write_page([result], folder / "report.html")
     heading(f"Open {folder / 'report.html'}. Then, with the environment active (source .venv/bin/activate), try:")
     model = shlex.quote(str(folder / "floormax"))
-    flags = f"--decoder {WRITER} --max-new-tokens {NEW_TOKENS} --samples 3"
+    flags = f"--max-new-tokens {NEW_TOKENS} --samples 3"
     say(f"sparsetext generate {model} --prompt 'The purpose of a module is' {flags}")

@@ -1,34 +1,26 @@
-"""The commands that measure."""
+"""The commands that compare decoders and systems, and make pages of the results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
 from sparsetext.cli.flags import with_flags
-from sparsetext.common.results import Result
+from sparsetext.data.settings_file import unescaped
 from sparsetext.decoding import from_file
-from sparsetext.evaluation.settings import GENERATED, CompareSettings, EvaluateSettings, ScoringSettings, TuneSettings
 from sparsetext.studies.report.files import check_page_path
+from sparsetext.studies.settings import GENERATED, CompareSettings, EvaluateSettings, ScoringSettings, TuneSettings
+
+if TYPE_CHECKING:
+    from sparsetext.studies.result import Result
 
 _MAUVE_MODEL = "openai-community/gpt2-large"
-_SHARED = {each.name for each in fields(ScoringSettings)}
 
 
-def _checked(kind: Callable[..., object], page: Path | None, flags: dict[str, Any], **more: Any) -> dict[str, Any]:
-    """The job's keywords. Bad ones are refused here, before the job's imports take their seconds."""
-    keywords = {**flags, "separator": o.unescaped(flags["separator"]), **more}
-    kind(**keywords)
-    check_page_path(page)
-    return keywords
-
-
-@with_flags(EvaluateSettings, last=_SHARED)
+@with_flags(EvaluateSettings, last=ScoringSettings.model_fields)
 def evaluate(
     model: o.Model,
     data: o.Data,
@@ -43,23 +35,27 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Score decoders on real text, in one pass and with error bars."""
-    keywords = _checked(EvaluateSettings, report, flags, mauve=mauve_model if mauve else None, for_report=bool(report))
-    keywords |= {"decoders": from_file.decoders(decoders), "baseline": from_file.decoder(baseline)}
-    result = sparsetext.evaluate(model, o.locations(data), **keywords)
-    deliver([result], json, report, lambda: output.show_scores(result))
+    settings = EvaluateSettings(**unescaped(flags), mauve=mauve_model if mauve else None, for_report=bool(report))
+    check_page_path(report)
+    from sparsetext.studies.evaluate import run_evaluation
+
+    settings.decoders = from_file.decoders(decoders)
+    settings.baseline = from_file.decoder(baseline)
+    deliver(run_evaluation(model, o.locations(data), settings), json, report)
 
 
-@with_flags(TuneSettings, last=_SHARED)
+@with_flags(TuneSettings, last=ScoringSettings.model_fields)
 def tune(model: o.Model, data: o.Data, report: o.Report = None, json: o.Json = False, **flags: Any) -> None:
     """Find each decoder family's best setting on validation text."""
-    stops = [o.unescaped(text) for text in flags["stop"]] if flags["stop"] else None
-    keywords = _checked(TuneSettings, report, flags, stop=stops)
-    keywords["families"] = from_file.families(flags["families"])
-    result = sparsetext.tune(model, o.locations(data), **keywords)
-    deliver([result], json, report, lambda: output.show_scores(result))
+    settings = TuneSettings(**unescaped(flags))
+    check_page_path(report)
+    from sparsetext.studies.tune import run_tuning
+
+    settings.families = from_file.families(flags["families"])
+    deliver(run_tuning(model, o.locations(data), settings), json, report)
 
 
-@with_flags(CompareSettings, last=_SHARED)
+@with_flags(CompareSettings, last=ScoringSettings.model_fields)
 def compare(
     models: Annotated[list[str], Argument(help="Two or more, with one vocabulary.", show_default=False)],
     data: o.Data,
@@ -69,18 +65,46 @@ def compare(
     **flags: Any,
 ) -> None:
     """Find where models disagree. Give one decoder for all, or one for each."""
-    keywords = _checked(CompareSettings, report, flags)
-    result = sparsetext.compare(models, o.locations(data), decoders=from_file.decoders(decoders), **keywords)
-    deliver([result], json, report, lambda: output.show_comparison(result))
+    settings = CompareSettings(**unescaped(flags))
+    check_page_path(report)
+    from sparsetext.studies.compare import run_comparison
+
+    settings.decoders = from_file.decoders(decoders)
+    deliver(run_comparison(models, o.locations(data), settings), json, report)
 
 
-def deliver(results: Sequence[Result], json: bool, page: Path | None, show: Callable[[], None]) -> None:
-    """The figures come first, so that a page which cannot be written does not lose them."""
+def study(
+    file: Annotated[Path, Argument(help="The data and the systems, as YAML.", show_default=False)],
+    out: Annotated[Path, Option(help="A new folder, or this study's own to go on with it.", metavar="DIR")],
+    json: o.Json = False,
+) -> None:
+    """Compare systems by the text they write: every sample, tables, plots and a page."""
+    from sparsetext.studies.study import run_study
+
+    deliver(run_study(file, out), json)
+
+
+def report(
+    results: Annotated[list[Path], Argument(help="Files saved with --json, or studies.", show_default=False)],
+    out: Annotated[Path, Option(help="The page to write.", metavar="FILE.html")] = Path("report.html"),
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Make one page from saved results, side by side."""
+    check_page_path(out)
+    from sparsetext.studies.report.saved import report_saved
+
+    report_saved(results, out, encoding)
+
+
+def deliver(result: "Result", json: bool, page: Path | None = None, lines: Sequence[Mapping[str, object]] = ()) -> None:
+    """The metrics come first, so that a page which cannot be written does not lose them."""
+    from sparsetext.studies.views import as_json
+
     if json:
-        output.print_json(results)
+        output.print_json(lines or [as_json(result)])
     else:
-        show()
+        output.show_result(result)
     if page:
         from sparsetext.studies.report.page import write_page
 
-        write_page(results, page)
+        write_page([result], page)

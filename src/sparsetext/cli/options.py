@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from sparsetext.common.settings import DEVICE_HELP, READING
 from sparsetext.data.corpus import Location
-from sparsetext.data.settings_file import unescaped as unescaped
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.decoding.specs import parse_spec

@@ -1,4 +1,4 @@
-"""Figures for generated text."""
+"""Words and spelling, as every metric of text sees them."""
 
 import unicodedata
 from collections import Counter

@@ -1,13 +1,10 @@
-"""The settings of every job that runs a model over blocks of text."""
+"""The settings of every command that runs a model over blocks of text."""
 
-from dataclasses import dataclass
-
-from sparsetext.common.settings import DEVICE_HELP, READING, setting
+from sparsetext.common.settings import DEVICE_HELP, READING, Settings, setting
 from sparsetext.data.reading import SEPARATOR_HELP, ReadOptions
 
 
-@dataclass(kw_only=True)
-class BlockSettings:
+class BlockSettings(Settings):
     block_size: int | None = setting(None, "Tokens per block. Default: 512, or the context if shorter.")
     device: str | None = setting(None, DEVICE_HELP)
     encoding: str = setting("utf-8", "The encoding of text files.", READING)

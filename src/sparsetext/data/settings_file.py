@@ -9,7 +9,6 @@ from typing import Any
 from sparsetext.common.errors import InputError
 from sparsetext.data.files import open_text
 
-_ESCAPED = {"stop", "separator"}  # as their flags are
 _SENT_AS_JSON = "fields"  # of a request to a server, which wants YAML's own numbers and booleans
 
 
@@ -48,20 +47,20 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(entries, dict):
         raise InputError(f"{path} must hold one setting per line, such as `data: text.txt`.")
-    settings = normal_settings(entries, str(path))
-    for name in settings.keys() & _ESCAPED:
-        given = settings[name]
-        settings[name] = list(map(_as_flag, given)) if isinstance(given, list) else _as_flag(given)
-    return settings
+    return unescaped(normal_settings(entries, str(path)))
 
 
-def unescaped(text: str | None) -> str | None:
-    """A line break is hard to type in a shell."""
-    return text and re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
+def unescaped(settings: dict[str, Any]) -> dict[str, Any]:
+    """A line break is hard to type in a shell, so `\\n` stands for one in a stop string or a separator."""
+    return settings | {name: _unescaped(settings[name]) for name in settings.keys() & {"stop", "separator"}}
 
 
-def _as_flag(value: object) -> object:
-    return unescaped(str(value)) if type(value) in (str, int, float) else value
+def _unescaped(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_unescaped, value))
+    if type(value) not in (str, int, float):
+        return value
+    return re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), str(value))
 
 
 def normal_settings(entries: Mapping[str, object], where: str) -> dict[str, Any]:

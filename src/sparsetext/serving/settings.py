@@ -1,11 +1,12 @@
 """What a server is started with, and its limits. Nothing heavy is imported."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from pydantic import NonNegativeInt
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import DEVICE_HELP, setting
+from sparsetext.common.settings import DEVICE_HELP, AsGiven, Count, Seed, Settings, setting
 
 BODY_BYTES = 4 << 20
 MOST_CHOICES = 128  # of one request: its prompts times n
@@ -18,28 +19,24 @@ DEFAULT_CONTEXT = 8192
 KEY_VARIABLE = "SPARSETEXT_API_KEY"
 
 
-@dataclass(frozen=True)
-class ServerSettings:
+class ServerSettings(Settings):
     api_key: str | None = setting(
         None, f"What clients must send. Default: ${KEY_VARIABLE}, or none.", "Access", metavar="KEY"
     )
     ignore_tools: bool = setting(False, "Answer requests that offer tools as if they offered none.", "Access")
-    max_context: int | None = setting(
+    max_context: Count | None = setting(
         None, f"Tokens of a prompt and its answer. Default: the model's, up to {DEFAULT_CONTEXT}.", "Limits"
     )
-    batch_size: int = setting(16, "Choices that are written at a time. The cache grows with it.", "Limits")
-    max_waiting: int = setting(256, "Choices that may wait beyond those.", "Limits")
+    batch_size: Count = setting(16, "Choices that are written at a time. The cache grows with it.", "Limits")
+    max_waiting: NonNegativeInt = setting(256, "Choices that may wait beyond those.", "Limits")
     dtype: Literal["float32", "bfloat16", "float16"] | None = setting(
         None, "Of the weights. Default: float32 on a CPU, and elsewhere the checkpoint's.", "Model"
     )
     device: str | None = setting(None, DEVICE_HELP, "Model")
 
-    def __post_init__(self) -> None:
-        check_positive(max_context=self.max_context, batch_size=self.batch_size)
+    def model_post_init(self, context: object) -> None:
         if self.max_context == 1:
             raise InputError("--max-context must hold a prompt and a new token, so it is at least 2.")
-        if self.max_waiting < 0:
-            raise InputError(f"--max-waiting cannot be negative, and is {self.max_waiting}.")
         if (key := self.api_key) is not None and not (key and all("!" <= letter <= "~" for letter in key)):
             raise InputError("An API key must be ASCII letters, digits and signs, with no spaces, and not empty.")
 
