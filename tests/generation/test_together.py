@@ -1,9 +1,10 @@
 """Several decoders and seeds on one reading of each prompt."""
 
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.prompts.encoding import PromptReader
 import numpy as np
 import pytest
 
-from sparsetext.data.cases import Case
 from sparsetext.studies.scorers.judge import Judge
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together

@@ -1,5 +1,9 @@
 """Files as people and programs save them, and what each once did to a study."""
 
+from sparsetext.studies.prompts.prompt import Prompt
+from tests.studies.bare import given_texts, read_samples
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.study import read_config
 import csv
 import json
 import unicodedata
@@ -10,42 +14,28 @@ from pyarrow import parquet
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.given_texts import read_given_texts
 from sparsetext.data.prompts import read_prompts
 from sparsetext.data.reading import ReadOptions
-from sparsetext.evaluation.bench import run_bench
-from sparsetext.studies.scorers.judge import Judge
-from sparsetext.evaluation.mauve_score import Featuriser
-from sparsetext.evaluation.rows import Job, Row
-from sparsetext.metrics.catalogue import STUDIED, WRITTEN_TEXT
 from sparsetext.common.text import joined
-from sparsetext.metrics.texts import Text
 from sparsetext.models.loading import LanguageModel
-from sparsetext.studies.folder import read_samples
-from sparsetext.studies.plan import read_plan
 from tests import tiny
 from tests.studies import bare
 
-CASES = [Case(n, tiny.text(1, n).strip(), " " + tiny.text(3, 500 + n).strip()) for n in range(24)]
+CASES = [Prompt(n, tiny.text(1, n).strip(), " " + tiny.text(3, 500 + n).strip()) for n in range(24)]
 OTHERS = [" " + tiny.text(3, 900 + n).strip() for n in range(24)]
 SMALL = {"prompts": 4, "max_new_tokens": 6, "max_tokens": 100}
 
 
 @pytest.fixture
 def reader(judge):
-    return Judge(LanguageModel(sparsetext.load(judge)))
+    return sparsetext.load(judge)
 
 
-def benched(cases, systems, **scorers):
-    """A system is a text for each prompt, or a list of them."""
-    rows = [
-        Row(name, texts=[[Text(t, None) for t in ([own] if isinstance(own, str) else own)] for own in texts])
-        for name, texts in systems.items()
-    ]
-    summary = run_bench(Job(cases, range(1), 8), rows, **scorers)
-    return {row.name: summary.entries(row) for row in rows}, summary
+def benched(prompts, systems, **keys):
+    """Each system's row without its names and differences, and the whole result."""
+    result = bare.of_texts(prompts, systems, **keys)
+    return {row["name"]: row | {"name": "", "system": "", "differences": {}} for row in result["rows"]}, result
 
 
 def studied(folder, settings, **files):
@@ -56,41 +46,40 @@ def studied(folder, settings, **files):
 
 
 def picked(path):
-    return pick_cases(Corpus(path, ReadOptions()), Picking(9, 8))
+    return bare.picked(path, 9, 8, 40)
 
 
 def test_empty_texts_are_counted_and_help_in_no_figure(reader):
     gaps = [case.reference if case.id < 3 else ["", " \n", "\u200b"][case.id % 3] for case in CASES]
-    rows, summary = benched(CASES, {"gaps": gaps, "all": OTHERS}, judge=reader)
+    rows, _ = benched(CASES, {"gaps": gaps, "all": OTHERS}, judge=reader)
     assert (rows["gaps"]["empty"], rows["all"]["empty"]) == (21 / 24, 0)
     assert 0 == rows["all"]["intervals"]["empty"][0] < rows["all"]["intervals"]["empty"][1] < 0.2
     for key in "judge_distance", "judge_gap", "repetition", "self_bleu":
         assert rows["gaps"][key] > rows["all"][key]
     for lead in rows["all"]["intervals"].keys() - {"ended"}:
-        verdict = summary.verdict(lead)
+        _, verdict = benched(CASES, {"gaps": gaps, "all": OTHERS}, judge=reader, lead=lead)
         assert (verdict["leader"], verdict["level_with_leader"], verdict["barred"]) == ("all", [], ["gaps"]), lead
     assert [doubt["message"] for doubt in verdict["warnings"] if doubt["row"]] == ["gaps left 21 of 24 texts empty."]
 
 
 def test_nothing_leads_where_nothing_was_written(reader):
-    _, summary = benched(CASES, {"a": [""] * 24, "b": [" "] * 24}, judge=reader)
-    assert summary.verdict()["leader"] is None
+    _, result = benched(CASES, {"a": [""] * 24, "b": [" "] * 24}, judge=reader)
+    assert result["leader"] is None
 
 
 @bare.uses_mauve
 def test_empty_texts_lower_mauve(tmp_path):
     true = [case.reference for case in CASES[:12]]
     systems = {"gaps": true[:3] + [""] * 9, "none": [""] * 12, "all": true}
-    featuriser = Featuriser(str(tiny.save(tmp_path / "gpt2")), torch.device("cpu"))
-    rows, _ = benched(CASES[:12], systems, featuriser=featuriser)
+    rows, _ = benched(CASES[:12], systems, mauve=tiny.save(tmp_path / "gpt2"))
     assert 0 < rows["none"]["mauve"] < rows["gaps"]["mauve"] < 0.2 < 0.9 < rows["all"]["mauve"]
 
 
 def test_the_same_text_for_every_seed_is_seen():
     fresh = [[tiny.text(3, 4 * n + seed) for seed in range(4)] for n in range(8)]
-    rows, summary = benched(CASES[:8], {"stuck": [own[:1] * 4 for own in fresh], "fresh": fresh})
+    rows, result = benched(CASES[:8], {"stuck": [own[:1] * 4 for own in fresh], "fresh": fresh})
     assert rows["fresh"]["intervals"]["seed_overlap"][1] < 0.6 < rows["stuck"]["seed_overlap"] == 1
-    assert [(d["row"], d["kind"]) for d in summary.verdict()["warnings"] if d["row"]] == [("stuck", "same_seeds")]
+    assert [(d["row"], d["kind"]) for d in result["warnings"] if d["row"]] == [("stuck", "same_seeds")]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +149,7 @@ def test_a_reference_that_only_looks_like_a_list_stays_a_text(tmp_path):
 
 
 def test_texts_that_differ_only_in_how_they_were_saved_get_the_same_figures(reader):
-    cases = [Case(c.id, c.prompt, f'{c.reference} That café isn\'t "new"...\nNo.') for c in CASES[:4]]
+    cases = [Prompt(c.id, c.content, f'{c.reference} That café isn\'t "new"...\nNo.') for c in CASES[:4]]
     saved = {
         "as it is": str,
         "stripped": str.strip,
@@ -176,7 +165,7 @@ def test_texts_that_differ_only_in_how_they_were_saved_get_the_same_figures(read
 
 
 def test_the_true_text_is_known_without_the_white_space_that_it_began_with(reader):
-    cases = [Case(n, "It rained", true, is_raw=True) for n, true in enumerate(["\n\nThen", " , and", "  again"])]
+    cases = [Prompt(n, "It rained", true, is_raw=True) for n, true in enumerate(["\n\nThen", " , and", "  again"])]
     rows, _ = benched(cases, {"stripped": [case.reference.strip() for case in cases]}, judge=reader)
     assert [rows["stripped"][key] for key in ("chrf", "f1", "judge_distance", "judge_gap")] == [100, 1, 0, 0]
 
@@ -193,11 +182,11 @@ def test_reading_a_long_cell_leaves_the_csv_modules_limit_as_it_was(tmp_path):
 def test_a_text_for_another_prompt_is_refused_in_a_chat_too(tmp_path, shaped):
     prompts = "Who are you?", "Who are you? And why?", "Where is Lima?"
     data = [{"prompt": prompt, "reference": "No"} for prompt in prompts]
-    cases = pick_cases(Corpus(data, ReadOptions()), Picking(3, 8, chat=True))
+    cases = bare.picked(data, 3, chat=True)
 
     def read(*order):
         records = ({"id": n, "prompt": shaped(prompts[at]), "text": "x"} for n, at in enumerate(order, 1))
-        return read_given_texts(tiny.write_lines(tmp_path / "a.jsonl", records), cases, "utf-8", False)
+        return given_texts(tiny.write_lines(tmp_path / "a.jsonl", records), cases)
 
     assert len(read(0, 1, 2)) == 3
     for order in (2, 1, 0), (1, 1, 2):
@@ -219,14 +208,14 @@ def test_yaml_is_read_as_it_was_typed(tmp_path):
         "data: 2024\nprompts: 010\nstop: ['\\n', \"\\t\", 0.50]\nbaseline: 1.10\n"
         f"systems:\n  1.1: &one {{model: m}}\n{systems}"
     )
-    plan = read_plan(tmp_path / "a.yaml")
+    plan = read_config(tmp_path / "a.yaml")
     assert (list(plan.systems), plan.baseline, plan.prompts, plan.stop) == (names, "1.10", 10, ["\n", "\t", "0.50"])
 
 
 def test_missing_values_are_named(tmp_path, caplog):
     texts = tiny.write_lines(tmp_path / "a.jsonl", [{"id": 0, "text": "x"}, {"id": 1, "text": None}])
     with pytest.raises(InputError, match="line 2: the text is missing"):
-        read_given_texts(texts, CASES[:2], "utf-8", False)
+        given_texts(texts, CASES[:2])
     (tmp_path / "a.csv").write_text("id,prompt,reference\nq1,Hi,there\nq2,,you\nq3,Bye,\n")
     assert [case.id for case in picked(tmp_path / "a.csv")] == ["q1", "q2"]
     assert [prompt.id for prompt in read_prompts(tmp_path / "a.csv")] == ["q1", "q3"]
@@ -244,7 +233,7 @@ def test_missing_values_are_named(tmp_path, caplog):
 def test_a_file_of_texts_in_another_shape_is_told_what_to_change(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
-        read_given_texts(tmp_path / name, CASES[:1], "utf-8", False)
+        given_texts(tmp_path / name, CASES[:1])
 
 
 def test_a_key_means_the_same_in_evaluate_and_in_a_study(trained, tmp_path):
@@ -259,14 +248,28 @@ def test_a_key_means_the_same_in_evaluate_and_in_a_study(trained, tmp_path):
         (scored["generated"]["decoders"][0], result["rows"][0]),
         (scored["generated"]["human"], result["true"]),
     ):
-        keys = one.keys() & WRITTEN_TEXT.keys() - {f"equal_distinct_{n}" for n in range(1, 5)}
+        keys = one.keys() & all_metrics().keys() - {f"equal_distinct_{n}" for n in range(1, 5)}
         assert {key: one[key] for key in keys} == pytest.approx({key: other[key] for key in keys})
     assert scored["generated"]["leader"] in decoders
-    for rows, confidence in (scored["decoders"], 0.95), (result["rows"], 1 - 0.05 / result["comparisons"]):
-        for gap in (gap for row in rows[1:] for gap in row["differences"].values()):
-            assert gap["confidence"] == confidence
+    written = scored["generated"]["decoders"]
+    for rows in [*scored["decoders"], *written], result["rows"]:
+        gaps = [pair for row in rows for pair in row.get("differences", {}).items()]
+        for key, gap in gaps:
+            assert gap["confidence"] == 1 - 0.05 / (3 if key == "chrf" else len(gaps))
             assert gap["significant"] == (gap["interval"][0] > 1e-7 or gap["interval"][1] < -1e-7)
-            assert gap["significant_corrected"] <= gap["significant"]
+            assert gap["significant_corrected"] == gap["significant"]
+
+
+def test_one_difference_has_one_interval(base, corpus):
+    families = ["min-p", "top-p", "eta", "top-k"]
+    tuned = sparsetext.tune(base, corpus, families=families, match_support=200, block_size=16, max_tokens=200)
+    for row in tuned["decoders"][1:]:
+        assert row["differences"]["epsilon_perplexity"].items() <= tuned["leader_tests"][row["decoder"]].items()
+        assert row["differences"]["epsilon_perplexity"]["confidence"] == 1 - 0.05 / 6
+    result = bare.of_texts(CASES, {"first": OTHERS, "best": [case.reference for case in CASES]})
+    from_baseline, from_leader = result["rows"][1]["differences"]["chrf"], result["leader_tests"]["first"]
+    assert from_baseline["interval"] == pytest.approx([-bound for bound in reversed(from_leader["interval"])])
+    assert from_baseline["confidence"] == from_leader["confidence"]
 
 
 def test_a_second_writer_of_one_per_token_file_is_refused(base, corpus, tmp_path):
@@ -318,7 +321,7 @@ def test_tune_aims_at_a_function(base, corpus):
 @pytest.mark.parametrize("key", ["judge_distance", "seed_overlap", "mean_words"])
 def test_tune_aims_at_any_figure_and_suggests_the_distance(base, corpus, judge, key, caplog):
     result = sparsetext.tune(base, corpus, metric=key, judge=judge, families=["top-k"], **SMALL)
-    aim = 0 if STUDIED[key].better else result["text"]["true"][key]
+    aim = 0 if all_metrics()[key].info.better else result["text"]["true"][key]
     misses = {row["decoder"]: abs(row["text"][key] - aim) for row in result["sweep"] if not row["text"]["empty"]}
     assert misses[result["leader"]] == min(misses.values()) < max(misses.values())
     assert ("try --metric judge_distance" in caplog.text) == (key != "judge_distance")

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from sparsetext.data.cases import Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from tests import tiny
@@ -44,7 +43,7 @@ def cheats(cases):
         "empty": ["\n" for _ in cases],
         "mostly empty": [text if at % 8 == 0 else "" for at, text in enumerate(true)],
         "one word": [own[0] for own in words],
-        "copy": [case.question.prompt.strip().splitlines()[-1] for case in cases],
+        "copy": [case.text.strip().splitlines()[-1] for case in cases],
         "fixed": ["and then they all went home, and it was the best day that they had ever had." for _ in cases],
         "loops": loops,
         "half loops": [pair[at % 2] for at, pair in enumerate(zip(loops, shuffled, strict=True))],
@@ -55,7 +54,7 @@ def cheats(cases):
 
 
 def study(folder, data, prompts, new_tokens, prefix_words, systems, **settings):
-    cases = pick_cases(Corpus(data, ReadOptions(held_out=True)), Picking(prompts, new_tokens, prefix_words))
+    cases = bare.picked(data, prompts, new_tokens, prefix_words)
     for name, texts in cheats(cases).items():
         records = ({"id": case.id, "text": text} for case, text in zip(cases, texts, strict=True))
         systems[name] = {"texts": tiny.write_lines(folder / f"{name}.jsonl", records)}

@@ -1,3 +1,5 @@
+from tests.studies.bare import read_result, read_samples
+from sparsetext.common import text as wording
 import gc
 import json
 import shutil
@@ -12,9 +14,9 @@ import yaml
 from scipy import stats
 
 import sparsetext
-from sparsetext.studies.scorers.judge import Judge
+from sparsetext.common.cache import Cache
+from sparsetext.studies.scorers import judge as judging
 from sparsetext.common.text import tidy
-from sparsetext.studies.folder import read_result, read_samples
 from tests import forked, tiny
 from tests.studies import bare
 
@@ -28,7 +30,7 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
     run = cli("study", saved(plan, tmp_path), "--out", tmp_path / "out")
     assert run.status == 0
     result, samples = read_result(tmp_path / "out"), read_samples(tmp_path / "out")
-    assert f"{result['leader']} is first by judge distance" in run.out
+    assert f"{result['leader']} has the best judge distance" in run.out
     assert len(samples) == 4 * 6 * 2
     own = [[s for s in samples if (s["system"], s["decoder"]) == (r["system"], r["decoder"])] for r in result["rows"]]
     asked = [[(s["id"], s["seed"], s["prompt"], s["reference"]) for s in row] for row in own]
@@ -40,7 +42,7 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
         assert all(low <= row[key] <= high for key, (low, high) in row["intervals"].items())
 
     def f1(texts):
-        return np.reshape([sparsetext.common.text.f1(s["text"], s["reference"]) for s in texts], (6, 2)).mean(1)
+        return np.reshape([wording.f1(s["text"], s["reference"]) for s in texts], (6, 2)).mean(1)
 
     assert result["baseline"] == "baseline"
     assert result["comparisons"] == sum(len(row.get("differences", ())) for row in result["rows"]) > 30
@@ -79,7 +81,53 @@ def test_a_second_run_repeats_and_computes_only_what_is_new(plan, tmp_path, work
     assert work_done == {"written": [], "judged": []}
     plan["systems"]["new"] = {**plan["systems"]["baseline"], "decoder": "top-k:3"}
     assert bare.study(plan, tmp_path / "a")["rows"][0]["chrf"] == first["rows"][0]["chrf"]
-    assert (work_done["written"], len(work_done["judged"])) == (["top-k:3"], 12)
+    texts = [{s["text"] for s in read_samples(tmp_path / "a") if (s["system"] == "new") == new} for new in (1, 0)]
+    assert work_done["written"] == ["top-k:3"] * 12
+    assert 0 < len(texts[0] - texts[1]) <= len(work_done["judged"]) <= 12
+
+
+@pytest.mark.parametrize(("change", "new"), [({"batch-size": 5}, 0), ({"prompts": 7}, 4 * 2), ({"seeds": 3}, 4 * 6)])
+def test_another_batch_size_prompt_or_seed_computes_only_what_is_new(plan, tmp_path, work_done, change, new):
+    bare.study(plan, tmp_path / "a")
+    work_done.update(written=[], judged=[])
+    result = bare.study(plan | change, tmp_path / "a")
+    assert len(work_done["written"]) == new
+    assert len(work_done["judged"]) <= new + ("prompts" in change)
+    anew = bare.study(plan | change, tmp_path / "b")
+    assert [s["text"] for s in read_samples(tmp_path / "a")] == [s["text"] for s in read_samples(tmp_path / "b")]
+    for row, truth in zip(result["rows"], anew["rows"], strict=True):
+        assert {key: row[key] for key in row["intervals"]} == pytest.approx({k: truth[k] for k in row["intervals"]}, 1e-4)
+
+
+def test_a_higher_cap_writes_only_the_samples_that_were_cut_and_a_lower_one_loses_none(base, tmp_path, work_done):
+    data = [{"prompt": tiny.text(1, n)} for n in range(12)]
+    keys = {"data": data, "stop": "e", "systems": {"a": {"model": base}}}
+
+    def run(cap, out="a"):
+        work_done["written"] = []
+        bare.study(keys | {"max-new-tokens": cap}, tmp_path / out)
+        return read_samples(tmp_path / out), len(work_done["written"])
+
+    short, _ = run(3)
+    long, written = run(9)
+    assert 0 < written == sum(not sample["ended"] for sample in short) < 12
+    assert long == run(9, "b")[0]
+    assert (run(3), run(9)) == ((short, 0), (long, 0))
+
+
+def test_a_full_disk_keeps_what_was_finished(plan, tmp_path, work_done):
+    """A limit on the size of files tears the cache's log in the middle of a line, as a full disk does."""
+    file = saved(plan | {"batch-size": 2}, tmp_path)
+    code = (
+        "import resource, signal, sys\nfrom sparsetext.cli import main\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\nresource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
+        "main(sys.argv[1:])"
+    )
+    run = forked.run("-c", code, "study", file, "--out", tmp_path / "a")
+    assert (run.returncode, "Finished work is kept" in run.stderr) == (2, True)
+    resumed = bare.study(file, tmp_path / "a")
+    assert 0 < len(work_done["written"]) < 4 * 6 * 2
+    assert resumed == bare.study(file, tmp_path / "b")
 
 
 def test_a_changed_model_data_file_or_sampler_is_noticed(base, tmp_path, work_done):
@@ -96,13 +144,13 @@ def test_a_changed_model_data_file_or_sampler_is_noticed(base, tmp_path, work_do
     first, _ = run()
     assert run() == (first, [])
     (tmp_path / "mine.py").write_text("def sharp(logits):\n    return (30 * logits).softmax(-1)\n")
-    assert run()[1] == ["mine.py:sharp"]
+    assert run()[1] == ["mine.py:sharp"] * 2
     tiny.save(tmp_path / "model", seed=1)
     result, written = run()
-    assert (len(written), result["revisions"] != first["revisions"]) == (2, True)
+    assert (len(written), result["revisions"] != first["revisions"]) == (4, True)
     (tmp_path / "data.txt").write_text(tiny.text(30, 1))
     result, written = run()
-    assert (len(written), result["data_hash"] != first["data_hash"]) == (2, True)
+    assert (len(written), result["data_hash"] != first["data_hash"]) == (4, True)
 
 
 def test_a_killed_study_resumes(plan, tmp_path, work_done):
@@ -114,7 +162,7 @@ def test_a_killed_study_resumes(plan, tmp_path, work_done):
         == -9
     )
     resumed = bare.study(tmp_path / "study.yaml", tmp_path / "a")
-    assert work_done["written"] == ["mine.py:fatal"]
+    assert work_done["written"] == ["mine.py:fatal"] * 12
     assert resumed == bare.study(tmp_path / "study.yaml", tmp_path / "b")
 
 
@@ -133,19 +181,19 @@ def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, 
     resumed, steps = bare.study(file, tmp_path / "a"), (tmp_path / "steps").stat().st_size
     assert resumed == bare.study(file, tmp_path / "b")
     assert steps == (tmp_path / "steps").stat().st_size - steps + 1
-    assert {path.name for path in tmp_path.glob("a/.work/*")} == {path.name for path in tmp_path.glob("b/.work/*")}
+    assert Cache(tmp_path / "a").values == Cache(tmp_path / "b").values
 
 
 def test_an_interrupted_judge_goes_on_from_the_prompt_that_it_was_reading(plan, tmp_path, monkeypatch):
-    read, nats = [], Judge.nats
+    read, surprises = [], judging.surprises
 
-    def interrupted(self, case, texts):
-        read.append(case.id)
+    def interrupted(judge, prompt, *rest):
+        read.append(prompt.id)
         if len(read) == 4:
             raise KeyboardInterrupt
-        return nats(self, case, texts)
+        return surprises(judge, prompt, *rest)
 
-    monkeypatch.setattr(Judge, "nats", interrupted)
+    monkeypatch.setattr(judging, "surprises", interrupted)
     plan |= {"systems": {"one": plan["systems"]["baseline"]}}
     with pytest.raises(KeyboardInterrupt):
         bare.study(plan, tmp_path / "a")
@@ -217,7 +265,7 @@ def test_mirostat_and_stops_and_mauve(plan, base, tmp_path):
         ({"prompts": 10**7}, None, "at most"),
         ({"judge": "./nowhere"}, None, "nowhere"),
         ({"data": "nowhere.txt"}, None, "nowhere.txt"),
-        ({"baseline": "sparse"}, None, "one row"),
+        ({"baseline": "sparse"}, None, "one setting"),
         ({"chat": True}, None, "plain text"),
         ({}, {"model": "./nowhere"}, "System 'last'"),
         ({}, {"texts": "nowhere.jsonl"}, "nowhere.jsonl"),
@@ -226,7 +274,7 @@ def test_mirostat_and_stops_and_mauve(plan, base, tmp_path):
         ({}, {"decoder": "top-p:2"}, "top-p"),
         ({}, {"decoder": [{"min-p": 0.1}]}, "no space"),
         ({}, {"decoder": []}, "`decoder` must be"),
-        ({}, {"decoder": ["greedy", "greedy"]}, "Two rows"),
+        ({}, {"decoder": ["greedy", "greedy"]}, "Two settings"),
         ({}, {"top-p": 0.7}, "no setting 'top_p'"),
     ],
 )

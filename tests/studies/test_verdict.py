@@ -1,19 +1,23 @@
 """The verdict and the judge's distance, against SciPy and by simulation."""
 
+from sparsetext.studies.metrics import closeness as distance
+from sparsetext.studies.metrics.diversity import overlaps
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.samples import Sample
+from sparsetext.studies.statistics.verdict import Candidate, decide
+from sparsetext.studies.views import verdict_json
+from tests.studies.bare import sample_set
 import numpy as np
 import pytest
 import sacrebleu
 from scipy import stats
 
-from sparsetext.metrics import distance, variety
-from sparsetext.metrics.catalogue import STUDIED
 from sparsetext.studies.statistics.estimates import ratio
-from sparsetext.metrics.texts import Text, Written
-from sparsetext.metrics.verdict import decide
 
 
 def by(key, **estimates):
-    return decide(key, STUDIED[key], estimates, len(next(iter(estimates.values())).without))
+    candidates = {name: Candidate(estimate) for name, estimate in estimates.items()}
+    return verdict_json(decide(key, all_metrics()[key].info, candidates, len(next(iter(estimates.values())).without)))
 
 
 def scores(draw, prompts, seeds=1, shift=0.0, spread=1.0):
@@ -22,8 +26,8 @@ def scores(draw, prompts, seeds=1, shift=0.0, spread=1.0):
 
 
 def judged(values, true=None):
-    texts = [[Text("x" if v is not None else "", True, nats=v or 0, judged_bytes=v is not None)] for v in values]
-    return Written(texts, [], true and judged(true))
+    texts = [[Sample("x" * (v is not None), True, judge_nats=v or 0, judge_bytes=v is not None)] for v in values]
+    return sample_set(texts, [], true and judged(true))
 
 
 def test_the_leader_is_tested_against_every_row_and_not_only_the_baseline():
@@ -108,8 +112,8 @@ def test_the_true_texts_row_shows_what_a_perfect_system_gets(seeds):
 
 def test_loops_and_nonsense_cancel_in_the_gap_but_not_in_the_distance():
     mixed = judged([0.1, 1.9] * 10, [0.9, 1.1] * 10)
-    assert STUDIED["judge_gap"].compute(mixed).value == pytest.approx(0)
-    assert STUDIED["judge_distance"].compute(mixed).value == pytest.approx(0.8)
+    assert all_metrics()["judge_gap"].compute(mixed).value == pytest.approx(0)
+    assert all_metrics()["judge_distance"].compute(mixed).value == pytest.approx(0.8)
 
 
 @pytest.mark.parametrize("key", ["judge_distance", "judge_gap"])
@@ -119,7 +123,7 @@ def test_leaving_any_text_empty_never_brings_a_row_nearer(key):
         true, own = draw.uniform(0.3, 2, 6).tolist(), draw.uniform(0, draw.uniform(0.2, 5), 6).tolist()
         found = []
         for at in draw.permutation(6):
-            found.append(abs(STUDIED[key].compute(judged(own, true)).value))
+            found.append(abs(all_metrics()[key].compute(judged(own, true)).value))
             own[at] = None
         assert found == sorted(found)
 
@@ -127,5 +131,5 @@ def test_leaving_any_text_empty_never_brings_a_row_nearer(key):
 def test_seed_overlap_is_sacrebleus_chrf_of_each_pair():
     texts = ["a red boat, a red boat", "one red ship", "ab", "模型 red"]
     pairs = [sacrebleu.sentence_chrf(a, [b]).score for a in texts for b in texts if a is not b]
-    assert variety.overlap(texts) == pytest.approx(np.mean(pairs) / 100)
-    assert variety.overlap(["same"] * 40) == variety.overlap(["", "a", ""]) == 1
+    assert overlaps([texts]) == pytest.approx(np.mean(pairs) / 100)
+    assert overlaps([["same"] * 40]) == overlaps([["", "a", ""]]) == 1

@@ -1,10 +1,8 @@
+from tests.studies import bare
 import json
 
 import pytest
 
-from sparsetext.studies.folder import read_samples
-from sparsetext.studies.plan import read_plan
-from sparsetext.studies.run import run_study
 from tests import tiny
 from tests.tasks.servers import llama_server, write_gguf
 
@@ -21,11 +19,10 @@ def llama_cpp(tmp_path_factory):
 def study(tmp_path):
     """Runs a study without its page, and adds its samples to the result."""
     folder = tmp_path / "out"
-    folder.mkdir()
 
     def run(**settings):
-        result = run_study(read_plan(settings), folder)
-        return json.loads(json.dumps(result, allow_nan=False)) | {"samples": read_samples(folder)}
+        result = bare.study(settings, folder)
+        return json.loads(json.dumps(result, allow_nan=False)) | {"samples": bare.read_samples(folder)}
 
     return run
 

@@ -1,5 +1,6 @@
 """Templates, checks, temperatures and users' own functions, through whole studies."""
 
+from sparsetext.studies.providers.local import LocalProvider
 import json
 import re
 from collections import Counter
@@ -12,7 +13,6 @@ from scipy.stats import binomtest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.evaluation.writing import ModelWriter
 from tests import tiny
 
 SUMS = [{"question": f"{n} + 1?", "answer": n + 1} for n in range(6)]
@@ -29,10 +29,10 @@ def has_e(text, record):
 def test_accuracy_is_counted_from_the_verdict_of_each_sample(study, given):
     texts = [["1", "So 1.", "7"], ["9", "9", "2"], ["3", "8", "Who knows"], ["", "no", "none"]]
     texts += [["5", "5", "\x1b[1m5\x1b[0m"], ["0"] * 3]
-    result = study(**TASK, systems={"a": given(texts, ended=False), "b": given([["1"]] * 6)})
+    result = study(**TASK, systems={"a": given(texts, ended=True), "b": given([["1"]] * 6)})
     a, b = result["rows"]
     assert a["pass_at"] == pytest.approx({"1": 7 / 18, "2": (1 + 2 / 3 + 2 / 3 + 1) / 6, "3": 4 / 6})
-    assert (a["correct"], a["majority"], a["no_answer"], a["cut_off"]) == pytest.approx((7 / 18, 2.5 / 6, 4 / 18, 1))
+    assert (a["correct"], a["majority"], a["no_answer"], a["cut_off"]) == pytest.approx((7 / 18, 2.5 / 6, 4 / 18, 0))
     assert (b["pass_at"], b["cut_off"]) == ({"1": pytest.approx(1 / 6)}, None)
     assert b["differences"]["correct"]["difference"] == pytest.approx(-4 / 18)
     assert b["intervals"]["no_answer"][0] == 0 < b["intervals"]["no_answer"][1]
@@ -102,15 +102,15 @@ def test_an_answer_belongs_to_the_last_turn_and_may_be_one_of_several(study, giv
     ],
 )
 def test_a_fault_is_named_before_any_work(study, base, monkeypatch, changes, cause):
-    monkeypatch.delattr(ModelWriter, "write")
+    monkeypatch.setattr(LocalProvider, "write", None)
     settings = TASK | changes
     with pytest.raises(InputError, match=re.escape(cause)):
         study(systems={"a": {"model": base, **settings.pop("system", {})}}, **settings)
 
 
 def test_temperature_crosses_decoders_and_greedy_is_written_once(study, base, monkeypatch):
-    drafts, draft = Counter(), ModelWriter.draft
-    monkeypatch.setattr(ModelWriter, "draft", lambda *a: drafts.update([a[1].sampler.decoder.spec]) or draft(*a))
+    drafts, write = Counter(), LocalProvider.write
+    monkeypatch.setattr(LocalProvider, "write", lambda *a: drafts.update(r.setting.decoder.spec for r in a[1]) or write(*a))
     crossed = {"model": base, "decoder": ["min-p:0.1", "greedy", "p-less"], "temperature": [1, 2.5]}
     result = study(**TASK, seeds=2, systems={"min-p": crossed, "typed": {"model": base, "decoder": "top-k:9@2.5"}})
     assert [(row["name"], row["rule"], row["temperature"]) for row in result["rows"]] == [
@@ -128,8 +128,8 @@ def test_temperature_crosses_decoders_and_greedy_is_written_once(study, base, mo
 
 
 def test_texts_written_in_another_precision_are_not_reused(study, base, monkeypatch):
-    seen, write = [], ModelWriter.write_part
-    monkeypatch.setattr(ModelWriter, "write_part", lambda *a: seen.append(a[0].source.model.dtype) or write(*a))
+    seen, write = [], LocalProvider.write
+    monkeypatch.setattr(LocalProvider, "write", lambda *a: seen.append(a[0].model.source.model.dtype) or write(*a))
     for dtype in None, "bfloat16", "bfloat16":
         study(**TASK, dtype=dtype, systems={"a": {"model": base}})
     assert seen == [torch.float32, torch.bfloat16]

@@ -1,3 +1,4 @@
+from tests.studies.bare import read_samples
 import json
 import math
 import random
@@ -13,7 +14,6 @@ from sparsetext.generation.sampler import Sampler
 from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.loading import LanguageModel
-from sparsetext.studies.folder import read_samples
 from tests import tiny
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"

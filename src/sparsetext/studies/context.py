@@ -75,14 +75,18 @@ class Study:
             return
         if config.kind == "evaluate":
             model = next(iter(self.models.values()))
-            self.prompts = pick_continuations(model.source, self.blocks(model), config)
+            prompts = pick_continuations(model.source, self.blocks(model), config)
         else:
             source = PromptSource(self.corpus, config.cap, config.prefix_words, config.chat, self.task)
             count = config.prompts if isinstance(config.prompts, int) else None
-            self.prompts, self.available_prompts = pick_prompts(source, count, config.order == "random", answered)
-        config.check_size(len(self.prompts))
-        if config.kind == "evaluate" or all(prompt.reference for prompt in self.prompts):
-            self.reference.samples = [[_reference_sample(prompt)] for prompt in self.prompts]
+            prompts, self.available_prompts = pick_prompts(source, count, config.order == "random", answered)
+        self.use_prompts(prompts)
+
+    def use_prompts(self, prompts: list[Prompt]) -> None:
+        self.config.check_size(len(prompts))
+        self.prompts = prompts
+        if all(prompt.reference or prompt.tokens for prompt in prompts):
+            self.reference.samples = [[_reference_sample(prompt)] for prompt in prompts]
 
     def blocks(self, model: LocalModel) -> Prepared:
         text = self.config.running_text

@@ -16,9 +16,9 @@ def as_json(result: Result) -> Json:
     version = STUDY_FORMAT if result.kind == "study" else RESULT_FORMAT
     stored = {"format": version, "kind": result.kind, **view(result), "versions": result.versions}
     if budget := result.equal_budget:
-        stored["equal_budget"] = _verdict(budget.verdict) | budget.model_dump(exclude={"verdict"})
+        stored["equal_budget"] = verdict_json(budget.verdict) | budget.model_dump(exclude={"verdict"})
     if result.verdict:
-        stored |= _verdict(result.verdict)
+        stored |= verdict_json(result.verdict)
         # A reader finds the other metrics in the manual.
         unlisted = {key: info for key, info in result.metrics.items() if key not in all_metrics()}
         stored["figures"] = {key: info.model_dump() for key, info in unlisted.items()}
@@ -122,7 +122,7 @@ def _evaluation(result: Result) -> Json:
         "human": _text_row(result, result.reference) | {"texts": [sample.reference or "" for sample in shown]},
         "decoders": decoders,
         "figures": {},
-        **_verdict(result.text_verdict),
+        **verdict_json(result.text_verdict),
     }
     return stored
 
@@ -168,7 +168,7 @@ def _difference(difference: Difference) -> Json:
     return difference.model_dump() | {"significant_corrected": difference.significant}
 
 
-def _verdict(verdict: Verdict) -> Json:
+def verdict_json(verdict: Verdict) -> Json:
     stored: Json = {"leader": None, "level_with_leader": [], "warnings": [each.model_dump() for each in verdict.warnings]}
     if verdict.lead is None:
         return stored

@@ -1,5 +1,12 @@
-"""Figures on text against plain versions of them, and their intervals against simulation."""
+"""Metrics of text against plain versions of them, and their intervals against simulation."""
 
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.metrics.diversity import equal_word_count
+from sparsetext.studies.samples import Sample
+from sparsetext.studies.statistics.verdict import difference
+from tests.studies.bare import sample_set
 import itertools
 import random
 
@@ -8,14 +15,8 @@ import pytest
 import sacrebleu
 import torch
 
-from sparsetext.data.cases import Case
-from sparsetext.studies.scorers.judge import Judge
-from sparsetext.metrics import variety
-from sparsetext.metrics.catalogue import STUDIED
-from sparsetext.studies.statistics.estimates import ratio, size_difference_interval
-from sparsetext.metrics.reported import difference
-from sparsetext.metrics.text_figures import equal_word_count
-from sparsetext.metrics.texts import Question, Text, Written
+from sparsetext.studies.scorers.judge import surprises
+from sparsetext.studies.statistics.estimates import ratio, absolute_difference_interval
 from sparsetext.models.loading import LanguageModel
 from tests import tiny
 
@@ -25,9 +26,14 @@ def worded(count, seed, longest=9, kinds="abcdef"):
     return [draw.choices(kinds, k=draw.randint(0, longest)) for _ in range(count)]
 
 
-def text_figures(texts, keys, references=None, **counts):
-    written = Written(texts, [Question("", (true,), {}) for true in references or ()], **counts)
-    return {key: STUDIED[key].compute(written) for key in keys}
+def computed(texts, keys, references=None, **counts):
+    written = sample_set(texts, [Prompt(1, "", true) for true in references or ()], **counts)
+    return {key: all_metrics()[key].compute(written) for key in keys}
+
+
+def of_words(texts, key, **counts):
+    """A text with no words is a sign, since an empty one would get the worst value."""
+    return computed([[Sample(" ".join(text) or "-", True)] for text in texts], [key], **counts)[key]
 
 
 def plain_self_bleu(texts):
@@ -35,17 +41,17 @@ def plain_self_bleu(texts):
     return np.mean([bleu.sentence_score(t, joined[:i] + joined[i + 1 :]).score for i, t in enumerate(joined)])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(12))
 def test_self_bleu_is_sacrebleus_with_each_prompt_left_out_too(seed):
     texts = worded(7, seed)
-    found = variety.self_bleu(texts)
+    found = of_words(texts, "self_bleu")
     assert found.value == pytest.approx(plain_self_bleu(texts))
     assert found.without == pytest.approx([plain_self_bleu(texts[:i] + texts[i + 1 :]) for i in range(7)])
 
 
 def test_more_prompts_do_not_raise_self_bleu():
     texts = worded(64, 0)
-    assert variety.self_bleu(texts).value == pytest.approx(np.mean([*map(plain_self_bleu, (texts[:32], texts[32:]))]))
+    assert of_words(texts, "self_bleu").value == pytest.approx(np.mean([*map(plain_self_bleu, (texts[:32], texts[32:]))]))
 
 
 @pytest.mark.parametrize("n", [1, 2])
@@ -55,24 +61,24 @@ def test_distinct_is_the_mean_over_all_choices_of_so_many_words(n):
         return np.mean([len({g for g in pick if len(g) == n}) for pick in itertools.combinations(starts, 4)]) / 4
 
     texts = [list("abab"), list("abc"), list("cca"), list("d")]
-    found = variety.distinct(texts, n, 4)
+    found = of_words(texts, f"equal_distinct_{n}", equal_words=4)
     assert found.value == pytest.approx(plain(texts))
     assert found.without == pytest.approx([plain(texts[:i] + texts[i + 1 :]) for i in range(4)])
 
 
-def test_plain_figures():
-    texts = [[Text("a b c d a b c d", True), Text("", True)], [Text("The cat sat", False), Text("dog", True)]]
+def test_plain_metrics():
+    texts = [[Sample("a b c d a b c d", True), Sample("", True)], [Sample("The cat sat", False), Sample("dog", True)]]
     pairs = ("a b c d a b c d", "a b"), ("", "a b"), ("The cat sat", "the cat"), ("dog", "the cat")
     chrf = np.mean([sacrebleu.sentence_chrf(text, [true]).score for text, true in pairs])
     truth = {"chrf": chrf, "f1": (0.4 + 0.8) / 4, "repetition": 1.2 / 4, "mean_words": 3, "ended": 0.75}
     truth |= {"empty": 0.25, "self_bleu": None, "distinct_2": (6 / 11 + 0) / 2}
-    found = text_figures(texts, truth, ["a b", "the cat"])
+    found = computed(texts, truth, ["a b", "the cat"])
     assert {key: each and each.value for key, each in found.items()} == pytest.approx(truth)
 
 
 def test_a_system_that_wrote_nothing_does_not_set_the_word_count():
     def system(length):
-        return [[Text("word " * length, True)]] * 10
+        return sample_set([[Sample("word " * length, True)]] * 10)
 
     assert equal_word_count([system(20), system(8), system(0), system(30)]) == 40
 
@@ -84,12 +90,12 @@ def test_intervals_cover_95_times_in_100_though_seeds_of_a_prompt_are_alike():
         def seeds():
             topic, length = np.roll(1 / rank, draw.integers(4)), draw.integers(4, 14)
             drawn = (draw.choice(rank, length + draw.integers(2), p=topic / topic.sum()) for _ in range(2))
-            return [Text(" ".join(f"w{word}" for word in text), length < 9) for text in drawn]
+            return [Sample(" ".join(f"w{word}" for word in text), length < 9) for text in drawn]
 
         return [seeds() for _ in range(prompts)]
 
     keys = "mean_words", "ended", "equal_distinct_1", "equal_distinct_2", "distinct_2", "self_bleu", "seed_overlap"
-    runs = [text_figures(texts(24), keys, equal_words=60) for _ in range(150)]
+    runs = [computed(texts(24), keys, equal_words=60) for _ in range(150)]
     for key in keys:
         truth = np.mean([run[key].value for run in runs])
         covered = np.mean([low <= truth <= high for low, high in (run[key].interval() for run in runs)])
@@ -105,7 +111,7 @@ def test_the_interval_of_a_difference_of_gaps_covers_on_either_side_of_the_true_
             ratio((mean + draw.normal(size=40) - true) * sizes / 3 + mean * sizes * 2 / 3, sizes)
             for mean in (one, other)
         )
-        low, high = size_difference_interval(*gaps)
+        low, high = absolute_difference_interval(*gaps)
         covered += low <= abs(one) - abs(other) <= high
     assert covered / 600 >= 0.92
 
@@ -115,8 +121,8 @@ def test_pairing_finds_what_the_spread_of_prompts_would_hide():
     prompts = draw.normal(30, 10, 50)
     one, other = ratio(prompts + 1 + draw.normal(size=50) / 2), ratio(prompts)
     assert one.interval()[0] < other.value
-    assert difference(STUDIED["chrf"], one, other, 0.05)["significant"]
-    assert not difference(STUDIED["chrf"], other, other, 0.05)["significant"]
+    assert difference(all_metrics()["chrf"].info, one, other, 0.05).significant
+    assert not difference(all_metrics()["chrf"].info, other, other, 0.05).significant
 
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "mistral", "mamba", "lfm2", "jamba", "rwkv"])
@@ -130,18 +136,18 @@ def test_the_judge_gives_what_a_plain_pass_gives(family):
             logs = model(tokens[None]).logits[0].double().log_softmax(-1)
         return -sum(float(logs[at - 1, tokens[at]]) for at in range(first, len(tokens)))
 
-    found = Judge(LanguageModel((model, tokenizer))).nats(Case(1, prompt, ""), texts)
+    found = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, prompt, ""), texts)
     assert found == pytest.approx(list(map(plain, texts)), abs=2e-3)
 
 
 def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
     model, tokenizer, text = tiny.model(max_position_embeddings=16), tiny.tokenizer(), " " + tiny.text(12)
     torch.nn.init.zeros_(model.get_output_embeddings().weight)
-    (nats,) = Judge(LanguageModel((model, tokenizer))).nats(Case(1, "The cat", ""), [text])
+    (nats,) = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, "The cat", ""), [text])
     assert nats == pytest.approx(len(tokenizer(text).input_ids) * np.log(tiny.VOCABULARY), rel=1e-5)
 
 
 def test_perplexities_are_paired_by_their_ratio():
     logs = np.random.default_rng(0).normal(4, 2, 30)
-    found = difference(STUDIED["epsilon_perplexity"], ratio(logs - np.log(2)), ratio(logs), 0.05)
-    assert [found["difference"], *found["interval"]] == pytest.approx([-np.exp(logs.mean()) / 2] * 3)
+    found = difference(all_metrics()["epsilon_perplexity"].info, ratio(logs - np.log(2)), ratio(logs), 0.05)
+    assert [found.difference, *found.interval] == pytest.approx([-np.exp(logs.mean()) / 2] * 3)
