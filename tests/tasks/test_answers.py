@@ -120,6 +120,16 @@ NUMBERS = {
         "9 * 2 = <<9*2=18>>18",
         "9 + 9 -> 18",
         "<b>18</b>",
+        "She needs at least 18 boxes.",
+        "She makes $18 a day (9 eggs at $2).",
+        "#### **18**\nIn 2 steps",
+        "#### 18 dollars\nIn 2 steps",
+        "It is 9 twice. A: 18\nQ: 2?",
+        "A: 8\nB: 10\nTogether, 18.",
+        '{"answer": 18, "why": "the answer is 9 doubled"}',
+        "The answer is 18. A common wrong answer is 9.",
+        "The answer is 36/2 or 18.",
+        "I am sure the answer is 18, after 2 tries.",
     ],
     "-5": ["-5", "It is −5.", "-$5", "$-5", "#### -5", "The answer is -5.", "The answer is 2 - 7 = -5"],
     "0.75": ["3/4", ".75", r"\boxed{\frac{3}{4}}", r"The answer is \dfrac{6}{8}", "The answer is 0.750."],
@@ -147,6 +157,11 @@ NUMBERS = {
         r"\boxed{\frac{\pi}{2}}",
         r"\boxed{2x+1}",
         "The answer is 3:30.",
+        "The time is 3:30",
+        "It is 3,5 kg",
+        r"It is $5\sqrt{7}$",
+        r"\boxed{x<30}",
+        "The answer is over 30",
         "Answer: 1, 2, 3",
         "Answer: 3 or 4\nBye 4",
         '{"answer": [1, 2]}',
@@ -209,6 +224,10 @@ CHOICES = {
         "**Final Answer**: $\\boxed{D}$",
         "The answer is D, A is wrong.",
         "The answer is D, I think.",
+        "The answer is 'D'.",
+        "Answer: D\n\nIncorrect answers:\nA. too low",
+        "The answer is D. The incorrect option is B.",
+        "The answer is T = 300 K, which is option (D).",
         "The answer is (D). I hope that the answer is clear.",
         "The answer is not (A), but (D).",
         "The answer is Paris (D).",
@@ -233,12 +252,16 @@ CHOICES = {
         "The answer is A or B.",
         "The answer is (A) tin or (B) lead.",
         "The answer is A/B",
+        "Answer: A B C D",
+        "Answer: (A) (B) (C)",
+        "Answer:\nA. x\nB. y\nC. z",
         "The answer is not (A).",
         "(A) cannot be, as tin is no gas.",
         "A. Tin is a metal.\nB. So is lead.\nC. And iron.",
         "The closest is (H).\nAnswer: None of the above.",
         "I cannot answer.",
         "The answer is C++.",
+        "The answer is a (very small) dog.",
         "AC",
     ],
 }
@@ -277,7 +300,9 @@ def test_math_reads_the_same_statement_and_tells_tiny_values_apart():
     assert checked("math", r"\boxed{15 \cdot 10^{-21}}", r"1.5 \times 10^{-20}").correct
     assert checked("math", r"\boxed{3}, but no. It is \boxed{5}", "5") == ("5", True)
     assert checked("math", r"\boxed{3} or \boxed{5}", "5") == (None, False)
-    assert checked("math", "9" * 100_000, "5").correct is False
+    assert not checked("math", r"\boxed{(10^{-20}, 2)}", r"(3.0 \times 10^{-20}, 2)").correct
+    for loop in "9", "1 ", "{", "a_", "(A) ":
+        assert not checked("math", "The answer is " + loop * 100_000, "5").correct
 
 
 @pytest.mark.parametrize(
@@ -301,6 +326,8 @@ def test_math_reads_the_same_statement_and_tells_tiny_values_apart():
         ("The answer is:\n\\[\n2\\sqrt{2}\n\\]", r"\sqrt{8}"),
         ("The answer is **x^2 + 1**.", "1 + x^2"),
         ("The answer is 18 dollars.", "18"),
+        (r"The answer is $x = \frac{1}{2}$ because $y=2$.", "1/2"),
+        ('{"answer": 14, "confidence": 0.8}', "14"),
         ("She pays $5 and $13, so $18 in all.", "18"),
         (r"So the area is $4\pi$.", r"4\pi"),
     ],
@@ -321,6 +348,8 @@ def test_math_takes_answers_as_models_write_them(text, key):
         ('Yes and no. The answer is "no".\n\n#### Notes\nAsk again!', "no", "yes"),
         (r"Yes? $\boxed{\text{No}}$", "no", "yes"),
         ('{"answer": true, "other": false}', True, False),
+        ("**Answer:** No, Elias says yes and lies.\n\nThat is all.", "no", "yes"),
+        ("The answer is **valid** rather than invalid.", "valid", "invalid"),
         ("The answer is -8.", "-8", "8"),
         ("The answer is C#.", "C#", "C++"),
         ("The answer is St. Louis. Not Paris.", "St. Louis", "Paris"),

@@ -1,12 +1,13 @@
-"""Numbers in a text. Equal ones are spelled alike."""
+"""The check `number`. Equal numbers are spelled alike."""
 
 import decimal
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 from sparsetext.answers.statements import LONGEST, Statement, without_markup
-
-HEDGE = "?"  # in place of an answer, for a text that offers several, or only a bound
+from sparsetext.answers.steps import NO_ANSWER, BuiltInCheck, Grade, Record
 
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _WORDS = re.findall(
@@ -24,63 +25,93 @@ _NUMBER = re.compile(
     re.X,
 )
 _RESPELLED = (
-    (re.compile(r"(?<=\d)(?:\{,\}|\\,|\u202f|\u00a0)(?=\d{3})"), ","),
+    (re.compile(r"(?<=\d)(?:\{,\}|\\,)(?=\d{3})"), ","),
     (re.compile(r"[€£¥₹]|\\[,; ]|(?<=[a-z])\^\{?-?\d\}?|\^\{?\\circ\}?"), ""),  # and a unit's power, as in m^2
     (re.compile("[−–]"), "-"),
+    (re.compile(r"\\[dt]?frac(\d)(\d)"), r"\\frac{\1}{\2}"),
 )
 _WORKED_SUM = re.compile(r"(?:(?:[-+*×x/÷()\d, ]|\.\d|\\times|\\div|\\cdot){1,80}= *|[a-zA-Z] ?= *)*")
-_ALTERNATIVE = r"or(?: maybe| perhaps| possibly)?"
-_BOUND = (
-    r"(?:(?<!\S)[<>]=?|[≤≥≠±]|\\[lgn]eq?|\\pm|\b(?:not|between|(?:less|more|fewer|greater) than|at (?:least|most)))"
+# The number is denied, is a bound, or is one of two.
+_OR = r"or(?: maybe| perhaps| possibly)?"
+_HEDGED_BEFORE = re.compile(
+    r"(?:(?<![-=>])(?<!<\w)[<>]=?|[≤≥≠±]|\\[lgn]eq?|\\pm|\bnot"
+    rf"|^(?:between|over|under|above|below|up to|\w+ than|at least|at most)|\d[^\d\n.]{{0,12}}\b{_OR}) ?$"
 )
-_HEDGED_BEFORE = re.compile(rf"(?:{_BOUND}|\d[^\d\n.]{{0,12}}\b{_ALTERNATIVE}) ?$")
-_HEDGED_AFTER = re.compile(rf"(?: \w+)?[ ,(]+{_ALTERNATIVE} (?:-?\d|more|less|fewer)")
+_HEDGED_AFTER = re.compile(rf"(?: \w+)?[ ,(]+{_OR} (?:-?\d|more|less|fewer)")
 # The number is only a part of a list, range, time or formula.
-_PART_BEFORE = re.compile(r"(?:[√^]|\\(?!approx|quad)[a-z]+\{?|\}\{)[{(]?$")
+_PART_BEFORE = re.compile(r"(?:[√^]|\\(?!approx|quad)[a-z]+|\}\{|\d[.:]|(?<![\d,])\d+,)[{(]?$")
 _PART_AFTER = re.compile(
-    r"(?:[.,:]|, | ?[-+*/×] ?| to | and )-?\d| ?(?:[√π^±]|\\(?:sqrt|pi|pm|times|cdot)|(?:pi|squared|cubed|[xyzn])\b)"
+    r"(?:[.,: ]|, | ?[-+*/×] ?| to | and )-?\d| ?(?:[√π^±]|\\(?:sqrt|pi|pm|times|cdot)|(?:pi|squared|cubed|[xyzn])\b)"
 )
+_CLAUSE_END = re.compile(r"(?<!\d), |, (?![-\d]|or )|=")
+_ASIDE = re.compile(r"(?<=\d)([^\d(\n]+)\([^()\n]*\d[^()\n]*\)[ .*]*$")
 _UNIT = re.compile(r" ?[%°]?[CF]?(?: [^\W\d]+(?:/[^\W\d]+)?){0,3}\.?")
 _BOLD = re.compile(r"\*\*([^*\n]*\d[^*\n]*)\*\*")
 _ARITHMETIC = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
 
 
-def whole_number(text: str, *, with_unit: bool = True) -> str | None:
-    """The value of a text that is one number and no more."""
-    text = _plain(text)
-    number = _NUMBER.match(text.removeprefix("+"))
-    if not number or re.match(r"-?0,", text) or _is_hedged(number) or _is_part(number):
-        return None
-    rest = number.string[number.end() :]
-    return _value(number) if not rest or (with_unit and _UNIT.fullmatch(rest)) else None
+class NumberCheck(BuiltInCheck):
+    name = "number"
+    expects = "one number, such as 1200.5 or 3/4, or a solution that ends in `#### 18`"
+
+    def key(self, text: str, record: Record) -> str | None:
+        return whole_number(text[:LONGEST], with_unit=True)
+
+    def stated(self, statement: Statement, keys: Sequence[str], record: Record) -> Grade | None:
+        return _stated(statement, tuple(keys))
+
+    def unstated(self, text: str, keys: Sequence[str], record: Record) -> Grade:
+        """The last number, unless its line has one in bold, or it is in a closing aside such as "(9 × 2)"."""
+        last_digit = re.search(r"\d", text[::-1])
+        end = len(text) - last_digit.start() if last_digit else 0
+        line = text[max(end - LONGEST, 0) : end].rpartition("\n")[2] + text[end : end + 40].partition("\n")[0]
+        numbers = list(_NUMBER.finditer(_plain(_emphasised(_ASIDE.sub(r"\1", line)))))
+        return _graded(numbers[-1], keys) if numbers else NO_ANSWER
 
 
-def stated_number(statement: Statement) -> str | None:
+@lru_cache(maxsize=4096)  # samples repeat their statements
+def _stated(statement: Statement, keys: tuple[str, ...]) -> Grade | None:
     """The number that opens it, after any sum. In a statement in words, the first of its last clause."""
     text = _plain(statement.sentence)
     if text.lower() in _WORDS:
-        return str(_WORDS.index(text.lower()))
+        text = str(_WORDS.index(text.lower()))
     worked = _WORKED_SUM.match(text)
     number = _NUMBER.match(text, worked.end() if worked else 0)
-    if number and _is_hedged(number):
-        return HEDGE
-    if statement.may_open_solution and (not number or _NUMBER.search(text[number.end() :].partition("(")[0])):
+    is_alone = number and (_is_hedged(number) or not _NUMBER.search(text[number.end() :].partition("(")[0]))
+    if statement.may_open_solution and not is_alone:
         return None
     if not number:
-        text = _plain(_emphasised(statement.sentence))
-        clauses = [clause for clause in re.split(r"(?<!\d), |, (?![-\d]|or )|=", text) if _NUMBER.search(clause)]
-        number = _NUMBER.search(clauses[-1]) if clauses else None
-    if not number:
+        clauses = _CLAUSE_END.split(_plain(_emphasised(statement.sentence)))
+        number = next(filter(None, map(_NUMBER.search, reversed(clauses))), None)
+    return _graded(number, keys) if number else None
+
+
+@lru_cache(maxsize=4096)
+def whole_number(text: str, *, with_unit: bool = False) -> str | None:
+    """The value of a text that is one number and no more."""
+    number = _NUMBER.match(_plain(text).removeprefix("+"))
+    if not number or re.match(r"-?0,", number[0]):
         return None
-    return HEDGE if _is_hedged(number) or _is_part(number) else _value(number)
+    rest = number.string[number.end() :]
+    return _graded(number, []).answer if not rest or (with_unit and _UNIT.fullmatch(rest)) else None
 
 
-def last_number(text: str) -> str | None:
-    """Or the one in bold, on the last line that has a number."""
-    line = next((line for line in reversed(text.splitlines()) if re.search(r"\d", line)), "")
-    end = len(line) - next((n for n, character in enumerate(reversed(line)) if character.isdecimal()), 0)
-    numbers = list(_NUMBER.finditer(_plain(_emphasised(line[max(end - LONGEST, 0) : end + 40]))))
-    return _value(numbers[-1]) if numbers and not _is_hedged(numbers[-1]) else None
+def _graded(number: re.Match[str], keys: Sequence[str]) -> Grade:
+    is_part = _is_before(_PART_BEFORE, number) or _PART_AFTER.match(number.string, number.end())
+    value = None if is_part or _is_hedged(number) else _value(number)
+    return Grade(value, value in keys)
+
+
+def _is_hedged(number: re.Match[str]) -> bool:
+    """The same value twice, as in "1/2 or 0.5", is no hedge."""
+    if not (_is_before(_HEDGED_BEFORE, number) or _HEDGED_AFTER.match(number.string, number.end())):
+        return False
+    values = [_value(each) for each in _NUMBER.finditer(number.string)]
+    return len(values) == 1 or len(set(values)) > 1
+
+
+def _is_before(pattern: re.Pattern[str], number: re.Match[str]) -> bool:
+    return bool(pattern.search(number.string, max(number.start() - 30, 0), number.start()))
 
 
 def _emphasised(text: str) -> str:
@@ -94,16 +125,6 @@ def _plain(text: str) -> str:
     for pattern, spelling in _RESPELLED:
         text = pattern.sub(spelling, text)
     return text
-
-
-def _is_hedged(number: re.Match[str]) -> bool:
-    text, start = number.string, number.start()
-    return bool(_HEDGED_BEFORE.search(text, max(start - 30, 0), start) or _HEDGED_AFTER.match(text, number.end()))
-
-
-def _is_part(number: re.Match[str]) -> bool:
-    text, start = number.string, number.start()
-    return bool(_PART_BEFORE.search(text, max(start - 12, 0), start) or _PART_AFTER.match(text, number.end()))
 
 
 def _value(number: re.Match[str]) -> str | None:

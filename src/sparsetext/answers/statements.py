@@ -1,4 +1,4 @@
-"""The steps that all checks share: drop the reasoning, and find where a text states its answer."""
+"""Dropping a reply's reasoning, and finding where it states its answer."""
 
 import json
 import re
@@ -13,29 +13,39 @@ _LONG_REPLY = 500
 
 _THINK_TAG = re.compile(r"[<\[](/?)(?:think|thinking|thought|reasoning|THINK)[>\]]")
 _BRACED = r"(?:[^{}\\]++|\\.|\{" * 6 + r"[^{}]*+" + r"\})*+" * 6  # balanced, to that depth
-_BOX = re.compile(rf"\\(?:boxed|fbox) ?\{{({_BRACED})\}}", re.S)
-_MARKER = re.compile(
-    r"""(?=[\\<"'\#aAcCoOpP答])(?:
-      (?P<boxes> BOX (?: [\s$,]{0,6}+ (?:\\\)\ ?)? (?:and|or)? [\s$]{0,4}+ (?:\\\(\ ?)? BOX ){0,25} )
-    | (?i: <(?:final_)?answer> (?P<tag>) )
-    | (?i: ["'](?:final|correct)?[_ ]?answer["']\ ?:\s{0,9} (?P<field>) )
-    | (?: \#\#\#\# | (?<![^\n.!?]\ )\bA: ) \ * (?= (?P<number> [-$]{0,2}[\d.,/]*\d ) \.?\ *$ )
-    | (?i: (?<!this\ )(?<!your\ ) (?: answer | (?:(?<=correct\ )|(?<=best\ )|(?<=right\ )) (?:option|choice) )
-        s?\** (?: \ to\ [^\n.]{1,80}? )? \ (?:is|are|(?:would|should|must|will)\ be)\b
-      | (?<=\bI\ )(?:pick|choose)(?=\ \(?[A-Z]\b) | 答案[是为] ) (?P<phrase>)
-    | (?i: (?: answers? | (?<=correct\ )(?:option|choice) | 答案 ) \** (?: \ ?[:\uff1a] | (?=\ *\n) ) ) (?P<label>)
-    )""".replace("BOX", _BOX.pattern.replace(" ", r"\ ")),
+_BOX = rf"\\(?:boxed|fbox)[ ]?\{{({_BRACED})\}}"
+_BARE_NUMBER = r"[ *$]*+-?[\d.,/]*\d"
+_MARKER = re.compile(  # in a text in lower case
+    rf"""{_BOX} (?: [\s$,]{{0,6}}+ (?:\\\)\ ?)? (?:and|or)? [\s$]{{0,4}}+ (?:\\\(\ ?)? {_BOX} ){{0,25}} (?P<boxes>)
+    | answer> (?<!/answer>) (?P<tag>)
+    | answer ["']\ ?:\s{{0,9}} (?P<field>)
+    | \#\#\#\# (?={_BARE_NUMBER} (?:\ [a-z]+)? [ .*%]*+ $) (?P<number>)
+    | a: (?:(?<![^\n]a:)|(?<=[.!?]\ a:)) (?={_BARE_NUMBER} [ .*%]*+ $ (?!\nb:)) (?P<number_after_a>)
+    | (?:answer|option|choice|答案) s?\** (?:
+        (?: (?:\ to\ [^\n.]{{1,80}}?)? \ (?:is|are|(?:would|should|must|will)\ be)\b | [是为] ) (?P<phrase>)
+        | \ ?[:\uff1a] (?P<label>)
+        | (?=\ *+\n) (?P<heading>) )""",
     re.X | re.M | re.S,
 )
-_DOUBT = re.compile(r"\b(?:if|whether|check|verify|ensure|sure|confirm)(?: that)?(?: \w+){1,2} $", re.I)
-_HEADING = re.compile(r"(?:^|\n)[#* ]*(?:the )?(?:final |correct )?$", re.I)
+# What must or must not stand before a marker, for it to assert an answer.
+_ENDORSED = re.compile(r"\b(?:correct|best|right|final) $")
+_DOUBTED = re.compile(
+    r"\b(?:(?:if|whether|check|verify|ensure|make sure|not sure|to confirm)(?: that)?(?: \w+){1,2}"
+    r"|an|no|each|this|your|other|wrong|incorrect|possible|previous) $"
+)
+_HEADING = re.compile(r"(?:^|\n)[#* ]*(?:the )?(?:final |correct )?$")
+# Between a marker and its answer.
 _LEAD_IN = re.compile(r"(?:[\s:*]|```\w*\n|\$\$\s|\\\[\s)*+")
-_FIRST_STEP = re.compile(r"\n[\s*]*1[.)][ *]")
+_LIST = re.compile(r"\n[\s*]*(?:1[.)][ *]+\S|\(?A[.):].*\n[\s*]*\(?B[.):])")
+
 _LAST_LINE_MARKER = re.compile(r"(?:####(?! *\d+[.)] )|A:) *(.+)")
 _OPEN_END = re.compile(r"[\w,:;=<>+(\[\"-]")
 _LIST_ITEM = re.compile(r" *(?:[-*•]|\d+\.) ")
 _LATEX_TEXT = re.compile(r"\\(?:text|math|mbox)[a-z]{0,4}\{([^{}]*)\}")
-_MARKUP = re.compile(r"(?<!\w)[*_]{1,3}(?=\S)|(?<=\S)[*_]{1,3}(?!\w)|[`\"]|\\?\$|\\[()\[\]!]|\\(?=[{}%])")
+_MARKUP = re.compile(r"\*(?<!\w\*)\**(?=\S)|\*(?<=\S\*)\**(?![\w*])|[`\"$]|\\[()\[\]!$]|\\(?=[{}%])")
+_QUOTED = re.compile(r"^(['_])(.+?)\1(?!\w)")
+REASON = r"[,;]? (?:because|since)\b|[,;:] (?:as|it|the|this|that|there|he|she|they)\b"
+# The full stop of an initial or a title ends no sentence.
 SENTENCE_END = re.compile(r"(?<![ .][A-Za-z])(?<!\b(?:Mr|Dr|St))(?<!approx)[.!?](?=[\s*]|$)|[。\n]")
 
 
@@ -66,24 +76,30 @@ def without_reasoning(text: str) -> str:
 
 def statements(text: str) -> Iterator[Statement]:
     """What each box, tag, JSON field or phrase says, from the last to the first."""
-    for marker in reversed(list(_MARKER.finditer(text))[-_MOST_STATEMENTS:]):
-        before = text[max(marker.start() - 40, 0) : marker.start()]
+    lowered = text.replace("İ", "I").lower()  # that letter alone would become two, and shift every position
+    markers = list(_MARKER.finditer(lowered))
+    fields = [marker for marker in markers if marker.lastgroup == "field"]  # other fields may hold phrases
+    for marker in reversed((fields or markers)[-_MOST_STATEMENTS:]):
+        before = lowered[max(marker.start() - 40, 0) : marker.start()]
         after = text[marker.end() : marker.end() + LONGEST]
         match marker.lastgroup:
             case "boxes":
-                yield Statement(_unboxed(marker[0][:LONGEST]), is_enclosed=True)
+                yield Statement(_unboxed(text[marker.start() : marker.end()][:LONGEST]), is_enclosed=True)
             case "tag":
                 yield Statement(after.partition("</")[0].strip())
             case "field":
                 yield Statement(_json_value(after))
-            case "number":
-                yield Statement(marker["number"][:LONGEST])
-            case "phrase" if not _DOUBT.search(before):
-                yield Statement(_line(after)[0])
-            case "label" if marker[0].endswith((":", "\uff1a")) or _HEADING.search(before):
+            case kind if _asserts(marker, before):
                 line, rest = _line(after)
                 goes_on = bool(rest.strip() or SENTENCE_END.search(line.rstrip(".!* ")))
-                yield Statement(line, may_open_solution=goes_on and not before.lower().endswith("final "))
+                is_bare = kind in ("label", "heading") and not _ENDORSED.search(before)
+                yield Statement(line, may_open_solution=goes_on and is_bare)
+
+
+def _asserts(marker: re.Match[str], before: str) -> bool:
+    if marker[0].startswith(("option", "choice")) and not _ENDORSED.search(before):
+        return False
+    return bool(_HEADING.search(before)) if marker.lastgroup == "heading" else not _DOUBTED.search(before)
 
 
 def conclusion(text: str) -> str:
@@ -100,12 +116,13 @@ def breaks_off(text: str) -> bool:
 
 def without_markup(text: str) -> str:
     """Without Markdown's emphasis, quotes and LaTeX's delimiters."""
-    return _MARKUP.sub("", _LATEX_TEXT.sub(r"\1", text)).strip()
+    text = _MARKUP.sub("", _LATEX_TEXT.sub(r"\1", text)).strip()
+    return _QUOTED.sub(r"\2", text)
 
 
 def _unboxed(boxes: str) -> str:
     """Boxes in a row are one statement, with the words that join them."""
-    parts = _BOX.split(boxes)
+    parts = re.split(_BOX, boxes, flags=re.S)
     parts[2:-1:2] = [" or " if "or" in joint else ", " for joint in parts[2:-1:2]]
     return "".join(parts).strip()
 
@@ -118,8 +135,8 @@ def _json_value(text: str) -> str:
 
 
 def _line(text: str) -> tuple[str, str]:
-    """The first line that says something, and the rest. Numbered steps are a solution, and state nothing."""
-    if _FIRST_STEP.match(text.lstrip(" :*")):
+    """The first line that says something, and the rest. A list of steps or options states nothing."""
+    if _LIST.match(text.lstrip(" :*")):
         return "", text
     line, _, rest = _LEAD_IN.sub("", text, count=1).partition("\n")
     return line.partition("</")[0].strip(), rest
