@@ -5,7 +5,7 @@ from sparsetext.studies.prompts.encoding import PromptReader
 import numpy as np
 import pytest
 
-from sparsetext.studies.scorers.judge import Judge
+from sparsetext.studies.scorers.judge import surprises
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together
 from sparsetext.models.loading import LanguageModel
@@ -53,5 +53,5 @@ def test_a_prompt_is_read_once_and_no_batch_grows(seeds):
 
 def test_the_judge_reads_a_prompt_once_and_equal_texts_once():
     source, read = counted("llama")
-    Judge(source, batch_size=2).nats(Case(1, tiny.text(9), ""), [" a", " b", " a", " c", " d", " e"])
+    surprises(PromptReader(source), Prompt(1, tiny.text(9)), [" a", " b", " a", " c", " d", " e"], batch_size=2)
     assert [(rows, length > 9) for rows, length in read] == [(1, True), (2, False), (2, False), (1, False)]
