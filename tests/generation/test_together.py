@@ -1,14 +1,14 @@
 """Several decoders and seeds on one reading of each prompt."""
 
-from sparsetext.studies.prompts.prompt import Prompt
-from sparsetext.studies.prompts.encoding import PromptReader
 import numpy as np
 import pytest
 
-from sparsetext.studies.scorers.judge import surprises
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together
 from sparsetext.models.loading import LanguageModel
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.scorers.judge import surprises
 from tests import tiny
 
 PROMPTS = [list(range(5, 5 + length)) for length in (7, 3, 9, 4)]

@@ -1,3 +1,25 @@
+import pytest
+
+from sparsetext.studies.providers.local import LocalProvider
+from sparsetext.studies.scorers import judge as judging
+from tests import tiny
+
+
+@pytest.fixture(scope="session")
+def judge(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("judge"), "llama", seed=3)
+
+
+@pytest.fixture
+def plan(trained, base, judge, corpus):
+    systems = {
+        "sparse": {"model": str(trained), "decoder": ["entmax", "floormax:0.01", "floormax:0.05"]},
+        "baseline": {"model": str(base), "decoder": "min-p:0.1"},
+    }
+    sizes = {"prompts": 6, "seeds": 2, "max-new-tokens": 8, "prefix-words": 5}
+    return {"data": str(corpus), **sizes, "judge": str(judge), "systems": systems}
+
+
 @pytest.fixture
 def work_done(monkeypatch):
     """The decoder of each sample that is written, and each text that is judged."""

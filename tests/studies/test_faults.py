@@ -1,26 +1,22 @@
 """Files as people and programs save them, and what each once did to a study."""
 
-from sparsetext.studies.prompts.prompt import Prompt
-from tests.studies.bare import given_texts, read_samples
-from sparsetext.studies.metrics.registry import all_metrics
-from sparsetext.studies.study import read_config
 import csv
 import json
 import unicodedata
 
 import pytest
-import torch
 from pyarrow import parquet
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.data.corpus import Corpus
-from sparsetext.data.prompts import read_prompts
-from sparsetext.data.reading import ReadOptions
 from sparsetext.common.text import joined
-from sparsetext.models.loading import LanguageModel
+from sparsetext.data.prompts import read_prompts
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.study import read_config
 from tests import tiny
 from tests.studies import bare
+from tests.studies.bare import given_texts, read_samples
 
 CASES = [Prompt(n, tiny.text(1, n).strip(), " " + tiny.text(3, 500 + n).strip()) for n in range(24)]
 OTHERS = [" " + tiny.text(3, 900 + n).strip() for n in range(24)]

@@ -4,8 +4,6 @@ import random
 
 import pytest
 
-from sparsetext.data.corpus import Corpus
-from sparsetext.data.reading import ReadOptions
 from tests import tiny
 from tests.studies import bare
 

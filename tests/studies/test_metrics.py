@@ -1,12 +1,5 @@
 """Metrics of text against plain versions of them, and their intervals against simulation."""
 
-from sparsetext.studies.prompts.prompt import Prompt
-from sparsetext.studies.prompts.encoding import PromptReader
-from sparsetext.studies.metrics.registry import all_metrics
-from sparsetext.studies.metrics.diversity import equal_word_count
-from sparsetext.studies.samples import Sample
-from sparsetext.studies.statistics.verdict import difference
-from tests.studies.bare import sample_set
 import itertools
 import random
 
@@ -15,10 +8,17 @@ import pytest
 import sacrebleu
 import torch
 
-from sparsetext.studies.scorers.judge import surprises
-from sparsetext.studies.statistics.estimates import ratio, absolute_difference_interval
 from sparsetext.models.loading import LanguageModel
+from sparsetext.studies.metrics.diversity import equal_word_count
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.samples import Sample
+from sparsetext.studies.scorers.judge import surprises
+from sparsetext.studies.statistics.estimates import absolute_difference_interval, ratio
+from sparsetext.studies.statistics.verdict import difference
 from tests import tiny
+from tests.studies.bare import sample_set
 
 
 def worded(count, seed, longest=9, kinds="abcdef"):
@@ -51,7 +51,9 @@ def test_self_bleu_is_sacrebleus_with_each_prompt_left_out_too(seed):
 
 def test_more_prompts_do_not_raise_self_bleu():
     texts = worded(64, 0)
-    assert of_words(texts, "self_bleu").value == pytest.approx(np.mean([*map(plain_self_bleu, (texts[:32], texts[32:]))]))
+    assert of_words(texts, "self_bleu").value == pytest.approx(
+        np.mean([*map(plain_self_bleu, (texts[:32], texts[32:]))])
+    )
 
 
 @pytest.mark.parametrize("n", [1, 2])

@@ -1,13 +1,11 @@
 """The prompts that a study takes from each kind of data, and texts from other tools."""
 
-from sparsetext.studies.prompts.prompt import Prompt
-from tests.studies.bare import given_texts, picked, study
 import pytest
 
 from sparsetext import InputError
-from sparsetext.data.corpus import Corpus
-from sparsetext.data.reading import ReadOptions
+from sparsetext.studies.prompts.prompt import Prompt
 from tests import tiny
+from tests.studies.bare import given_texts, picked, study
 
 
 def test_plain_text_is_cut_at_words_into_stretches_that_do_not_overlap(tmp_path):

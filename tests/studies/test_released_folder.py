@@ -54,14 +54,18 @@ def test_it_resumes_with_no_work_and_keeps_its_prompts(old, tmp_path, work_done)
         assert (result["format"], result["lead"], result["data_hash"]) == (3, "judge_distance", old[0]["data_hash"])
         assert_holds(read_samples(tmp_path / "out"), old[1])
     if old[0]["format"] > 1:
-        assert_holds(result, {key: old[0][key] for key in ("leader", "level_with_leader", "leader_tests", "equal_budget")})
+        assert_holds(
+            result, {key: old[0][key] for key in ("leader", "level_with_leader", "leader_tests", "equal_budget")}
+        )
 
 
 def test_it_resumes_unfinished_or_with_another_batch_size(tmp_path, work_done):
     unpacked("228687f", tmp_path)
     shutil.copytree(tmp_path / "out/.work", tmp_path / "unfinished/.work")
     bare.study(tmp_path / "study.yaml", tmp_path / "unfinished")
-    (tmp_path / "study.yaml").write_text((tmp_path / "study.yaml").read_text().replace("batch-size: 2", "batch-size: 7"))
+    (tmp_path / "study.yaml").write_text(
+        (tmp_path / "study.yaml").read_text().replace("batch-size: 2", "batch-size: 7")
+    )
     bare.study(tmp_path / "study.yaml", tmp_path / "out")
     assert work_done == {"written": [], "judged": []}
     assert read_samples(tmp_path / "unfinished") == read_samples(tmp_path / "out")
@@ -93,8 +97,17 @@ def test_a_served_task_keeps_its_first_64_prompts_and_outlives_its_server(tmp_pa
 def test_todays_json_reads_back_as_it_was(plan, tmp_path, base, corpus):
     results = [
         bare.study(plan, tmp_path),
-        sparsetext.evaluate(base, corpus, decoders=["top-k:3", "top-k:3@2"], max_tokens=99, block_size=16,
-            continuations=2, prefix_tokens=4, max_new_tokens=4, per_block=True),
+        sparsetext.evaluate(
+            base,
+            corpus,
+            decoders=["top-k:3", "top-k:3@2"],
+            max_tokens=99,
+            block_size=16,
+            continuations=2,
+            prefix_tokens=4,
+            max_new_tokens=4,
+            per_block=True,
+        ),
         sparsetext.tune(base, corpus, families=["top-k", "eta"], max_tokens=99, match_support=50),
         sparsetext.compare([base, base], corpus, decoders=["greedy", "softmax"], max_tokens=40),
     ]

@@ -1,5 +1,3 @@
-from tests.studies.bare import read_result, read_samples
-from sparsetext.common import text as wording
 import gc
 import json
 import shutil
@@ -14,11 +12,13 @@ import yaml
 from scipy import stats
 
 import sparsetext
+from sparsetext.common import text as wording
 from sparsetext.common.cache import Cache
-from sparsetext.studies.scorers import judge as judging
 from sparsetext.common.text import tidy
+from sparsetext.studies.scorers import judge as judging
 from tests import forked, tiny
 from tests.studies import bare
+from tests.studies.bare import read_result, read_samples
 
 
 def saved(plan, folder):
@@ -96,7 +96,9 @@ def test_another_batch_size_prompt_or_seed_computes_only_what_is_new(plan, tmp_p
     anew = bare.study(plan | change, tmp_path / "b")
     assert [s["text"] for s in read_samples(tmp_path / "a")] == [s["text"] for s in read_samples(tmp_path / "b")]
     for row, truth in zip(result["rows"], anew["rows"], strict=True):
-        assert {key: row[key] for key in row["intervals"]} == pytest.approx({k: truth[k] for k in row["intervals"]}, 1e-4)
+        assert {key: row[key] for key in row["intervals"]} == pytest.approx(
+            {k: truth[k] for k in row["intervals"]}, 1e-4
+        )
 
 
 def test_a_higher_cap_writes_only_the_samples_that_were_cut_and_a_lower_one_loses_none(base, tmp_path, work_done):

@@ -1,18 +1,18 @@
 """The verdict and the judge's distance, against SciPy and by simulation."""
 
-from sparsetext.studies.metrics import closeness as distance
-from sparsetext.studies.metrics.diversity import overlaps
-from sparsetext.studies.metrics.registry import all_metrics
-from sparsetext.studies.samples import Sample
-from sparsetext.studies.statistics.verdict import Candidate, decide
-from sparsetext.studies.views import verdict_json
-from tests.studies.bare import sample_set
 import numpy as np
 import pytest
 import sacrebleu
 from scipy import stats
 
+from sparsetext.studies.metrics import closeness as distance
+from sparsetext.studies.metrics.diversity import overlaps
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.samples import Sample
 from sparsetext.studies.statistics.estimates import ratio
+from sparsetext.studies.statistics.verdict import Candidate, decide
+from sparsetext.studies.views import verdict_json
+from tests.studies.bare import sample_set
 
 
 def by(key, **estimates):

@@ -1,9 +1,9 @@
-from tests.studies import bare
 import json
 
 import pytest
 
 from tests import tiny
+from tests.studies import bare
 from tests.tasks.servers import llama_server, write_gguf
 
 

@@ -1,12 +1,12 @@
-from sparsetext.studies.metrics.task import pass_at, pass_sizes
-from sparsetext.studies.metrics.task import vote as majority
-from sparsetext.studies.statistics.budget import best_of_curve
 from itertools import combinations
 
 import numpy as np
 import pytest
 
 from sparsetext.answers import Grade
+from sparsetext.studies.metrics.task import pass_at, pass_sizes
+from sparsetext.studies.metrics.task import vote as majority
+from sparsetext.studies.statistics.budget import best_of_curve
 from sparsetext.studies.statistics.estimates import ratio
 
 

@@ -17,6 +17,7 @@ REPLIES = {
         *("The answer is a matter of taste", "A: Once upon", "**Text A**\nVivid.\n**Text B**\nDull.", "A, B or tie"),
         *("<think>The answer is A", "Neither", "Text A is better than nothing, but", "The answer is A…"),
         "A. Vivid\nB. Dull",
+        "**Text A**\n\nIt is vivid, but the other…",
     ],
 }
 
@@ -72,6 +73,9 @@ def test_a_reply_that_cannot_be_read_is_counted_and_not_guessed(refereed):
     assert (row["referee"]["unread"], row["referee"]["wins"], row["referee_win_rate"]) == (5, 3, 1)
     assert row["intervals"]["referee_win_rate"][0] < 0.5
     assert result["samples"][8]["referee_replies"] == ["Text A…", "B"]
+    assert (result["leader"], result["warnings"][0]["kind"]) == (None, "undecided")
+    result, _ = refereed(reply, [["odd"]] * 2 + [["good"]] * 6)
+    assert result["leader"] == "mine"
 
 
 def test_a_local_model_is_asked_as_a_served_one_is(study, given, tmp_path, base):

@@ -1,6 +1,5 @@
 """Templates, checks, temperatures and users' own functions, through whole studies."""
 
-from sparsetext.studies.providers.local import LocalProvider
 import json
 import re
 from collections import Counter
@@ -13,6 +12,7 @@ from scipy.stats import binomtest
 
 import sparsetext
 from sparsetext import InputError
+from sparsetext.studies.providers.local import LocalProvider
 from tests import tiny
 
 SUMS = [{"question": f"{n} + 1?", "answer": n + 1} for n in range(6)]
@@ -110,7 +110,9 @@ def test_a_fault_is_named_before_any_work(study, base, monkeypatch, changes, cau
 
 def test_temperature_crosses_decoders_and_greedy_is_written_once(study, base, monkeypatch):
     drafts, write = Counter(), LocalProvider.write
-    monkeypatch.setattr(LocalProvider, "write", lambda *a: drafts.update(r.setting.decoder.spec for r in a[1]) or write(*a))
+    monkeypatch.setattr(
+        LocalProvider, "write", lambda *a: drafts.update(r.setting.decoder.spec for r in a[1]) or write(*a)
+    )
     crossed = {"model": base, "decoder": ["min-p:0.1", "greedy", "p-less"], "temperature": [1, 2.5]}
     result = study(**TASK, seeds=2, systems={"min-p": crossed, "typed": {"model": base, "decoder": "top-k:9@2.5"}})
     assert [(row["name"], row["rule"], row["temperature"]) for row in result["rows"]] == [

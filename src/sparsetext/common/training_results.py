@@ -1,28 +1,20 @@
 """What training returns and stores: the summaries of a model and of discriminators."""
 
-from collections.abc import Mapping
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
-from sparsetext.common.results import Interval, TokenFigures
+from sparsetext.common.results import Interval
 
 
-class ModelMetrics(TokenFigures):
+class ModelMetrics(TypedDict):
     tokens: int
-
-
-def model_metrics(row: Mapping[str, Any]) -> ModelMetrics:
-    """Those that a model's summary keeps, of a row that has more."""
-    return ModelMetrics(
-        tokens=row["tokens"],
-        sparsemax_score=row["sparsemax_score"],
-        js=row["js"],
-        epsilon_perplexity=row["epsilon_perplexity"],
-        coverage=row["coverage"],
-        accuracy=row["accuracy"],
-        support_mean=row["support_mean"],
-        rep=row["rep"],
-        wrep=row["wrep"],
-    )
+    sparsemax_score: float
+    js: float
+    epsilon_perplexity: float | None
+    coverage: float
+    accuracy: float
+    support_mean: float
+    rep: float
+    wrep: float
 
 
 class DistributionSettings(TypedDict):

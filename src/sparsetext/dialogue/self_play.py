@@ -9,6 +9,7 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
 from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
+from sparsetext.common.text import diversity, words
 from sparsetext.common.versions import versions
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
@@ -18,7 +19,6 @@ from sparsetext.data.reading import Findings, ReadOptions
 from sparsetext.decoding.decoders import as_list, resolve_all
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.text_sampler import TextSampler
-from sparsetext.common.text import diversity, words
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 MAX_UTTERANCES = 20

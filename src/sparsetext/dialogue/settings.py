@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.settings import BATCH_SIZE_HELP, DEVICE_HELP, READING, AsGiven, Count, Seed, Settings, setting
 from sparsetext.decoding.families import DecoderLike
 

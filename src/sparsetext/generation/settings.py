@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sparsetext.common.checks import LIMITS, check_positive, check_seed, check_unicode
+from sparsetext.common.checks import LIMITS, check_unicode
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.settings import BATCH_SIZE_HELP, DEVICE_HELP, AsGiven, Count, Seed, Settings, setting

@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import NonNegativeInt
 
-from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import DEVICE_HELP, AsGiven, Count, Seed, Settings, setting
+from sparsetext.common.settings import DEVICE_HELP, Count, Settings, setting
 
 BODY_BYTES = 4 << 20
 MOST_CHOICES = 128  # of one request: its prompts times n

@@ -57,7 +57,9 @@ def run_evaluation(model: ModelLike, data: DataLike, settings: EvaluateSettings)
     if per_token:
         check_per_token_path(per_token)
     if settings.mauve and (settings.continuations or 0) < 2:
-        raise InputError("MAUVE compares generated text with references. Raise --continuations, ideally to 1000 or more.")
+        raise InputError(
+            "MAUVE compares generated text with references. Raise --continuations, ideally to 1000 or more."
+        )
     source = LanguageModel(model, settings.device)
     *given, given_baseline = with_distinct_names([*(as_list(settings.decoders) or [None]), settings.baseline])
     decoders = [resolve(decoder, source.native) for decoder in given]

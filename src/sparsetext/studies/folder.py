@@ -76,7 +76,9 @@ def _read_json(folder: Path) -> Json:
     except (OSError, ValueError):
         stored = None
     if not isinstance(stored, dict) or stored.get("kind") != "study":
-        raise InputError(f"{folder} holds no finished study. Give the --out folder of `sparsetext study`, or a new one.")
+        raise InputError(
+            f"{folder} holds no finished study. Give the --out folder of `sparsetext study`, or a new one."
+        )
     return stored
 
 

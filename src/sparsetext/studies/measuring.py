@@ -71,7 +71,10 @@ class Measurements:
     def measure(self) -> None:
         study = self.study
         reference = SampleSet(study.reference, study.prompts)
-        sets = [SampleSet(setting, study.prompts, reference if study.reference.samples else None) for setting in self.settings]
+        sets = [
+            SampleSet(setting, study.prompts, reference if study.reference.samples else None)
+            for setting in self.settings
+        ]
         written = [samples for samples in (reference, *sets) if samples.samples]
         if written:
             self.equal_words = equal_word_count(written)
@@ -97,7 +100,11 @@ class Measurements:
 
     def _measure(self, samples: SampleSet) -> None:
         setting = samples.setting
-        has = {"samples": setting.samples, "seeds": setting.samples and setting.samples[0][1:], "next_tokens": setting.tokens}
+        has = {
+            "samples": setting.samples,
+            "seeds": setting.samples and setting.samples[0][1:],
+            "next_tokens": setting.tokens,
+        }
         available = self._available - {requirement for requirement, is_there in has.items() if not is_there}
         is_reference = setting is self.study.reference
         self.estimates[setting] = {

@@ -27,7 +27,9 @@ class ScoringSettings(BlockSettings):
 class EvaluateSettings(ScoringSettings):
     decoders: Decoders = None
     baseline: AsGiven[DecoderLike | None] = None
-    epsilon: Annotated[float, Field(ge=0)] | None = setting(None, "The ε of ε-perplexity. Default: each decoder's best.")
+    epsilon: Annotated[float, Field(ge=0)] | None = setting(
+        None, "The ε of ε-perplexity. Default: each decoder's best."
+    )
     continuations: Count | None = setting(None, "Also generate this many continuations or replies.", GENERATED)
     prefix_tokens: Count = setting(50, "Tokens of real text before each.", GENERATED)
     max_new_tokens: Count = setting(150, "Tokens to generate for each.", GENERATED)

@@ -52,7 +52,9 @@ def run_study(config: ConfigLike, out: str | Path, with_page: bool = True) -> Re
 
 def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None) -> Config:
     path = None if isinstance(given, Mapping) else Path(given).expanduser()
-    keys = normal_settings(given, "The study") if isinstance(given, Mapping) else read_settings(Path(given).expanduser())
+    keys = (
+        normal_settings(given, "The study") if isinstance(given, Mapping) else read_settings(Path(given).expanduser())
+    )
     Config.check_keys(keys)
     systems = keys.get("systems")
     if "data" not in keys or not isinstance(systems, Mapping) or not systems:
@@ -71,10 +73,8 @@ def _system(name: object, entry: object) -> tuple[str, System]:
 
 
 class _RefereeKeys(Settings):
-    model: str
-    url: str | None = None
-    key_variable: str | None = None
-    fields: object = None
+    """Beside those of a system."""
+
     question: str = QUESTION
     max_new_tokens: Count = TASK_TOKENS
 
@@ -82,6 +82,8 @@ class _RefereeKeys(Settings):
 def _referee(entry: object) -> RefereeConfig:
     with naming("The referee"):
         given = normal_settings(entry, "It") if isinstance(entry, Mapping) else {"model": entry}
-        system = read_system({key: given[key] for key in given.keys() - {"question", "max_new_tokens"}} | {"decoder": "greedy"})
-        keys = _RefereeKeys(**given)
+        keys = _RefereeKeys(**{key: given.pop(key) for key in given.keys() & _RefereeKeys.model_fields})
+        if "model" not in given:
+            raise InputError("Give it a `model`.")
+        system = read_system({"decoder": "greedy"} | given)
         return RefereeConfig(system, keys.question, keys.max_new_tokens)

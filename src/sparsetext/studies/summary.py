@@ -11,6 +11,7 @@ from sparsetext.common.cache import digest
 from sparsetext.common.terminal import logger
 from sparsetext.common.versions import versions
 from sparsetext.studies import result as parts
+from sparsetext.studies.config import RefereeConfig
 from sparsetext.studies.context import Study
 from sparsetext.studies.measuring import Measurements
 from sparsetext.studies.prompts.prompt import content_hash
@@ -19,7 +20,14 @@ from sparsetext.studies.samples import Setting
 from sparsetext.studies.statistics.budget import equal_budget
 from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.studies.statistics.perplexity import surprisals
-from sparsetext.studies.statistics.verdict import decide, difference, equal_support_group, lead_difference, ranked, score
+from sparsetext.studies.statistics.verdict import (
+    decide,
+    difference,
+    equal_support_group,
+    lead_difference,
+    ranked,
+    score,
+)
 
 
 class Summary:
@@ -80,7 +88,9 @@ class Summary:
             blocks = len(study.blocks(next(iter(study.models.values()))))
             verdict = decide(lead, *measured.candidates(lead, settings), blocks, tried, unit="blocks")
         else:
-            verdict = decide(lead, *measured.candidates(lead, settings), len(study.prompts), tried) if lead else Verdict()
+            verdict = (
+                decide(lead, *measured.candidates(lead, settings), len(study.prompts), tried) if lead else Verdict()
+            )
             verdict.warnings += [warning for setting in settings for warning in measured.warnings[setting]]
             verdict.warnings += self._warnings_about_the_judge(lead)
         if lead and measured.metrics[lead].info.better:
@@ -120,7 +130,9 @@ class Summary:
         )
         if len(set(tried.values())) > 1:
             listed = ", ".join(f"{name} {count}" for name, count in tried.items())
-            message = f"The families did not get the same number of settings ({listed}). One with more may lead by luck."
+            message = (
+                f"The families did not get the same number of settings ({listed}). One with more may lead by luck."
+            )
             logger.warning("%s", message)
             result.verdict.warnings.append(Caveat(kind="unequal_budget", message=message))
 
@@ -180,7 +192,7 @@ def _generation(study: Study, equal_words: int) -> parts.Generation:
     first = study.prompts[0]
     keys = [prompt.keys for prompt in study.prompts if prompt.keys]
     temperatures = [getattr(system, "temperature", None) or () for system in config.systems.values()]
-    referee = config.referee and parts.RefereeInfo(**config.referee.system.model_dump(), question=config.referee.question)
+    referee = config.referee and parts.RefereeInfo.model_validate(_referee_keys(config.referee))
     return parts.Generation(
         **config.model_dump(include={"order", "seeds", "max_new_tokens", "shots", "chat", "dtype", "mauve"}),
         prompts=len(study.prompts),
@@ -208,10 +220,12 @@ def _stored_config(study: Study, result: Result) -> dict[str, JsonValue]:
         name: dict(system, decoder=[each.decoder for each in result.settings if each.system == name and each.decoder])
         for name, system in config.systems.items()
     }
-    if config.referee:
-        stored["referee"] = dict(config.referee.system) | config.referee._asdict()
-        del stored["referee"]["system"]
+    stored["referee"] = config.referee and _referee_keys(config.referee)
     return {key: _as_json(value) for key, value in stored.items()}
+
+
+def _referee_keys(referee: RefereeConfig) -> JsonValue:
+    return _as_json(dict(referee.system, question=referee.question, max_new_tokens=referee.max_new_tokens))
 
 
 def _sample_records(study: Study, setting: Setting) -> Iterator[SampleRecord]:

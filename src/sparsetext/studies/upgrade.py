@@ -17,8 +17,8 @@ from sparsetext.studies import result as parts
 from sparsetext.studies.metrics.other import CONVERSATION_LENGTH, RATED
 from sparsetext.studies.metrics.registry import all_metrics
 from sparsetext.studies.prompts.prompt import content_hash
-from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.result import REFERENCE, Caveat, LeaderTest, MetricInfo, Result, Score, SettingResult, Verdict
+from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.studies.statistics.verdict import equal_support_group, is_equal_support
 from sparsetext.studies.views import STUDY_FORMAT, Json
@@ -115,7 +115,9 @@ class EarlierCache:
         return [[Sample(text, ended) for text, ended in written] for written in shard]
 
     def _judged(self, judge: "JudgeScorer", places: range, samples: list[list[Sample]]) -> dict[str, object]:
-        texts = [[judge.as_read(place, each) for each in written] for place, written in zip(places, samples, strict=True)]
+        texts = [
+            [judge.as_read(place, each) for each in written] for place, written in zip(places, samples, strict=True)
+        ]
         data = content_hash([judge.prompts[place] for place in places])
         shard = self.shards.get(digest("judge", judge.model.revision, data, texts), ())
         return {
@@ -272,7 +274,9 @@ def _add_continuations(result: Result, generated: Json, metrics: dict[str, Metri
     for setting, row in zip([*result.settings, result.reference], rows, strict=True):
         setting.seeds = 1
         setting.scores |= _scores(row, metrics)
-        shown = zip(generated.get("prompts", ()), generated["human"].get("texts", ()), row.get("samples", ()), strict=False)
+        shown = zip(
+            generated.get("prompts", ()), generated["human"].get("texts", ()), row.get("samples", ()), strict=False
+        )
         for number, (prompt, reference, tokens) in enumerate(shown):
             text = "".join(token["text"] for token in tokens)
             sample = _sample(setting, {"id": number, "prompt": prompt, "reference": reference}, text)

@@ -43,7 +43,9 @@ def _study(result: Result) -> Json:
         "revisions": result.revisions,
         "baseline": result.baseline,
         "comparisons": result.comparisons,
-        **generation.model_dump(include={"data_hash", "prompts", "available_prompts", "distinct_words", "temperatures"}),
+        **generation.model_dump(
+            include={"data_hash", "prompts", "available_prompts", "distinct_words", "temperatures"}
+        ),
         **generation.model_dump(include={key for key in ("check", "referee") if getattr(generation, key)}),
         "true": _study_row(result.reference) if result.reference else None,
         "rows": [_study_row(setting) for setting in result.settings],
@@ -139,7 +141,9 @@ def _tuning(result: Result) -> Json:
         for samples in zip(*(_samples_of(result, best, _SHOWN_EXAMPLES) for best in result.settings), strict=True)
     ]
     stored["text"] = {
-        **result.generation.model_dump(include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge"}),
+        **result.generation.model_dump(
+            include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge"}
+        ),
         "true": _text_row(result, result.reference) if result.reference.seeds else {},
         "samples": {s.decoder: [sample.text for sample in _samples_of(result, s, SHOWN_SAMPLES)] for s in written},
         "examples": examples,
@@ -169,7 +173,11 @@ def _difference(difference: Difference) -> Json:
 
 
 def verdict_json(verdict: Verdict) -> Json:
-    stored: Json = {"leader": None, "level_with_leader": [], "warnings": [each.model_dump() for each in verdict.warnings]}
+    stored: Json = {
+        "leader": None,
+        "level_with_leader": [],
+        "warnings": [each.model_dump() for each in verdict.warnings],
+    }
     if verdict.lead is None:
         return stored
     level = verdict.not_significantly_worse

@@ -132,7 +132,9 @@ _overlap_metric = partial(
 )
 
 
-@_overlap_metric("chrF", "Character overlap with the reference, 0 to 100. It rewards safe text.", format=".1f", most=100)
+@_overlap_metric(
+    "chrF", "Character overlap with the reference, 0 to 100. It rewards safe text.", format=".1f", most=100
+)
 def chrf(samples: SampleSet) -> Estimate | None:
     from sacrebleu.metrics.chrf import CHRF
 

@@ -15,5 +15,8 @@ RATED = {
     "huse_d": _rated("HUSE-D", "1 + HUSE − HUSE-Q. It falls with lost diversity."),
 }
 CONVERSATION_LENGTH = MetricInfo(
-    label="utterances", format=".1f", reading="Mean length of a conversation before it stalls or repeats.", group="length"
+    label="utterances",
+    format=".1f",
+    reading="Mean length of a conversation before it stalls or repeats.",
+    group="length",
 )

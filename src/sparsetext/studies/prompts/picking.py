@@ -59,7 +59,9 @@ def pick_prompts(
             logger.warning("Records of %s that %s: %d, such as %r.", name, problem, len(ids), ids[0])
     with_reference = sum(bool(prompt.reference) for prompt in prompts)
     if 0 < with_reference < len(prompts):
-        logger.warning("Only %d of the %d prompts have a reference, so no metric uses it.", with_reference, len(prompts))
+        logger.warning(
+            "Only %d of the %d prompts have a reference, so no metric uses it.", with_reference, len(prompts)
+        )
         prompts = [replace(prompt, reference="", other_references=()) for prompt in prompts]
     return Selection(prompts, available)
 
@@ -118,7 +120,9 @@ class _Picker:
                 raise InputError(f"The ids of {file} do not match: the data has no prompt {unknown[0]!r}.{fix}")
 
 
-def _describe(source: PromptSource, prompts: list[Prompt], available: int | None, is_random: bool, of_files: bool) -> None:
+def _describe(
+    source: PromptSource, prompts: list[Prompt], available: int | None, is_random: bool, of_files: bool
+) -> None:
     name = source.corpus.name
     if available == len(prompts):
         taken = f"all {available:,} prompts of {name}"

@@ -40,7 +40,9 @@ class PromptSource:
             if isinstance(raw, Mapping):
                 yield self._of_fields(number, raw, where)
             elif self.task.template or self.task.answer:
-                raise InputError(f"{where} has no named fields for a `template` or an `answer`. Give records, as in CSV.")
+                raise InputError(
+                    f"{where} has no named fields for a `template` or an `answer`. Give records, as in CSV."
+                )
             else:
                 yield self._of_record(number, to_record(raw, where, self.corpus.options, self.findings))
 

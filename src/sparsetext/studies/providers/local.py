@@ -38,7 +38,9 @@ _ALTERNATIVES = 5  # shown for each token of `evaluate`'s first samples
 def _decoders(given: object) -> list[object]:
     decoders = as_list(given)
     if not decoders or not all(each is None or isinstance(each, str | Spec) or callable(each) for each in decoders):
-        raise InputError("`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them.")
+        raise InputError(
+            "`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them."
+        )
     return decoders
 
 
@@ -55,7 +57,7 @@ def _temperatures(given: object) -> list[float]:
 
 
 class DecodedSystem(System):
-    decoder: Annotated[list[AsGiven[DecoderLike | None]], BeforeValidator(_decoders)] = [None]  # noqa: RUF012
+    decoder: Annotated[list[AsGiven[DecoderLike | None]], BeforeValidator(_decoders)] = [None]
     temperature: Annotated[list[float] | None, BeforeValidator(_temperatures)] = None
 
     def crossed(self, spec: Spec) -> list[Spec]:

@@ -29,7 +29,7 @@ class ServedSystem(DecodedSystem):
     url: str
     model: str | None = None
     key_variable: str | None = None  # the environment variable that holds the server's key
-    fields: dict[str, JsonValue] = {}  # noqa: RUF012  (more for each request)
+    fields: dict[str, JsonValue] = {}  # more for each request
 
 
 @provider(ServedSystem, key="url")
@@ -51,7 +51,9 @@ class ServedProvider(Provider[ServedSystem]):
         self.is_chat = prompts[0].is_chat
         for prompt in prompts:
             if prompt.template_options:
-                raise InputError(f"A server is not sent the {min(prompt.template_options)!r} of the prompt {prompt.id!r}.")
+                raise InputError(
+                    f"A server is not sent the {min(prompt.template_options)!r} of the prompt {prompt.id!r}."
+                )
 
     def settings(self, name: str, system: ServedSystem) -> list[Setting]:
         specs: list[str | None] = []

@@ -32,7 +32,9 @@ class MauveScorer:
         try:
             AutoConfig.from_pretrained(self.name, trust_remote_code=False)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load MAUVE's model {self.name!r}: {first_line(error)}. Check its name.") from error
+            raise InputError(
+                f"Cannot load MAUVE's model {self.name!r}: {first_line(error)}. Check its name."
+            ) from error
         if "gpt2" not in self.name and "bert" not in self.name:
             raise InputError(f"mauve-text takes only a model with gpt2 or bert in its name, and not {self.name!r}.")
         self.device = pick_device(study.config.device)

@@ -57,7 +57,9 @@ class RefereeScorer:
         with naming("The referee"):
             self.provider = open_provider(study, self.config.system)
             self.provider.check([self._question(prompt, "", "") for prompt in study.prompts])
-            (self.referee,) = self.provider.settings("The referee", self.config.system)
+            self.referee, *others = self.provider.settings("The referee", self.config.system)
+            if others:
+                raise InputError("Give it one decoder, at one temperature.")
 
     def _question(self, prompt: Prompt, first: str, second: str) -> Prompt:
         content = prompt.content
@@ -81,7 +83,9 @@ class RefereeScorer:
                     continue
                 shard = len(asked) // (4 * self.study.config.batch_size)
                 questions = self._question(prompt, mine, theirs), self._question(prompt, theirs, mine)
-                asked.append((sample, [Request(self.referee, q, 0, self.config.max_new_tokens, (), shard) for q in questions]))
+                asked.append(
+                    (sample, [Request(self.referee, q, 0, self.config.max_new_tokens, (), shard) for q in questions])
+                )
         replies = write(self.study.cache, self.provider, [request for _, both in asked for request in both])
         for sample, both in asked:
             sample.referee_replies = [_as_stored(replies[request]) for request in both]

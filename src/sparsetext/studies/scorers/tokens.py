@@ -35,7 +35,9 @@ class BlockScores(NamedTuple):
 def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Setting]) -> None:
     """On the running text, or else on the references. A search has no such scores, nor has a decoder with a state."""
     text = study.config.running_text
-    decoders = {s: s.decoder for s in settings if s.decoder and not (s.decoder.family.feedback or s.is_search or s.tokens)}
+    decoders = {
+        s: s.decoder for s in settings if s.decoder and not (s.decoder.family.feedback or s.is_search or s.tokens)
+    }
     if not decoders or not (text or study.reference.samples):
         return
     examples = study.blocks(model) if text else [model.reference(prompt) for prompt in study.prompts]
@@ -62,7 +64,9 @@ def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Settin
                 save({(setting, block): each for block, each in zip(blocks, by_block, strict=True)})
 
     contents = [block if text else digest(examples[block]) for block in range(len(examples))]
-    keys = {(s, block): digest("tokens", s.identity, content) for s in decoders for block, content in enumerate(contents)}
+    keys = {
+        (s, block): digest("tokens", s.identity, content) for s in decoders for block, content in enumerate(contents)
+    }
     stored = study.cache.compute_missing("Scoring", keys, compute)
     spelled = model.source.tokenizer.convert_ids_to_tokens
     tokenization = digest(model.source.vocabulary, [digest(spelled(e.tokens[e.spans[0][0] :])) for e in examples])
@@ -99,7 +103,9 @@ def score_blocks(
                 advance()
     blocks = {index: block for share in ranks.gather(blocks) for index, block in share.items()}
     ordered = [blocks[index] for index in range(len(examples))]
-    return [[BlockScores(b.true[n], b.support[n], b.sums[n], b.vocabulary) for b in ordered] for n in range(len(decoders))]
+    return [
+        [BlockScores(b.true[n], b.support[n], b.sums[n], b.vocabulary) for b in ordered] for n in range(len(decoders))
+    ]
 
 
 def _score_block(example: Example, chunks: Chunks, decoders: Sequence[Decoder]) -> BlockScores:

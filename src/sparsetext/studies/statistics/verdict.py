@@ -131,7 +131,9 @@ def _reasons_to_withhold(metric: MetricInfo, candidates: Mapping[str, Candidate]
             cause = "replies of the referee that could not be read. Raise its `max-new-tokens`, or choose another"
         else:
             cause = "samples that failed, or were cut off before an answer. For the latter, raise `max-new-tokens`"
-        reach = f"{rival} could reach {metric.show(rivals[rival])}, and {best} is sure of {metric.show(worst_case.value)}"
+        reach = (
+            f"{rival} could reach {metric.show(rivals[rival])}, and {best} is sure of {metric.show(worst_case.value)}"
+        )
         reasons.append(Caveat(kind="undecided", message=f"No leader is named: {reach}. It depends on {cause}."))
     return reasons
 
