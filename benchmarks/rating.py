@@ -1,4 +1,4 @@
-"""How the rating pages and their figures hold up: `python -m benchmarks.rating raters | coverage | form FILE...`."""
+"""How the rating pages and their metrics hold up: `python -m benchmarks.rating raters | coverage | form FILE...`."""
 
 import itertools
 import re
@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
@@ -20,7 +19,7 @@ from scipy.special import ndtr, ndtri
 import sparsetext
 from benchmarks.timing import row
 from sparsetext.metrics.judgements import Judgements, huse_with_intervals, mean_with_interval
-from sparsetext.rating.blindness import guess
+from sparsetext.rating.blindness import classify
 from sparsetext.rating.items import Items
 from sparsetext.studies.folder import read_samples
 
@@ -31,7 +30,7 @@ SPREAD = 0.5  # of raters' tastes and of prompts, where one answer's noise is 1
 SHARES, STEPS = (0.02, 0.1, 0.5, 0.9), np.arange(-2, 3)  # the last are the borders between the six ratings
 
 
-def _visit(server: HTTPConnection, path: str, times: list[float], **form: Any) -> tuple[str, str]:
+def _visit(server: HTTPConnection, path: str, times: list[float], **form: object) -> tuple[str, str]:
     """A page's time includes saving the answer that leads to it."""
     start, kind = time.perf_counter(), {"Content-Type": "application/x-www-form-urlencoded"}
     server.request("POST" if form else "GET", path, urlencode(form) or None, kind)
@@ -103,19 +102,19 @@ def _mean_coverage(design: tuple[int, int, int], centre: float, borders: np.ndar
 
 
 def _huse_coverage(design: tuple[int, int, int], apart: float, runs: int = 100) -> str:
-    """The truth is the figure's mean over the runs. Raters differ in how much they dislike generated text."""
+    """The truth is the metric's mean over the runs. Raters differ in how much they dislike generated text."""
     if design not in DESIGNS[1:3]:  # the first has too few prompts, and the last takes long
         return "–"
-    draw, found = np.random.default_rng(0), []
+    draw, trials = np.random.default_rng(0), []
     for _ in range(runs):
         sides = [_opinions(draw, *design) for _ in range(2)]
         sides[0].on_generated[:] = False
         made = Judgements(*map(np.concatenate, zip(*sides, strict=True)))
         answers = made._replace(values=1.0 + np.digitize(made.values - apart * made.on_generated, STEPS))
-        found.append(huse_with_intervals(answers, dict(enumerate(draw.normal([0, apart], size=(design[1], 2))))))
-    truths = {key: np.mean([figures[key] for figures, _ in found]) for key in found[0][0]}
+        trials.append(huse_with_intervals(answers, dict(enumerate(draw.normal([0, apart], size=(design[1], 2))))))
+    truths = {key: np.mean([values[key] for values, _ in trials]) for key in trials[0][0]}
     return ", ".join(
-        f"{np.mean([bounds[key][0] <= truth <= bounds[key][1] for _, bounds in found]):.0%}"
+        f"{np.mean([bounds[key][0] <= truth <= bounds[key][1] for _, bounds in trials]):.0%}"
         for key, truth in truths.items()
     )
 
@@ -136,7 +135,7 @@ def coverage(_: Path) -> None:
 
 
 def form(folder: Path, *files: str) -> None:
-    """How often form alone picks the true text: as the texts were written, and as raters see them."""
+    """How often form alone picks the reference: as the texts were written, and as raters see them."""
     print("| data | decoder | prompts | as written | as shown | p | strongest cue | warned |\n" + "|---" * 8 + "|")
     for file in map(Path, files):
         model = CHAT_MODEL if "messages" in file.name else BASE_MODEL
@@ -144,11 +143,11 @@ def form(folder: Path, *files: str) -> None:
         plan = {"data": file, "prompts": 100, "max-new-tokens": 40, "systems": systems}
         result = sparsetext.study(plan, folder / file.name)
         items = Items(result, samples := read_samples(folder / file.name))
-        for made, (_, own) in zip(result["rows"], itertools.groupby(samples, lambda s: s["decoder"]), strict=True):
-            written = guess([((s["reference"] or "").strip(), s["text"].strip()) for s in own])
-            shown, is_warned = items.blindness.guesses[made["name"]], made["name"] in items.blindness.exposed
-            figures = f"{len(items.prompts)} | {written.accuracy:.0%} | {shown.accuracy:.0%} | {shown.p_value:.3f}"
-            print(f"| {file.name} | {made['decoder']} | {figures} | {shown.cue} | {is_warned} |", flush=True)
+        for setting, (_, texts) in zip(result["rows"], itertools.groupby(samples, lambda s: s["decoder"]), strict=True):
+            written = classify([((s["reference"] or "").strip(), s["text"].strip()) for s in texts])
+            shown, is_warned = items.blindness.guesses[setting["name"]], setting["name"] in items.blindness.exposed
+            cells = f"{len(items.prompts)} | {written.accuracy:.0%} | {shown.accuracy:.0%} | {shown.p_value:.3f}"
+            print(f"| {file.name} | {setting['decoder']} | {cells} | {shown.cue} | {is_warned} |", flush=True)
 
 
 if __name__ == "__main__":

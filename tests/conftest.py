@@ -40,6 +40,12 @@ def own_cache(tmp_path_factory):
     os.environ["HF_DATASETS_CACHE"], datasets.config.HF_DATASETS_CACHE = str(folder), folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_state_folder(tmp_path_factory):
+    """The secrets of rated studies go to a folder of this run, in child processes too."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("shared") and not tiny.SHARED.is_dir():
         pytest.skip("needs ../shared")

@@ -6,7 +6,7 @@ import pytest
 
 import sparsetext
 from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.database import open_database
+from sparsetext.rating.folders import open_database
 from sparsetext.rating.items import Items
 from sparsetext.studies.folder import read_result, read_samples
 from tests import tiny

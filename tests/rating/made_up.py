@@ -1,11 +1,11 @@
 """Items from texts alone, and raters who use an assigner directly."""
 
-from sparsetext.rating.database import Rater
+from sparsetext.rating.database import Session, new_rater
 from sparsetext.rating.items import Items
 
 
 def items_of(cases, max_new_tokens=60, ended=True, **systems):
-    """A case is a prompt and its true text. A system is a model's text for each case, and the first is the baseline."""
+    """A case is a prompt and its reference. A system is a model's text for each case, and the first is the baseline."""
     rows = [{"name": name, "system": name, "decoder": None, "model": name} for name in systems]
     samples = [
         {"system": name, "decoder": None, "id": id, "seed": 0, "prompt": prompt, "reference": true}
@@ -18,8 +18,8 @@ def items_of(cases, max_new_tokens=60, ended=True, **systems):
 
 def joined(assigner, name, **settings):
     with assigner.changing() as database:
-        database.put_rater(rater := Rater(str(name)))
-        database.set(assigner.settings.model_copy(update=settings))
+        database.put_rater(rater := new_rater(str(name)))
+        database.put_settings(assigner.settings.model_copy(update=settings))
     return rater
 
 
@@ -29,5 +29,5 @@ def work(assigner, rater, most=1000, choose=None):
         if not (due := assigner.due(rater)):
             break
         usual = choose(assigner.items.by_id[due.item]) if choose else "a" if due.task == "choice" else "3"
-        assigner.answer(rater, due, due.expected or usual, "token")
+        assigner.answer(Session(1, "token", rater), due, due.expected or usual)
     return [each for each in assigner.progress(rater).shown if not each.expected]

@@ -1,12 +1,13 @@
-"""Makes 875cdeb.zip: a study that was rated, by made-up raters, with that release. It is not edited later.
+"""Makes 875cdeb.zip or 228687f.zip: a study that made-up raters rated with that release. Neither is edited later.
 
-PYTHONPATH=RELEASE/src python -m tests.rating.released
+PYTHONPATH=RELEASE/src python -m tests.rating.released 228687f
 """
 
 import contextlib
 import json
 import random
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -34,7 +35,7 @@ def write_study():
     sparsetext.study("study.yaml", "out")
 
 
-def rate():
+def rate_in_format_1():
     """Returns the page on which each rater stopped, and the codes that they saw."""
     draw, seen = random.Random(0), {}
 
@@ -65,10 +66,46 @@ def rate():
     return {"join": site.join.rpartition("/")[2], "owner": site.owner.rpartition("/")[2], "raters": seen}
 
 
+def rate_in_format_2():
+    """The server is killed, so the last answers are in the -wal file alone."""
+    draw, seen = random.Random(0), {}
+    codes = ["FIRSTCODE77", "SECONDCODE88"]
+    addresses = [f"https://platform.invalid/done?cc={code}" for code in codes]  # only ever compared
+
+    def choose(texts):
+        return made_up_answer(texts) if "Please choose" in texts[0] else draw.choice("123456")
+
+    def work(label, page, most=1000):
+        page = site.work(page, most, choose)
+        seen[label] = {"path": page.url.path, "code": code_on(page)}
+
+    with rating("out") as site:
+        site.ask(items_per_rater=40)
+        work("finished", site.start(workerId="A1FINISHEDWORKER"))
+        work("named", site.start("Typed Name A2TYPEDWORKER"))
+        site.ask(items_per_rater=40, completion_code=codes[0], return_url=addresses[0])
+        work("with the platform's code", site.start(PROLIFIC_PID="5f3c9prolificworker"))
+        site.stop()
+    with rating("out") as site:
+        site.ask(items_per_rater=40, completion_code=codes[1], return_url=addresses[1])
+        work("halfway", site.start(workerId="A3HALFWAYWORKER"), 3)
+        work("in a second browser", site.start(workerId="A3HALFWAYWORKER"), 2)
+        lines = [f"{row['item']},A4IMPORTEDWORKER,Imported Name,4\n" for row in site.sheet("items")[:9]]
+        site.upload("item,rater,name,answer\n" + "".join(lines))
+        work("rejected", site.start(workerId="A5REJECTEDWORKER"), 2)
+        site.upload("WorkerId,AssignmentStatus\nA5REJECTEDWORKER,Rejected\n")
+        for name in "ratings", "raters":
+            Path(f"{name}.csv").write_bytes(site.file(name))
+        site.web.get(f"{site.owner}/report").raise_for_status()
+    keys = {"join": site.join.rpartition("/")[2], "owner": site.owner.rpartition("/")[2]}
+    return keys | {"raters": seen, "platform": codes + addresses}
+
+
 if __name__ == "__main__":
+    release = sys.argv[1]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_study()
+        rate = {"875cdeb": rate_in_format_1, "228687f": rate_in_format_2}[release]
         Path("seen.json").write_text(json.dumps(rate()))
-        for made_again in "tables", "figures":
-            shutil.rmtree(Path("out", made_again))
-        shutil.make_archive(str(Path(__file__).with_name("875cdeb")), "zip")
+        shutil.rmtree("out/figures")
+        shutil.make_archive(str(Path(__file__).with_name(release)), "zip")

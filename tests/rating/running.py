@@ -54,7 +54,15 @@ class Site:
         return self.web.post(f"{self.owner}/import", files={"file": (name, content)}, data=form)
 
     def leave_out(self, rater, left_out=1):
-        self.web.post(f"{self.owner}/raters", data={"rater": rater, "left_out": left_out}).raise_for_status()
+        form = {"rater": self.pseudonym(rater), "left_out": left_out}
+        self.web.post(f"{self.owner}/raters", data=form).raise_for_status()
+
+    def pseudonym(self, rater):
+        return next(row.get("pseudonym", rater) for row in self.sheet("raters") if row["rater"] == rater)
+
+    def new_link(self, rater):
+        page = self.web.post(f"{self.owner}/link", data={"rater": self.pseudonym(rater)})
+        return re.search(r"alone: (http[^<]+)", page.text)[1]
 
     def overview(self):
         return words_on(self.web.get(self.owner))
@@ -66,6 +74,12 @@ class Site:
 
 def rows_of(content):
     return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+def secrets_in(folder, secrets):
+    """Those that any byte of any file gives away, in any letter case."""
+    content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file()).lower()
+    return [secret for secret in secrets if secret.encode().lower() in content]
 
 
 def words_on(page):
@@ -81,7 +95,7 @@ def code_on(page):
 
 
 def made_up_answer(texts):
-    """A rater who passes the checks, and likes only the true text."""
+    """A rater who passes the checks, and likes only the reference."""
     if len(texts) == 2:
         liked = ["Truly" in text or text.endswith("this text.") for text in texts]
         return "ab"[liked.index(True)] if any(liked) else "tie"
@@ -91,11 +105,9 @@ def made_up_answer(texts):
 
 
 @contextmanager
-def rating(folder, port=0):
-    with forked.running(["-m", "sparsetext", "rate", folder, "--port", port], "stdout") as (
-        process,
-        printed,
-    ):
+def rating(folder, port=0, *flags):
+    command = ["-m", "sparsetext", "rate", folder, "--port", port, *flags]
+    with forked.running(command, "stdout") as (process, printed):
         join, owner = (printed.readline().split()[-1] for _ in range(2))
         with httpx2.Client(follow_redirects=True, trust_env=False, timeout=100) as web:
             yield Site(process, join, owner, web)

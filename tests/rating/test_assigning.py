@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from sparsetext.rating import assigning
-from sparsetext.rating.figures import Tally
-from sparsetext.rating.workload import workload
+from sparsetext.rating.assigning import workload
+from sparsetext.rating.metrics import Tally
 from tests.rating.made_up import items_of, joined, work
 
 
@@ -62,7 +62,7 @@ def test_order_and_sides_say_nothing_of_the_system(assigner):
     for number in range(60):
         given = work(assigner, joined(assigner, number, task="choice", ratings_per_item=1000), 3)
         sides.update(assigner.items.uses[each.item][0].side != each.swapped for each in given)
-        firsts[assigner.items.uses[given[0].item][0].row] += 1
+        firsts[assigner.items.uses[given[0].item][0].system] += 1
     assert min(firsts.values()) > 18 and len(firsts) == 2
     assert min(sides[True], sides[False]) > 70
 

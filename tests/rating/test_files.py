@@ -4,15 +4,17 @@ import csv
 import html
 import io
 import json
+import random
+import unicodedata
 from collections import Counter
 
 import pytest
 
 from sparsetext import InputError
+from sparsetext.common.spreadsheets import as_csv, as_upload_csv, unguarded
 from sparsetext.rating import exports
-from sparsetext.rating.database import Rater
-from sparsetext.rating.merging import Merge
-from sparsetext.rating.sheets import read_sheet
+from sparsetext.rating.database import Rater, Session, new_rater
+from sparsetext.rating.importing import Merge, read_sheet
 from tests.rating.made_up import items_of, joined, work
 from tests.rating.running import rows_of, words_on
 
@@ -22,12 +24,12 @@ def take(assigner, form, encoding="utf-8"):
     content = form if isinstance(form, bytes) else form.format(*(item.id for item in assigner.wanted)).encode(encoding)
     lines = read_sheet("crowd.csv", content, encoding, outcome := Counter())
     with assigner.changing() as database:
-        changes = (merge := Merge(database, assigner.items, outcome)).take(lines)
-    return " ".join([f"added {merge.added}", *outcome, *changes])
+        return Merge(database, assigner.items, outcome).take(lines)
 
 
 def counted(assigner):
-    return [(each.rater, each.answer) for each in assigner.database.snapshot().ratings()]
+    stored = assigner.database.snapshot()
+    return sorted((stored.raters[each.rater].label, each.answer) for each in stored.ratings())
 
 
 def as_table(rows):
@@ -56,8 +58,8 @@ def as_table(rows):
     ids=["clean", "spreadsheet", "tabs", "batch", "labels", "buttons", "returned", "rejected", "in words"],
 )
 def test_ratings_come_in_as_people_and_platforms_save_them_and_only_once(assigner, form, encoding):
-    assert take(assigner, form, encoding).startswith("added 2")
-    assert take(assigner, form, encoding).startswith("added 0")
+    assert take(assigner, form, encoding).startswith("Added 2 ")
+    assert take(assigner, form, encoding).startswith("Added 0 ")
     assert counted(assigner) == [("w", "5"), ("w", "6")]
 
 
@@ -111,7 +113,7 @@ def test_work_that_is_rejected_later_stops_counting_until_it_is_approved(assigne
 
 
 def test_a_platforms_list_of_workers_rejects_those_who_rated_by_link(assigner):
-    for rater in Rater("p1"), Rater("p2"), Rater("r0123456789a", name="P3"):
+    for rater in new_rater("p1"), new_rater("p2"), Rater("r0123456789a", name="P3"):
         with assigner.changing() as database:
             database.put_rater(rater)
         work(assigner, rater, 1)
@@ -129,7 +131,7 @@ def test_our_own_export_comes_back_from_a_spreadsheet_with_no_duplicates(assigne
     header, *rows = rows_of(exports.ratings_sheet(assigner.database, assigner.items))
     before = counted(assigner)
     assert take(assigner, as_table([header, *([saved.get(id, id), *rest] for id, *rest in rows)])) == (
-        "added 0 already here"
+        "Added 0 answers. Lines already here: 12."
     )
     assert counted(assigner) == before
 
@@ -137,7 +139,7 @@ def test_our_own_export_comes_back_from_a_spreadsheet_with_no_duplicates(assigne
 def test_in_our_own_export_the_newer_answer_stands_and_left_out_is_honoured_or_named(assigner):
     (first,), _ = (work(assigner, joined(assigner, id), 1) for id in "vw")
     export = exports.ratings_sheet(assigner.database, assigner.items)
-    assigner.answer(Rater("v"), first, "6", "token")
+    assigner.answer(Session(1, "token", assigner.database.worker("v")), first, "6")
     told = take(assigner, export.replace(b"w,,0", b"w,,1"))
     assert ("newest answer" in told, "Left out, as the file says: w." in told) == (True, True)
     assert "Still left out" in take(assigner, export)
@@ -145,14 +147,35 @@ def test_in_our_own_export_the_newer_answer_stands_and_left_out_is_honoured_or_n
 
 
 def test_items_are_safe_in_a_spreadsheet_and_fit_to_upload():
-    text = "- one <b>$5 & 🙂"
-    items = items_of([("=A\nlist:", text)], x=[text]).of("typicality", 1)
-    sheets = exports.items_sheet(items, "typicality"), *(exports.upload_sheet(items, "typicality", h) for h in (0, 1))
+    context, text = "=A\nlist:", "- one <b>$5 & 🙂"
+    items = items_of([(context, text)], x=[text]).of("typicality", 1)
+    table, html_table = (exports.item_table(items, "typicality", spell) for spell in (str, exports.as_html))
+    sheets = as_csv(*table), as_upload_csv(*table), as_upload_csv(*html_table)
     guarded, plain, as_html = (rows_of(sheet)[1][1:] for sheet in sheets)
-    assert (guarded, plain) == (["'=A\nlist:", f"'{text}"], ["=A\nlist:", text])
-    assert [html.unescape(cell.replace("<br>", "\n")) for cell in as_html] == plain
+    assert (guarded, plain) == ([f"'{context}", f"'{text}"], [f"\N{WORD JOINER}{context}", f"\N{WORD JOINER}{text}"])
+    assert [html.unescape(cell.replace("<br>", "\n")) for cell in as_html] == [context, text]
     assert sheets[2].isascii() and not set("<$=-") & set(as_html[1])
     assert all(sheet.startswith(b"item,context,text\r\n") for sheet in sheets[1:])
+
+
+def formulas_in(content):
+    """A spreadsheet splits at its own locale's separator, whatever the file's is."""
+    text = content.decode("utf-8-sig")
+    rows = (row for separator in ",;\t" for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator))
+    starts = ((cell, unicodedata.normalize("NFKC", cell).lstrip()[:1]) for row in rows for cell in row)
+    return [cell for cell, start in starts if start in set("=+-@")]
+
+
+def test_no_text_starts_a_formula_at_any_separator():
+    draw = random.Random(0)
+    texts = ["".join(draw.choices("=+-@\uff1d;,\t\r\n \"'a", k=draw.randint(1, 6))) for _ in range(3000)]
+    rows = [["id", text] for text in texts]
+    assert formulas_in(as_table(rows))
+    sheet, upload = as_csv(["a", "b"], rows), as_upload_csv(["a", "b"], rows)
+    html_upload = as_upload_csv(["a", "b"], [["id", exports.as_html(text)] for text in texts])
+    assert formulas_in(sheet) == formulas_in(upload) == formulas_in(html_upload) == []
+    assert [unguarded(cell) for _, cell in rows_of(sheet)[1:]] == texts
+    assert [cell.replace("\N{WORD JOINER}", "") for _, cell in rows_of(upload)[1:]] == texts
 
 
 def test_the_owners_page_gives_and_takes_files(site):
@@ -160,9 +183,9 @@ def test_the_owners_page_gives_and_takes_files(site):
     rows = site.sheet()
     assert {row["name"] for row in rows} == {"'=cmd|x"}
     assert any(row["text_a"].startswith("'=") for row in rows)
-    assert not any(
-        cell[:1] == "=" for row in rows + site.sheet("items") + site.sheet("raters") for cell in row.values()
-    )
+    assert not [
+        name for name in ("ratings", "raters", "items", "upload", "upload-html") if formulas_in(site.file(name))
+    ]
     assert all("Added 0 answers" in site.upload(site.file(name)).text for name in ("ratings", "raters"))
     line = f"item,rater,answer\n{site.sheet('upload')[0]['item']},é,4\n"
     for refused, cause in (site.upload(line.encode("cp1252")), "not UTF-8"), (site.upload(line, "a.xlsx"), "as CSV"):

@@ -6,18 +6,18 @@ import re
 
 import pytest
 
-from sparsetext.rating.blindness import guess
+from sparsetext.rating.blindness import classify
 from tests import tiny
 from tests.rating.made_up import items_of
 
 
 def shown(prompt, true, generated, **options):
-    """The true text's item and the generated one's, each as its context and its text."""
+    """The reference's item and the generated one's, each as its context and its text."""
     items = items_of([(prompt, true)], x=[generated], **options)
     return [
         (item.context, *item.texts)
         for row in ("true text", "x")
-        for item in items.of_row("typicality", row, 1).values()
+        for item in items.of_system("typicality", row, 1).values()
     ]
 
 
@@ -100,14 +100,14 @@ def test_the_owner_is_warned_of_a_system_that_form_gives_away(changed, cue):
     cases = [(f"Number {n}.", text) for n, text in enumerate(true)]
     blindness = items_of(cases, alike=other, odd=map(changed, other)).blindness
     (warning,) = blindness.warnings()
-    assert f"true text for {blindness.guesses['alike'].accuracy:.0%} of prompts" in blindness.note()
+    assert f"reference for {blindness.guesses['alike'].accuracy:.0%} of prompts" in blindness.note()
     assert re.search(f"away: odd[.].*{cue}", warning)
 
 
 def test_a_false_warning_is_as_rare_as_stated():
     draw = random.Random(0)
     texts = [tiny.text(draw.randint(1, 3), seed).strip()[: draw.randint(9, 60)] for seed in range(500)]
-    chances = [guess([draw.sample(texts, 2) for _ in range(30)]).p_value for _ in range(100)]
+    chances = [classify([draw.sample(texts, 2) for _ in range(30)]).p_value for _ in range(100)]
     assert 1 <= sum(chance <= 0.05 for chance in chances) <= 10
 
 
@@ -137,6 +137,6 @@ def test_real_texts_cannot_be_told_from_others_in_a_models_spelling(corpus):
 
     cases = real_cases(corpus)[:300]
     cases, others = cases[::2], [respelled(true) for _, true in cases[1::2]]
-    assert guess([(true, other) for (_, true), other in zip(cases, others, strict=True)]).accuracy > 0.9
+    assert classify([(true, other) for (_, true), other in zip(cases, others, strict=True)]).accuracy > 0.9
     items = items_of(cases, x=others)
     assert (items.blindness.warnings(), len(items.prompts) > 140) == ([], True)

@@ -103,6 +103,13 @@ def test_from_the_owners_settings_and_a_platforms_link_to_the_codes_and_the_repo
             work(page)
             assert page.locator(".code").first.inner_text() == "C1X"
             assert page.get_by_role("link", name="Return to the platform").get_attribute("href") == RETURN_ADDRESS
+        desk.goto(site.join)
+        assert desk.locator(".code").count() == 0
+        assert desk.goto(site.join + links[phone]).status == 403
+        owner.get_by_label("whose link is lost").select_option(label="p2")
+        owner.get_by_role("button", name="Make a new link").click()
+        desk.goto(owner.get_by_role("alert").inner_text().split()[-1])
+        assert desk.locator(".code").last.inner_text() == codes[1]
         assert all(url.startswith(f"{site.root}/") for url in requests)
 
         (file := tmp_path / "batch.csv").write_text(f"item,rater,answer\n{site.sheet()[0]['item']},{HOSTILE},1\n")

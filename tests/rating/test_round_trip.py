@@ -12,32 +12,64 @@ def codes(site):
 
 
 @pytest.mark.parametrize("key", ["PROLIFIC_PID", "workerId"])
-def test_a_platforms_id_is_the_rater_in_any_browser(site, key):
+def test_a_platforms_id_is_the_rater_in_the_browser_that_first_had_it(site, key):
     site.ask(items_per_rater=3)
+    other_tab = {"ticket": "t" * 32}
     first = site.work(site.start(**{key: "abc", "STUDY_ID": "s"}), 2)
-    second = site.start(**{key: "ABC"})
+    second = site.follow(site.web.get(site.join, params={key: "ABC"}), "Go on")
     assert (texts_on(second), "3 of 3" in second.text) == (texts_on(first), True)
+    assert site.web.post(site.join, params={key: "abc"}, data=other_tab).url == first.url
     code = code_on(site.work(second))
-    assert code_on(site.web.get(first.url)) == code_on(site.web.get(site.join, params={key: "abc"})) == code
 
     same_browser = site.web.get(site.join, params={key: "other"})
     assert (code_on(same_browser), ">Start<" in same_browser.text) == (None, True)
     assert codes(site) == {"abc": code}
     assert [(row["rater"], row["code"]) for row in site.sheet()] == [("abc", code)] * 3
     assert f"abc 3 0.0 s – {code}" in site.overview().replace("0.1 s", "0.0 s")
+    site.web.post(same_browser.url, data=other_tab).raise_for_status()
+    assert {code_on(site.web.get(url)) for url in (first.url.join("."), f"{site.join}?{key}=abc")} == {code}
 
 
-def test_knowing_an_id_shows_and_changes_none_of_its_answers(site):
-    first = site.start(workerId="abc")
+@pytest.mark.parametrize("answers", [1, 2], ids=["halfway", "finished"])
+def test_an_id_alone_gives_neither_the_work_nor_the_code(site, answers):
+    site.ask(items_per_rater=2, completion_code="THECODE")
+    token = site.work(site.start(workerId="abc"), answers).url.path.split("/")[2]
+    plain_link = site.web.get(site.join)
+    site.web.cookies.clear()
+    strangers = [
+        site.web.request(method, site.join, params=query, data={"ticket": "t" * 32})
+        for method in ("GET", "POST")
+        for query in ({"workerId": "abc"}, {"PROLIFIC_PID": " ABC"})
+    ]
+    assert {(page.status_code, "another browser" in page.text) for page in strangers} == {(403, True)}
+    assert not [page for page in (plain_link, *strangers) if token in page.text or "THECODE" in page.text]
+    assert "1 of 2" in site.start("abc").text  # who types it as a name is someone else
+    for id in "abc", site.pseudonym("abc"):
+        assert {site.web.get(f"{site.root}/{start}/{id}").status_code for start in ("r", "owner")} == {404}
+
+
+def test_a_rater_with_no_id_returns_by_the_plain_link(site):
+    site.start("first")
+    page = site.web.post(site.join, data={"ticket": "t" * 32, "name": "second"})
+    assert site.follow(site.web.get(site.join), "Go on as second").url == page.url
+
+
+def test_the_owner_gives_a_rater_a_new_link_which_closes_the_old(site):
+    site.ask(items_per_rater=2)
+    other, first = site.start(workerId="other"), site.start(workerId="abc")
     site.answer(first, 5)
-    stranger = site.start(workerId="abc")
-    earlier = stranger.url.join("1")
-    assert "Back" not in words_on(stranger)
-    assert site.web.get(earlier).url == stranger.url
+    page = site.web.get(site.new_link("abc"))
+    assert [site.web.get(url).status_code for url in (first.url, f"{site.join}?workerId=abc", other.url)] == [
+        404,
+        403,
+        200,
+    ]
+    assert ("2 of 2" in page.text, "Back" in words_on(page)) == (True, False)
+    earlier = page.url.join("1")
+    assert site.web.get(earlier).url == page.url
     assert "another browser" in site.web.post(earlier, data={"answer": 1}).text
     assert [row["answer"] for row in site.sheet()] == ["5"]
-    assert first.url.path.split("/")[2] not in stranger.text + site.web.get(site.join, params={"workerId": "abc"}).text
-    assert {site.web.get(f"{site.root}/{start}/abc").status_code for start in ("r", "owner")} == {404}
+    assert code_on(site.work(page)) == codes(site)["abc"]
 
 
 def test_a_link_that_holds_no_single_id_is_refused(site):

@@ -36,7 +36,7 @@ def test_a_raters_link_opens_nothing_else(site):
     paths += [f"/r/{invitation}", f"/r/{token}/2", f"/r/{token[:-1]}/1", f"/r/r{token[:11]}", f"/join/{token}"]
     assert {site.web.get(root + path).status_code for path in [*paths, "/", "/docs", "/ratings.sqlite"]} == {404}
     form = {"rater": "x", "left_out": 1, "task": "choice", "prompts": 1, "ratings_per_item": 1, "items_per_rater": 1}
-    for end in "raters", "settings", "import":
+    for end in "raters", "link", "settings", "import":
         assert site.web.post(f"{root}/owner/{token}/{end}", data=form, files={"file": b"x"}).status_code == 404
     assert site.owner.rpartition("/")[2] not in page.text + site.web.get(site.join).text
 

@@ -50,10 +50,12 @@ def rate(
     folder: Annotated[Path, Argument(help="The --out folder of a study.", metavar="DIR", show_default=False)],
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    new_links: Annotated[bool, Option("--new-links", help="Replace your link and the one for raters.")] = False,
+    end_sessions: Annotated[bool, Option("--end-sessions", help="Close the address of every rater's work.")] = False,
 ) -> None:
     """Have people rate a study's texts, blind. It prints a link for them and one for you."""
     require_extra("rate", "Rating", "fastapi", "uvicorn", "python_multipart", "krippendorff")
     from sparsetext.rating.rate import rate
     from sparsetext.report.study_files import refresh
 
-    rate(folder.expanduser(), host, port, say, refresh)
+    rate(folder.expanduser(), host, port, new_links, end_sessions, say, refresh)

@@ -1,4 +1,4 @@
-"""Whether form alone tells the true text from a system's, in what raters see."""
+"""Whether form alone tells the reference from a system's text, in what raters see."""
 
 import re
 import statistics
@@ -23,58 +23,57 @@ _PATTERNS = {
 }
 _CUES = np.array([cue for cue, patterns in _PATTERNS.items() for _ in patterns] + ["length"] * 8)
 
-Pairs = Sequence[tuple[str, str]]  # a true text and a system's, for each prompt
+Pairs = Sequence[tuple[str, str]]  # the reference and a system's text, for each prompt
 
 
 class Guess(NamedTuple):
-    accuracy: float  # how often the true text of a pair is picked
+    accuracy: float  # how often the reference of a pair is picked
     p_value: float
     cue: str  # the one that tells most
 
 
 class Blindness(NamedTuple):
-    guesses: dict[str, Guess]  # by row
+    guesses: dict[str, Guess]  # by system
 
     @property
     def exposed(self) -> dict[str, Guess]:
-        """The rows share the risk of a false warning."""
+        """The significance level is Bonferroni-adjusted for the number of systems."""
         level = max(RISK / max(len(self.guesses), 1), 1 / _SHUFFLES)
-        return {row: found for row, found in self.guesses.items() if found.p_value <= level}
+        return {system: guess for system, guess in self.guesses.items() if guess.p_value <= level}
 
     def warnings(self) -> list[str]:
-        if not (exposed := self.exposed):
+        if not self.exposed:
             return []
-        cue = statistics.mode(found.cue for found in exposed.values())
+        cue = statistics.mode(guess.cue for guess in self.exposed.values())
         return [
-            f"The form of their texts gives these systems away: {'; '.join(exposed)}. Shown such a text and the true "
-            f"one, a classifier that reads no words picks the true one for {_span(exposed)} of prompts, mostly by "
-            f"{cue}. Raters can do the same, so HUSE may measure form and not quality."
+            f"The form of their texts gives these systems away: {'; '.join(self.exposed)}. Shown such a text and the "
+            f"reference, a classifier that reads no words picks the reference for {_span(self.exposed)} of prompts, "
+            f"mostly by {cue}. Raters can do the same, so HUSE may measure form and not quality."
         ]
 
     def note(self) -> str:
-        """On the other rows. Few prompts can hide a real cue, so it gives their figures."""
+        """On the other systems. Few prompts can hide a real cue, so it gives their accuracies."""
         if not self.guesses:
-            return (
-                f"With fewer than {_LEAST_PROMPTS} prompts, there is no telling whether form gives the true text away."
-            )
-        if not (others := {row: found for row, found in self.guesses.items() if row not in self.exposed}):
+            return f"With fewer than {_LEAST_PROMPTS} prompts, there is no telling whether form shows the reference."
+        others = {system: guess for system, guess in self.guesses.items() if system not in self.exposed}
+        if not others:
             return ""
         return (
-            f"{'For the other systems, a' if self.exposed else 'A'} classifier on form alone picks the true text for "
-            f"{_span(others)} of prompts. With this many prompts, that cannot be told from the 50% of chance."
+            f"{'For the other systems, a' if self.exposed else 'A'} classifier on form alone picks the reference for "
+            f"{_span(others)} of prompts. That is not significantly different from the 50% of chance."
         )
 
 
-def blindness(pairs_by_row: Mapping[str, Pairs]) -> Blindness:
-    return Blindness({row: guess(pairs) for row, pairs in pairs_by_row.items() if len(pairs) >= _LEAST_PROMPTS})
+def check_blindness(by_system: Mapping[str, Pairs]) -> Blindness:
+    return Blindness({system: classify(pairs) for system, pairs in by_system.items() if len(pairs) >= _LEAST_PROMPTS})
 
 
 def _span(guesses: Mapping[str, Guess]) -> str:
-    shares = sorted(found.accuracy for found in guesses.values())
+    shares = sorted(guess.accuracy for guess in guesses.values())
     return " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares[0], shares[-1])))
 
 
-def guess(pairs: Pairs) -> Guess:
+def classify(pairs: Pairs) -> Guess:
     """A ridge classifier judges each pair after learning from the others. Chance is what swapping sides gives."""
     features = _features([text for pair in pairs for text in pair])
     gaps = features[::2] - features[1::2]
@@ -89,7 +88,7 @@ def guess(pairs: Pairs) -> Guess:
 
 def _features(texts: Sequence[str]) -> np.ndarray:
     """[texts, cues], each from 0 to 1."""
-    found = [[bool(re.search(pattern, text)) for text in texts] for own in _PATTERNS.values() for pattern in own]
+    matches = [[bool(re.search(pattern, text)) for text in texts] for cue in _PATTERNS.values() for pattern in cue]
     lengths = np.array([[len(text.split()) for text in texts], [len(text) for text in texts]])
     longer = lengths > np.quantile(lengths, [0.25, 0.5, 0.75], axis=1, keepdims=True)
-    return np.concatenate([found, *longer, lengths / lengths.max(1, keepdims=True, initial=1)]).T
+    return np.concatenate([matches, *longer, lengths / lengths.max(1, keepdims=True, initial=1)]).T

@@ -1,68 +1,88 @@
-"""The ratings of a study, in SQLite. Nothing is ever deleted."""
+"""The ratings of a study, in two SQLite files behind one connection. No answer is ever deleted.
+
+The public file lies in the study's folder, and knows raters by random pseudonyms alone. The private one holds every
+secret. Its rows count only where a public row points at them, so copies of a folder can share it.
+"""
 
 import json
+import re
 import secrets
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-from sparsetext.common.errors import InputError
-from sparsetext.common.store import digest
-from sparsetext.rating.items import Item
-from sparsetext.rating.settings import Settings
-from sparsetext.studies.folder import RATINGS
+from pydantic import BaseModel, Field, field_validator
+from pydantic_core import PydanticCustomError
 
-_FORMAT = 2
-_TABLES = f"""
-CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value);
-CREATE TABLE IF NOT EXISTS items (id TEXT PRIMARY KEY, task TEXT NOT NULL, prompt TEXT NOT NULL, texts TEXT NOT NULL);
-CREATE TABLE raters (
-    id TEXT PRIMARY KEY, name TEXT NOT NULL, left_out INTEGER NOT NULL, rejected INTEGER NOT NULL, task TEXT
-);
-CREATE INDEX raters_in_any_case ON raters (id COLLATE NOCASE);
-CREATE TABLE tokens (token TEXT PRIMARY KEY, rater TEXT NOT NULL);
+from sparsetext.rating.items import MOST_PROMPTS, TYPICALITY, Item, Task
+
+PUBLIC_TABLES = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value);
+CREATE TABLE items (id TEXT PRIMARY KEY, task TEXT NOT NULL, prompt TEXT NOT NULL, texts TEXT NOT NULL);
+CREATE TABLE raters (id TEXT PRIMARY KEY, left_out INTEGER NOT NULL, rejected INTEGER NOT NULL, task TEXT);
 CREATE TABLE assignments (
     rater TEXT NOT NULL, position INTEGER NOT NULL, task TEXT NOT NULL, item TEXT NOT NULL, swapped INTEGER NOT NULL,
-    expected TEXT, assigned_at REAL, answer TEXT, seconds REAL, token TEXT, rejected INTEGER NOT NULL,
+    expected TEXT, assigned_at REAL, answer TEXT, seconds REAL, session INTEGER, rejected INTEGER NOT NULL,
     PRIMARY KEY (rater, position)
 );
-CREATE TABLE finishes (
-    rater TEXT NOT NULL, task TEXT NOT NULL, code TEXT NOT NULL, return_url TEXT NOT NULL, PRIMARY KEY (rater, task)
-);
-PRAGMA user_version = {_FORMAT};
+CREATE TABLE finishes (rater TEXT NOT NULL, task TEXT NOT NULL, PRIMARY KEY (rater, task));
 """
-# Format 1 stored no finishing. But it gave out the next item the moment an answer came, so a rater whose answer was
-# not followed by one had reached the last page, and seen a code made from their token.
-_FROM_FORMAT_1 = f"""
-ALTER TABLE raters RENAME TO earlier;
-{_TABLES}
-INSERT INTO raters SELECT id, name, left_out, 0,
-    (SELECT task FROM deals WHERE rater = id AND dealt_at ORDER BY position DESC) FROM earlier ORDER BY rowid;
-INSERT INTO tokens SELECT token, id FROM earlier WHERE token NOT NULL;
-INSERT INTO assignments SELECT deals.*, iif(dealt_at AND answer NOT NULL, token, NULL), 0
-    FROM deals JOIN earlier ON rater = id;
-INSERT OR IGNORE INTO finishes SELECT rater, task, earlier_code(token, task), '' FROM assignments AS answered
-    WHERE token NOT NULL AND NOT EXISTS (
-        SELECT 1 FROM deals WHERE rater = answered.rater AND position > answered.position
-        AND dealt_at < answered.assigned_at + answered.seconds + 1
-    );
-DROP TABLE deals;
-DROP TABLE earlier;
+PRIVATE_TABLES = """
+CREATE TABLE IF NOT EXISTS keys (name TEXT PRIMARY KEY, key TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS platforms (id TEXT PRIMARY KEY, completion_code TEXT NOT NULL, return_url TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS people (id TEXT PRIMARY KEY, worker TEXT NOT NULL, name TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS workers_in_any_case ON people (worker COLLATE NOCASE);
+CREATE TABLE IF NOT EXISTS sessions (id INTEGER PRIMARY KEY AUTOINCREMENT, token TEXT UNIQUE, rater TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS codes (rater TEXT, task TEXT, code TEXT, return_url TEXT, PRIMARY KEY (rater, task));
 """
+_RATERS = "SELECT id, worker, ifnull(name, ''), left_out, rejected, task FROM raters LEFT JOIN people USING (id)"
+_FINISHES = "SELECT rater, task, ifnull(code, '(lost)'), return_url FROM finishes LEFT JOIN codes USING (rater, task)"
+_PLATFORM_SETTINGS = "completion_code", "return_url"
+
+
+class Settings(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True):
+    """What raters are asked. These fields make the owner's form and its checks."""
+
+    task: Task = Field(default=TYPICALITY, title="Task")
+    prompts: int = Field(default=100, ge=1, le=MOST_PROMPTS, title="Prompts")
+    ratings_per_item: int = Field(default=5, ge=1, le=1000, title="Ratings per item")
+    items_per_rater: int = Field(default=50, ge=1, le=1000, title="Items per rater")
+    completion_code: str = Field(default="", max_length=100, title="A platform's completion code")
+    return_url: str = Field(default="", max_length=1000, title="A platform's return address")
+
+    @field_validator("return_url")
+    @classmethod
+    def _is_a_web_address(cls, url: str) -> str:
+        if url and not re.fullmatch(r"(?i)https?://[^\s/]\S*", url):
+            raise PydanticCustomError("url", "It must start with https:// and have no spaces")
+        return url
 
 
 class Rater(NamedTuple):
-    id: str  # a platform's, where there is one
+    id: str  # the pseudonym
+    worker: str | None = ""  # their id on a platform, if they have one. None if the private file does not know them
     name: str = ""
     left_out: bool = False  # by the owner
     rejected: bool = False  # on a platform
-    task: str | None = None  # whose instructions they read last
+    task: str | None = None  # whose instructions they read last. None until they start on our pages
 
     @property
     def counts(self) -> bool:
         return not (self.left_out or self.rejected)
+
+    @property
+    def label(self) -> str:
+        """What the owner knows them by."""
+        return self.worker or self.id
+
+
+def new_rater(worker: str, name: str = "") -> Rater:
+    return Rater("r" + secrets.token_hex(6)[1:], worker, name)
+
+
+class Session(NamedTuple):
+    id: int
+    token: str  # in the address of each of the rater's pages
+    rater: Rater
 
 
 class Assignment(NamedTuple):
@@ -77,7 +97,7 @@ class Assignment(NamedTuple):
     assigned_at: float | None = None  # one that came in a file has no time
     answer: str | None = None
     seconds: float | None = None
-    token: str | None = None  # of the address at which it was answered. No other shows the answer
+    session: int | None = None  # in which it was answered. No other shows the answer
     rejected: bool = False
 
     @property
@@ -89,7 +109,7 @@ class Finish(NamedTuple):
     rater: str
     task: str
     code: str
-    return_url: str
+    return_url: str | None
 
 
 class Snapshot(NamedTuple):
@@ -106,89 +126,87 @@ class Snapshot(NamedTuple):
 class Database:
     """Changes are on the disk at the end of a `transaction`."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._run, self.transaction = connection.execute, connection
+    def __init__(self, connection: sqlite3.Connection, private_folder: str) -> None:
+        self._run = connection.execute
+        self.transaction = connection
+        self.private_folder = private_folder
 
     def snapshot(self) -> Snapshot:
-        stored = dict(self._run("SELECT name, value FROM settings"))
+        settings = dict(self._run("SELECT name, value FROM settings"))
+        for _, *values in self._run("SELECT * FROM platforms WHERE id = ?", (settings.get("platform"),)):
+            settings.update(zip(_PLATFORM_SETTINGS, values, strict=True))
         return Snapshot(
-            Settings.model_construct(**{name: stored[name] for name in Settings.model_fields if name in stored}),
-            {row[0]: Rater(*row) for row in self._run("SELECT * FROM raters ORDER BY rowid")},
+            Settings.model_construct(**settings),
+            {row[0]: Rater(*row) for row in self._run(f"{_RATERS} ORDER BY raters.rowid")},
             [Assignment(*row) for row in self._run("SELECT * FROM assignments ORDER BY rater, position")],
-            [Finish(*row) for row in self._run("SELECT * FROM finishes ORDER BY rowid")],
+            [Finish(*row) for row in self._run(f"{_FINISHES} ORDER BY finishes.rowid")],
         )
 
-    def set(self, settings: Settings) -> None:
-        for entry in settings.model_dump().items():
+    def put_settings(self, settings: Settings) -> None:
+        public = settings.model_dump() | {"platform": secrets.token_hex(8)}
+        self._run("INSERT INTO platforms VALUES (?, ?, ?)", (public["platform"], *map(public.pop, _PLATFORM_SETTINGS)))
+        for entry in public.items():
             self._run("REPLACE INTO settings VALUES (?, ?)", entry)
 
-    def secret(self, name: str) -> str:
-        with self.transaction:
-            self._run("INSERT OR IGNORE INTO settings VALUES (?, ?)", (name, secrets.token_urlsafe(18)))
-        return str(self._run("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()[0])
+    def key(self, name: str, first: str | None = None) -> str:
+        """Of the link called "owner" or "invitation". It is made on first use."""
+        self._run("INSERT OR IGNORE INTO keys VALUES (?, ?)", (name, first or secrets.token_urlsafe(18)))
+        return str(self._run("SELECT key FROM keys WHERE name = ?", (name,)).fetchone()[0])
+
+    def forget_keys(self) -> None:
+        self._run("DELETE FROM keys")
 
     def rater(self, id: str) -> Rater | None:
-        """In any letter case."""
-        row = self._run("SELECT * FROM raters WHERE id = ? COLLATE NOCASE ORDER BY id != ?", (id, id)).fetchone()
+        row = self._run(f"{_RATERS} WHERE id = ?", (id,)).fetchone()
         return Rater(*row) if row else None
 
-    def rater_with(self, token: str) -> Rater | None:
-        row = self._run("SELECT raters.* FROM tokens JOIN raters ON rater = id WHERE token = ?", (token,)).fetchone()
+    def worker(self, id: str) -> Rater | None:
+        """In any letter case."""
+        row = self._run(f"{_RATERS} WHERE worker = ? COLLATE NOCASE ORDER BY worker != ?", (id, id)).fetchone()
         return Rater(*row) if row else None
 
     def put_rater(self, rater: Rater) -> None:
-        changed = ", ".join(f"{name} = excluded.{name}" for name in Rater._fields[1:])
-        self._run(f"INSERT INTO raters VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET {changed}", rater)
+        if rater.worker is not None:
+            self._run("INSERT OR IGNORE INTO people VALUES (?, ?, ?)", (rater.id, rater.worker, rater.name))
+        self._run(
+            "INSERT INTO raters VALUES (:id, :left_out, :rejected, :task) "
+            "ON CONFLICT (id) DO UPDATE SET left_out = :left_out, rejected = :rejected, task = :task",
+            rater._asdict(),
+        )
 
-    def add_token(self, token: str, rater: str) -> None:
-        self._run("INSERT OR IGNORE INTO tokens VALUES (?, ?)", (token, rater))
+    def session(self, token: str) -> Session | None:
+        row = self._run("SELECT id, rater FROM sessions WHERE token = ?", (token,)).fetchone()
+        rater = self.rater(row[1]) if row else None
+        return Session(row[0], token, rater) if rater else None
+
+    def add_session(self, token: str, rater: Rater) -> Session:
+        cursor = self._run("REPLACE INTO sessions VALUES (NULL, ?, ?)", (token, rater.id))
+        return Session(cursor.lastrowid or 0, token, rater)
+
+    def end_sessions(self, rater: str | None = None) -> None:
+        """One rater's, or everybody's."""
+        self._run("DELETE FROM sessions WHERE rater = ifnull(?, rater)", (rater,))
 
     def assignments(self, rater: str) -> list[Assignment]:
         rows = self._run("SELECT * FROM assignments WHERE rater = ? ORDER BY position", (rater,))
-        return list(map(Assignment._make, rows))
+        return [Assignment(*row) for row in rows]
 
-    def put(self, assignment: Assignment) -> None:
+    def put_assignment(self, assignment: Assignment) -> None:
         self._run("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", assignment)
 
     def finishes(self, rater: str) -> list[Finish]:
-        return [Finish(*row) for row in self._run("SELECT * FROM finishes WHERE rater = ? ORDER BY rowid", (rater,))]
+        return [Finish(*row) for row in self._run(f"{_FINISHES} WHERE rater = ? ORDER BY finishes.rowid", (rater,))]
 
     def add_finish(self, finish: Finish) -> None:
         """The first of a task stays."""
-        self._run("INSERT OR IGNORE INTO finishes VALUES (?, ?, ?, ?)", finish)
+        if self._run("INSERT OR IGNORE INTO finishes VALUES (?, ?)", (finish.rater, finish.task)).rowcount:
+            self._run("INSERT OR IGNORE INTO codes VALUES (?, ?, ?, ?)", finish)
 
-    def keep(self, item: Item) -> None:
+    def add_item(self, item: Item) -> None:
         """So that an answer can still be read when the study has other texts."""
-        self._run("INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?)", (*item[:2], *map(json.dumps, item[2:])))
+        row = item.id, item.task, json.dumps(item.prompt), json.dumps(item.texts)
+        self._run("INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?)", row)
 
     def item(self, id: str) -> Item:
         task, prompt, texts = self._run("SELECT task, prompt, texts FROM items WHERE id = ?", (id,)).fetchone()
         return Item(id, task, json.loads(prompt), tuple(json.loads(texts)))
-
-
-@contextmanager
-def open_database(folder: Path) -> Iterator[Database]:
-    path = folder / RATINGS
-    try:
-        path.touch(0o600)  # it holds the links
-        connection = sqlite3.connect(path)
-    except (sqlite3.Error, OSError) as error:
-        raise InputError(f"Cannot open {path}: {error}. Check that you may write to it.") from error
-    with closing(connection):
-        try:
-            _bring_up_to_date(connection, path)
-        except sqlite3.Error as error:
-            raise InputError(f"Cannot open {path}: {error}. Restore it from a copy, or move it away.") from error
-        yield Database(connection)
-
-
-def _bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version == 0 and not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-        connection.executescript(f"BEGIN; {_TABLES} COMMIT;")
-    elif version == 1:
-        connection.create_function("earlier_code", 2, lambda token, task: digest(token, task)[:8].upper())
-        connection.executescript(f"BEGIN; {_FROM_FORMAT_1} COMMIT;")
-    elif version != _FORMAT:
-        raise InputError(f"{path} has a format that this sparsetext does not know. Upgrade sparsetext.")
-    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")

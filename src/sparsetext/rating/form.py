@@ -1,12 +1,12 @@
-"""One form for true and generated texts: the same spacing, quotes, opening and cut."""
+"""One form for references and generated texts: the same spacing, quotes, opening and cut."""
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sparsetext.metrics.text import word_ends
 
-Prompt = str | list[dict[str, Any]]
+Prompt = str | list[dict[str, str]]
 CUT_MARK = "…"
 
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
@@ -24,6 +24,7 @@ _RESPELLINGS = [
         (r" ?([\u2013\u2014]) ?", r"\1"),
     ]
 ]
+_FORMAT_1_SPACE = re.compile(rf" @([-.,])@ | (?=[,.;:!?%)\]](?!\w)|{_CLITIC})|(?<=[(\[]) ")
 _QUOTE = re.compile(r'( ?)"( ?)')
 _CLINGING = re.compile(rf"(?:[,.;:!?%)\]]|\"(?![^\s,.;:!?)])|{_CLITIC})[!-~]{{,20}}|[{_WIDE_STOPS}{_WIDE_CLOSERS}]+")
 _SENTENCE_END = re.compile(
@@ -54,25 +55,30 @@ def continuation(
     lines = [_tidy(line, is_quoted and not number)[0] for number, line in enumerate(text.splitlines())]
     tidy, clinging = " ".join(filter(None, lines)), ""
     if isinstance(prompt, str):
-        goes_on = prompt[-1:].isalpha() and re.match(r"(?: @-@ |-)\w" + "|[a-z]" * is_raw, text)
-        if found := re.match(r"\S{1,20}", tidy) if goes_on else _CLINGING.match(tidy):
-            clinging, tidy = found[0], tidy[found.end() :].lstrip()
+        goes_on = re.match(r"(?: @-@ |-)\w", text) or (is_raw and re.match("[a-z]", text))
+        match = re.match(r"\S{1,20}", tidy) if goes_on and prompt[-1:].isalpha() else _CLINGING.match(tidy)
+        if match:
+            clinging, tidy = match[0], tidy[match.end() :].lstrip()
     return Continuation(clinging, _shortened(tidy, most_words, is_cut))
 
 
-def together(context: Prompt, continuations: Sequence[Continuation]) -> tuple[Prompt, list[str]]:
-    """A prompt is cut after its last word's punctuation, so a true text never opens with a comma. Nor may another."""
+def joined(context: Prompt, continuations: Sequence[Continuation]) -> tuple[Prompt, list[str]]:
+    """A prompt is cut after its last word's punctuation, so a reference never opens with a comma. Nor may another."""
     if not isinstance(context, str):
         return context, [text for _, text in continuations]
     if len({clinging for clinging, _ in continuations}) == 1:
         return context + continuations[0].clinging, [text for _, text in continuations]
-    start = [0, 0, *word_ends(context)][-2]  # they disagree about the last word, so each text opens with it
+    start = _last_word_start(context)  # they disagree about the last word, so each text opens with it
     return context[:start], [f"{context[start:]}{clinging} {text}".strip() for clinging, text in continuations]
 
 
 def _without_half_a_word(text: str) -> str:
     text = text.rstrip("\ufffd")
-    return text[: [0, 0, *word_ends(text)][-2]] if text[-1:].isalnum() else text
+    return text[: _last_word_start(text)] if text[-1:].isalnum() else text
+
+
+def _last_word_start(text: str) -> int:
+    return [0, 0, *word_ends(text)][-2]
 
 
 def _tidy(line: str, is_quoted: bool = False) -> tuple[str, bool]:
@@ -99,5 +105,26 @@ def _shortened(text: str, most_words: int, is_cut: bool) -> str:
     if not text or (len(ends) <= most_words and not is_cut):
         return text
     limit = [0, *ends[:most_words]][-1]
-    stop = max((found.end() for found in _SENTENCE_END.finditer(text) if found.end() <= limit), default=0)
+    stop = max((match.end() for match in _SENTENCE_END.finditer(text) if match.end() <= limit), default=0)
     return text[:stop] if 4 * stop > limit else f"{text[:limit].rstrip(',;:')} {CUT_MARK}".lstrip()
+
+
+def prompt_in_format_1(prompt: Prompt) -> Prompt:
+    """Format 1 showed texts in another form, and so gave items other ids. Its ratings count by way of these."""
+    if isinstance(prompt, str):
+        return "\n".join(map(_spaced_in_format_1, prompt.strip().splitlines()))
+    return shown_prompt(prompt)
+
+
+def text_in_format_1(text: str, most_words: int, is_cut: bool) -> str:
+    text = _spaced_in_format_1(text)
+    ends = [0, *word_ends(text)]
+    count = len(ends) - 1
+    if count <= most_words and not is_cut:
+        return text
+    kept = min(max(count - is_cut, 0), most_words)
+    return f"{text[: ends[kept]]} …".lstrip()
+
+
+def _spaced_in_format_1(text: str) -> str:
+    return _FORMAT_1_SPACE.sub(r"\1", " ".join(text.translate(_PLAIN_QUOTES).split()))

@@ -2,24 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import Any, Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from sparsetext.common.store import digest
 from sparsetext.common.study_results import Study, StudySample
 from sparsetext.metrics.text import words
-from sparsetext.rating import form, format_1
-from sparsetext.rating.blindness import blindness
+from sparsetext.rating import form
+from sparsetext.rating.blindness import check_blindness
 from sparsetext.rating.form import Prompt
 from sparsetext.studies.plan import TRUE_TEXT
 
 Task = Literal["typicality", "choice"]
 TYPICALITY: Final = "typicality"
 CHOICE: Final = "choice"
+REFERENCE = TRUE_TEXT  # its name among the systems
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
 ANSWERS = {TYPICALITY: ("1", "2", "3", "4", "5", "6"), CHOICE: ("a", "tie", "b")}
 MOST_PROMPTS = 1000
-_WORDS_BEFORE, _WORDS_AFTER = 12, 8  # around the start of a true text, by which it is known in another context
+_WORDS_BEFORE, _WORDS_AFTER = 12, 8  # around the start of a reference, by which it is known in another context
+
+
+class Sample(NamedTuple):
+    prompt: Prompt
+    reference: str  # empty if the prompt has none
+    text: str
+    is_cut: bool = False  # by the cap on tokens
+    is_raw: bool = False  # a local model wrote it
+    log_probs: Sequence[float] = ()  # of the reference and of the text, if the system gives them
 
 
 class Item(NamedTuple):
@@ -41,92 +50,105 @@ class Item(NamedTuple):
 class Use(NamedTuple):
     """Systems that wrote the same text share its item."""
 
-    row: str
+    system: str
     prompt: int
-    side: int  # where this row's text stands in the item
+    side: int  # where this system's text stands in the item
 
 
 class Items:
-    """Each row's first text for each prompt: alone, and beside the baseline's.
+    """Each system's first text for each prompt: alone, and beside the baseline's.
 
-    `by_id` and `uses` also hold each item as release 875cdeb showed it, so that its ratings still count.
+    `by_id` and `uses` also hold each item as format 1 showed it, so that its ratings still count.
     """
 
     def __init__(self, result: Study, samples: Sequence[StudySample]) -> None:
-        names = {(row["system"], row["decoder"]): row["name"] for row in result["rows"]}
-        by_prompt = defaultdict[Any, dict[str, StudySample]](dict)
-        for sample in samples:
-            if sample["seed"] == 0:
-                by_prompt[sample["id"]][names[sample["system"], sample["decoder"]]] = sample
-        self.baseline, self.samples = result["baseline"], list(islice(by_prompt.values(), MOST_PROMPTS))
-        self.by_id, self.uses = dict[str, Item](), defaultdict[str, list[Use]](list)
-        self.current = defaultdict[str, set[str]](set)  # by id, the items that now show the same texts
-        self._placed = dict[tuple[str, str, int], Item]()  # by task, row and prompt
+        self.baseline = result["baseline"]
+        self.epsilons = {row["name"]: row["epsilon"] for row in result["rows"] if "epsilon" in row}
         # Nearly every text that met the cap on tokens has this many words, so the cut does not show which did.
         self._most_words = max(result["settings"]["max_new_tokens"] // 2, 1)
-        self._of_models = {row["name"] for row in result["rows"] if "model" in row}
-        for number, own in enumerate(self.samples):
-            self._add_prompt(number, own)
-        self.rows = list(dict.fromkeys(row for _, row, _ in self._placed))
-        self.prompts = _independent([own[self.baseline] for own in self.samples])
-        self.blindness = blindness({row: self._beside_the_truth(row) for row in names.values()})
+        self.samples = _first_samples(result, samples)
+        generators = [row["name"] for row in result["rows"]]
+
+        self.by_id = dict[str, Item]()
+        self.uses = defaultdict[str, list[Use]](list)
+        self.current = defaultdict[str, set[str]](set)  # by id, the items that now show the same texts
+        self._placed = dict[tuple[str, str, int], Item]()  # by task, system and prompt
+        for number, by_system in enumerate(self.samples):
+            self._add_prompt(number, by_system)
+        self.systems = list(dict.fromkeys(system for _, system, _ in self._placed))
+        self.prompts = _independent([by_system[self.baseline] for by_system in self.samples])
+        self.blindness = check_blindness({system: self._beside_references(system) for system in generators})
 
     def of(self, task: str, prompts: int) -> list[Item]:
         """Those to be rated of the first prompts, in an order that says nothing."""
-        found = {item.id: item for row in self.rows for item in self.of_row(task, row, prompts).values()}
-        return [item for _, item in sorted(found.items()) if not item.is_tie]
+        by_id = {item.id: item for system in self.systems for item in self.of_system(task, system, prompts).values()}
+        return [item for _, item in sorted(by_id.items()) if not item.is_tie]
 
-    def of_row(self, task: str, row: str, prompts: int) -> dict[int, Item]:
-        return {n: item for n in self.prompts[:prompts] if (item := self._placed.get((task, row, n)))}
+    def of_system(self, task: str, system: str, prompts: int) -> dict[int, Item]:
+        return {n: self._placed[task, system, n] for n in self.prompts[:prompts] if (task, system, n) in self._placed}
 
-    def is_earlier(self, id: str) -> bool:
+    def is_format_1(self, id: str) -> bool:
         return id not in self.current[id]
 
     def prompt_of(self, id: str) -> int:
         return self.uses[id][0].prompt
 
-    def _add_prompt(self, number: int, own: Mapping[str, StudySample]) -> None:
-        prompt, most = own[self.baseline]["prompt"], self._most_words
-        written = {row: (s["text"], s["ended"] is False, row in self._of_models) for row, s in own.items()}
-        if true := true_text(own[self.baseline]):
-            written[TRUE_TEXT] = true, False, False
-        texts = {row: form.continuation(prompt, text, most, *how) for row, (text, *how) in written.items()}
-        earlier = {row: format_1.shown_text(text, most, is_cut) for row, (text, is_cut, _) in written.items()}
-        context, earlier_context = form.shown_prompt(prompt), format_1.shown_prompt(prompt)
-        for row in written:
-            for task, rows in (TYPICALITY, [row]), (CHOICE, [row, self.baseline]):
-                if (task, row) != (CHOICE, self.baseline):
-                    item = self._add(task, row, number, *form.together(context, [texts[r] for r in rows]), "format 2")
-                    before = self._add(task, row, number, earlier_context, [earlier[r] for r in rows])
-                    self._placed[task, row, number] = item
-                    for id in item.id, before.id:
-                        self.current[id].add(item.id)
+    def _add_prompt(self, number: int, by_system: Mapping[str, Sample]) -> None:
+        prompt, reference, *_ = by_system[self.baseline]
+        if reference:
+            by_system = {**by_system, REFERENCE: Sample(prompt, reference, reference)}
+        context, texts = form.shown_prompt(prompt), {}
+        old_context, old_texts = form.prompt_in_format_1(prompt), {}
+        for system, sample in by_system.items():
+            texts[system] = form.continuation(prompt, sample.text, self._most_words, sample.is_cut, sample.is_raw)
+            old_texts[system] = form.text_in_format_1(sample.text, self._most_words, sample.is_cut)
+        for system in by_system:
+            for task, shown in (TYPICALITY, [system]), (CHOICE, [system, self.baseline]):
+                if (task, system) != (CHOICE, self.baseline):
+                    item = self._add(task, system, number, *form.joined(context, [texts[s] for s in shown]), "format 2")
+                    old_item = self._add(task, system, number, old_context, [old_texts[s] for s in shown])
+                    self._placed[task, system, number] = item
+                    self.current[item.id].add(item.id)
+                    self.current[old_item.id].add(item.id)
 
-    def _add(self, task: str, row: str, number: int, context: Prompt, texts: list[str], *version: str) -> Item:
-        """The first text is the row's."""
+    def _add(self, task: str, system: str, number: int, context: Prompt, texts: list[str], *version: str) -> Item:
+        """The first text is the system's."""
         ordered = sorted(texts, key=digest)
         id = task[0] + digest(context, ordered, *version)[:15]  # a spreadsheet would take digits alone for a number
-        self.uses[id].append(Use(row, number, ordered.index(texts[0])))
+        self.uses[id].append(Use(system, number, ordered.index(texts[0])))
         return self.by_id.setdefault(id, Item(id, task, context, tuple(ordered)))
 
-    def _beside_the_truth(self, row: str) -> list[tuple[str, str]]:
-        true, own = (self.of_row(TYPICALITY, name, MOST_PROMPTS) for name in (TRUE_TEXT, row))
-        return [(item.texts[0], own[number].texts[0]) for number, item in true.items()]
+    def _beside_references(self, system: str) -> list[tuple[str, str]]:
+        references, generated = (self.of_system(TYPICALITY, name, MOST_PROMPTS) for name in (REFERENCE, system))
+        return [(item.texts[0], generated[number].texts[0]) for number, item in references.items()]
 
 
-def true_text(sample: StudySample) -> str:
-    """Empty for a task's prompt, which may have none."""
-    return sample.get("reference") or ""
+def _first_samples(result: Study, samples: Sequence[StudySample]) -> list[dict[str, Sample]]:
+    """For each prompt, each system's sample of the first seed."""
+    rows = {(row["system"], row["decoder"]): row for row in result["rows"]}
+    by_prompt = defaultdict[str | int, dict[str, Sample]](dict)
+    for sample in samples:
+        if sample["seed"] == 0:
+            row = rows[sample["system"], sample["decoder"]]
+            by_prompt[sample["id"]][row["name"]] = Sample(
+                sample["prompt"],
+                sample.get("reference") or "",
+                sample["text"],
+                is_cut=sample["ended"] is False,
+                is_raw="model" in row,
+                log_probs=[sample["reference_log_prob"], sample["log_prob"]] if "reference_log_prob" in sample else [],
+            )
+    return list(by_prompt.values())[:MOST_PROMPTS]
 
 
-def _independent(samples: Sequence[StudySample]) -> list[int]:
-    """The prompts to ask about. Of two in one conversation, the later one's context shows the other's true reply."""
+def _independent(samples: Sequence[Sample]) -> list[int]:
+    """The prompts to ask about. Of two in one conversation, the later one's context shows the other's reference."""
     kept = dict[int, tuple[str, str]]()
-    for number, sample in enumerate(samples):
-        turns = sample["prompt"]
-        before = words(turns if isinstance(turns, str) else " ".join(turn.get("content") or "" for turn in turns))
-        after = words(true_text(sample))[:_WORDS_AFTER]
-        context, answer = (f" {' '.join(some)} " for some in (before, before[-_WORDS_BEFORE:] + (after or ["\0"])))
-        if not any(answer in other_context or other in context for other_context, other in kept.values()):
-            kept[number] = context, answer
+    for number, (prompt, reference, *_) in enumerate(samples):
+        before = words(prompt if isinstance(prompt, str) else " ".join(turn.get("content") or "" for turn in prompt))
+        after = words(reference)[:_WORDS_AFTER] or ["\0"]  # which no context holds
+        context = f" {' '.join(before)} "
+        opening = f" {' '.join(before[-_WORDS_BEFORE:] + after)} "
+        if not any(opening in other or other_opening in context for other, other_opening in kept.values()):
+            kept[number] = context, opening
     return list(kept)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -12,45 +13,53 @@ from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import ValidationError
 
 from sparsetext.common.errors import InputError
-from sparsetext.data.description import counted
+from sparsetext.common.spreadsheets import as_csv, as_upload_csv
 from sparsetext.rating import exports
-from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.database import Snapshot
-from sparsetext.rating.figures import Tally
-from sparsetext.rating.merging import Merge
+from sparsetext.rating.assigning import Assigner, workload
+from sparsetext.rating.database import Rater, Settings, Snapshot
+from sparsetext.rating.importing import Merge, read_sheet
+from sparsetext.rating.items import REFERENCE
+from sparsetext.rating.metrics import Tally
 from sparsetext.rating.pages import check_key, go_to, page
-from sparsetext.rating.settings import FIELDS, Settings
-from sparsetext.rating.sheets import read_sheet
-from sparsetext.rating.workload import workload
-from sparsetext.studies.plan import TRUE_TEXT
+
+_FIELDS = Settings.model_json_schema()["properties"]
 
 
 def owner_pages(
-    assigner: Assigner, secret: str, invitation: str, folder: Path, write_report: Callable[[Snapshot], Path]
+    assigner: Assigner, owner_key: str, invitation: str, folder: Path, write_report: Callable[[Snapshot], Path]
 ) -> APIRouter:
     async def is_owner(key: str) -> None:
-        check_key(key, secret)
+        check_key(key, owner_key)
 
     pages = APIRouter(prefix="/owner/{key}", dependencies=[Depends(is_owner)])
-    database, items, home, reporting = assigner.database, assigner.items, f"/owner/{secret}", asyncio.Lock()
+    database, items = assigner.database, assigner.items
+    home = f"/owner/{owner_key}"
+    reporting = asyncio.Lock()
+
+    async def chosen_rater(rater: Annotated[str, Form()]) -> Rater:
+        if known := database.rater(rater):
+            return known
+        raise HTTPException(400, "There is no such rater.")
 
     def overview(request: Request, notice: str = "", status: int = 200) -> Response:
-        tally = Tally(items, stored := database.snapshot())
+        stored = database.snapshot()
+        tally = Tally(items, stored)
         return page(
             "owner",
             status,
             notice=notice,
             home=home,
             link=f"{request.base_url}join/{invitation}",
-            blindness=items.blindness if TRUE_TEXT in items.rows else None,
+            blindness=items.blindness if REFERENCE in items.systems else None,
             settings=stored.settings,
-            fields=FIELDS,
+            fields=_FIELDS,
             prompt_count=len(items.prompts),
             workload=workload(assigner, stored.ratings()),
             counts=[min(assigner.counts[item.id], stored.settings.ratings_per_item) for item in assigner.wanted],
             tasks=tally.tasks,
             notes=list(tally.notes()),
-            raters=exports.rater_summaries(stored).values(),
+            raters=list(exports.rater_summaries(stored)),
+            private_folder=database.private_folder,
         )
 
     @pages.get("")
@@ -62,48 +71,50 @@ def owner_pages(
         try:
             settings = Settings.model_validate(dict(await request.form()))
         except ValidationError as error:
-            causes = ((str(cause["loc"][0]), cause["msg"]) for cause in error.errors())
-            named = (f"{FIELDS[name]['title'] if name in FIELDS else name}: {message}." for name, message in causes)
-            return overview(request, " ".join(["Nothing was saved.", *named]), 400)
+            titles = {name: field["title"] for name, field in _FIELDS.items()}
+            causes = [f"{titles.get(each['loc'][0], each['loc'][0])}: {each['msg']}." for each in error.errors()]
+            return overview(request, " ".join(["Nothing was saved.", *causes]), 400)
         with assigner.changing():
-            database.set(settings)
+            database.put_settings(settings)
         return go_to(f"{home}?saved=1")
 
     @pages.post("/raters")
-    async def leave_out(rater: Annotated[str, Form()], left_out: Annotated[bool, Form()]) -> Response:
-        if not (found := database.rater(rater)):
-            raise HTTPException(400, "There is no such rater.")
+    async def leave_out(rater: Annotated[Rater, Depends(chosen_rater)], left_out: Annotated[bool, Form()]) -> Response:
         with assigner.changing():
-            database.put_rater(found._replace(left_out=left_out, rejected=False))
+            database.put_rater(rater._replace(left_out=left_out, rejected=False))
         return go_to(f"{home}#raters")
 
-    sheets: dict[str, Callable[[], bytes]] = {
-        "ratings": lambda: exports.ratings_sheet(database, items),
-        "raters": lambda: exports.raters_sheet(database.snapshot()),
-        "items": lambda: exports.items_sheet(assigner.wanted, assigner.settings.task),
-        "upload": lambda: exports.upload_sheet(assigner.wanted, assigner.settings.task, as_html=False),
-        "upload-html": lambda: exports.upload_sheet(assigner.wanted, assigner.settings.task, as_html=True),
-    }
+    @pages.post("/link")
+    async def new_link(request: Request, rater: Annotated[Rater, Depends(chosen_rater)]) -> Response:
+        with database.transaction:
+            database.end_sessions(rater.id)
+            session = database.add_session(secrets.token_hex(16), rater)
+        return overview(request, f"Send this link to {rater.label} alone: {request.base_url}r/{session.token}")
 
     @pages.get("/{name}.csv")
     async def sheet(name: str) -> Response:
+        wanted, task = assigner.wanted, assigner.settings.task
+        sheets: dict[str, Callable[[], bytes]] = {
+            "ratings": lambda: exports.ratings_sheet(database, items),
+            "raters": lambda: exports.raters_sheet(database.snapshot()),
+            "items": lambda: as_csv(*exports.item_table(wanted, task)),
+            "upload": lambda: as_upload_csv(*exports.item_table(wanted, task)),
+            "upload-html": lambda: as_upload_csv(*exports.item_table(wanted, task, exports.as_html)),
+        }
         if name not in sheets:
             raise HTTPException(404)
         return Response(sheets[name](), media_type="text/csv")
 
     @pages.post("/import")
-    async def take(request: Request, file: UploadFile, encoding: Annotated[str, Form()] = "utf-8") -> Response:
+    async def import_file(request: Request, file: UploadFile, encoding: Annotated[str, Form()] = "utf-8") -> Response:
         outcome = Counter[str]()
         try:
             lines = await asyncio.to_thread(read_sheet, file.filename or "", await file.read(), encoding, outcome)
             with assigner.changing():
-                changes = (merge := Merge(database, items, outcome)).take(lines)
+                report = Merge(database, items, outcome).take(lines)
         except InputError as error:
             return overview(request, f"Nothing was added. {error}", 400)
-        others = [f"Lines {counted(outcome)}."] if outcome else []
-        return overview(
-            request, " ".join([f"Added {merge.added:,} answer{'s' * (merge.added != 1)}.", *others, *changes])
-        )
+        return overview(request, report)
 
     @pages.get("/report")
     async def report() -> Response:
@@ -114,7 +125,8 @@ def owner_pages(
 
     @pages.get("/{kind}/{name}")
     async def linked_from_the_report(kind: Literal["tables", "figures"], name: str) -> Response:
-        if not re.fullmatch(r"[\w-]+\.\w+", name) or not (path := folder / kind / name).is_file():
+        path = folder / kind / name
+        if not re.fullmatch(r"[\w-]+\.\w+", name) or not path.is_file():
             raise HTTPException(404)
         return FileResponse(path, filename=name)
 

@@ -10,21 +10,21 @@ from sparsetext.studies.folder import RATINGS
 
 
 def check_stored_ratings(folder: Path) -> None:
-    """Before a study's work, so that it cannot fail after it."""
-    if (folder / RATINGS).exists():
+    """Before a study's work, so that it cannot fail after it. This moves an old folder's secrets out of it."""
+    if (folder / RATINGS).exists() or (folder / f"{RATINGS}-wal").exists():
         require_extra("rate", "A study with ratings", "krippendorff", "pydantic")
-        from sparsetext.rating.database import open_database
+        from sparsetext.rating.folders import open_database
 
-        with ranks.on_the_first(open_database(folder)):  # which may migrate it
+        with ranks.on_the_first(open_database(folder, with_secrets=False)):
             pass
 
 
 def with_stored_ratings(folder: Path, result: Study, samples: Sequence[StudySample]) -> Study:
     if not (folder / RATINGS).exists():
         return result
-    from sparsetext.rating.database import open_database
-    from sparsetext.rating.figures import with_ratings
+    from sparsetext.rating.folders import open_database
     from sparsetext.rating.items import Items
+    from sparsetext.rating.metrics import with_ratings
 
-    with open_database(folder) as database:
+    with open_database(folder, with_secrets=False) as database:
         return with_ratings(result, Items(result, samples), database.snapshot())

@@ -1,9 +1,9 @@
-"""What the figures say when they have little to go on."""
+"""What the metrics say when they have little to go on."""
 
 import pytest
 
 from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.figures import Tally
+from sparsetext.rating.metrics import Tally
 from tests.rating.made_up import items_of, joined, work
 
 
@@ -19,7 +19,7 @@ def for_baseline(item):
     return "ab"[item.texts[1].startswith("Base")]
 
 
-def test_each_missing_figure_says_what_it_needs(assigner):
+def test_each_missing_metric_says_what_it_needs(assigner):
     assert all(need in notes(assigner) for need in ("No answer counts yet", "mean rating needs", "HUSE needs"))
     work(assigner, rater := joined(assigner, "one", ratings_per_item=1), 9)
     needs = "needs 2 raters and 5 prompts", "win rate needs", "baseline has 0", "Ask for 2 or more ratings per item"
@@ -34,9 +34,9 @@ def test_no_wins_in_ten_answers_is_no_certainty(assigner):
     for name in "12":
         work(assigner, joined(assigner, name, task="choice", ratings_per_item=1, items_per_rater=5), 3, for_baseline)
         work(assigner, joined(assigner, f"{name}b"), 2, for_baseline)
-    row = tally(assigner).row("y", None)
+    row = tally(assigner).metrics("y")
     assert (row["win_rate"], row["intervals"]["win_rate"]) == (0, pytest.approx([0, 0.28], abs=0.01))
-    assert "HUSE needs true texts" in notes(assigner)
+    assert "HUSE needs references" in notes(assigner)
 
 
 def test_equal_texts_are_not_asked_about_and_count_as_ties(assigner):
@@ -44,7 +44,7 @@ def test_equal_texts_are_not_asked_about_and_count_as_ties(assigner):
     assigner = Assigner(assigner.database, items)
     for name in "12":
         assert len(work(assigner, joined(assigner, name, task="choice"), choose=for_baseline)) == 10
-    row = tally(assigner).row("y", None)
+    row = tally(assigner).metrics("y")
     low, high = row["intervals"]["win_rate"]
     assert 0 < low < row["win_rate"] == 0.25 < high < 0.5
     assert "ties unasked: y: 10" in notes(assigner)
