@@ -1,6 +1,7 @@
 """How the rating pages and their metrics hold up: `python -m benchmarks.rating raters | coverage | form FILE...`."""
 
 import itertools
+import os
 import re
 import subprocess
 import sys
@@ -52,7 +53,8 @@ def raters(folder: Path) -> None:
     systems = {n: {"texts": folder / f"{n}.csv"} for n in range(5)}
     sparsetext.study({"data": data, "prompts": 100, "systems": systems}, folder / "out")
     command = [sys.executable, "-m", "sparsetext", "rate", str(folder / "out"), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    environment = {**os.environ, "XDG_STATE_HOME": str(folder / "state")}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         assert process.stdout
         join, owner = (urlsplit(process.stdout.readline().split()[-1]) for _ in range(2))
 

@@ -13,6 +13,7 @@ from platformdirs import user_state_path
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import STAGING
 from sparsetext.common.store import digest
+from sparsetext.common.terminal import logger
 from sparsetext.rating.database import PRIVATE_TABLES, PUBLIC_TABLES, Assignment, Database, Finish, Settings, new_rater
 from sparsetext.studies.folder import RATINGS
 
@@ -94,6 +95,7 @@ def _upgrade(path: Path) -> None:
                     _copy_format_2(old, new)
                 # Closing would do this too, but would say nothing of a full disk.
                 new.transaction.execute("PRAGMA public.journal_mode = DELETE")
+            logger.info("This study's links, codes and workers' ids move to %s.", new.private_folder)
     staged.replace(path)
 
 

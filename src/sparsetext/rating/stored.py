@@ -12,7 +12,7 @@ from sparsetext.studies.folder import RATINGS
 def check_stored_ratings(folder: Path) -> None:
     """Before a study's work, so that it cannot fail after it. This moves an old folder's secrets out of it."""
     if (folder / RATINGS).exists() or (folder / f"{RATINGS}-wal").exists():
-        require_extra("rate", "A study with ratings", "krippendorff", "pydantic")
+        require_extra("rate", "A study with ratings", "krippendorff")
         from sparsetext.rating.folders import open_database
 
         with ranks.on_the_first(open_database(folder, with_secrets=False)):
