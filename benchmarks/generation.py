@@ -39,9 +39,9 @@ def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> No
     tokens, lengths = blocks(tokenizer, 1)[0, :128].view(16, 8), torch.arange(4, 65, 4)
 
     def ours(spec: str) -> None:
-        drafts = new_generations(tokens.tolist(), 0)
-        ends = dict(zip(drafts, lengths.tolist(), strict=True))
-        Sampler(resolve(spec, None, False), 64, on_token=lambda d: len(d.tokens) == ends[d]).run(model, drafts)
+        generations = new_generations(tokens.tolist(), 0)
+        ends = dict(zip(generations, lengths.tolist(), strict=True))
+        Sampler(resolve(spec, None, False), 64, on_token=lambda d: len(d.tokens) == ends[d]).run(model, generations)
 
     ended = [lambda ids, scores, **_: ids.shape[1] - tokens.shape[1] >= lengths]
     peer = partial(stock, tokens, attention_mask=torch.ones_like(tokens), stopping_criteria=ended, max_new_tokens=64)

@@ -7,7 +7,7 @@ import torch
 
 import sparsetext
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation import search as beams
+from sparsetext.generation import search as searching
 from sparsetext.generation.sampler import new_generations
 from sparsetext.generation.search import BeamSearch
 from sparsetext.models.discriminators import Discriminators
@@ -40,9 +40,9 @@ class Dislike:
 
 
 def searched(model, spec, length, count=1, **options):
-    drafts = new_generations([PROMPT] * count, 0)
-    BeamSearch(resolve(spec, None, False), length, **options).run(model, drafts)
-    return drafts
+    generations = new_generations([PROMPT] * count, 0)
+    BeamSearch(resolve(spec, None, False), length, **options).run(model, generations)
+    return generations
 
 
 @torch.no_grad()
@@ -62,9 +62,9 @@ def test_with_no_weights_the_search_finds_what_brute_force_finds(spec, ends):
         whole = itertools.product(range(4), repeat=3)
         every = {own[: next((n + 1 for n, token in enumerate(own) if token in ends), 3)] for own in whole}
         best = max(every, key=lambda tokens: np.prod(probabilities(model, spec, tokens)))
-        (draft,) = searched(model, spec, 3, end_tokens=ends, beams=64, guide=Discriminators(scorers, None, None))
-        assert draft.tokens == list(best)
-        assert np.exp(draft.log_probs) == pytest.approx(probabilities(model, spec, best), abs=1e-5)
+        (generation,) = searched(model, spec, 3, end_tokens=ends, beams=64, guide=Discriminators(scorers, None, None))
+        assert generation.tokens == list(best)
+        assert np.exp(generation.log_probs) == pytest.approx(probabilities(model, spec, best), abs=1e-5)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "mistral", "mamba", "lfm2", "rwkv"])
@@ -73,21 +73,21 @@ def test_a_narrow_search_equals_one_with_no_cache(family):
     for _ in range(5):
         grown = [(*beam, token) for beam in beams for token in range(12)]
         beams = sorted(grown, key=lambda tokens: -np.prod(probabilities(model, "softmax", tokens)))[:2]
-    assert [draft.tokens for draft in searched(model, "softmax", 5, 2, beams=2)] == [list(beams[0])] * 2
+    assert [generation.tokens for generation in searched(model, "softmax", 5, 2, beams=2)] == [list(beams[0])] * 2
 
 
 @pytest.mark.parametrize("temperature", [0, 1.8])
 def test_a_scorer_that_dislikes_a_token_removes_it(temperature):
     model, options = tiny.model(vocab_size=6), {"beams": 4, "temperature": temperature}
     ((usual, _),) = Counter(searched(model, "softmax", 8, **options)[0].tokens).most_common(1)
-    drafts = searched(model, "softmax", 8, 5, guide=Dislike(usual), **options)
-    assert [len(draft.tokens) - draft.tokens.count(usual) for draft in drafts] == [8] * 5
+    generations = searched(model, "softmax", 8, 5, guide=Dislike(usual), **options)
+    assert [len(generation.tokens) - generation.tokens.count(usual) for generation in generations] == [8] * 5
 
 
 @pytest.mark.parametrize("guide", [None, Dislike(0)])
 def test_the_candidates_of_a_wide_search_grow_linearly_with_its_beams(guide, monkeypatch):
-    made, grown = Counter(), beams._grown
-    monkeypatch.setattr(beams, "_grown", lambda beam, *rest: made.update([len(beam.tokens)]) or grown(beam, *rest))
+    made, grown = Counter(), searching._grown
+    monkeypatch.setattr(searching, "_grown", lambda beam, *rest: made.update([len(beam.tokens)]) or grown(beam, *rest))
     searched(tiny.model(), "softmax", 3, beams=256, guide=guide)
     assert 256 <= max(made.values()) <= 256 * (16 if guide else 1)
 
@@ -106,9 +106,12 @@ def test_one_drawn_beam_is_a_sample_and_survivors_follow_their_scores():
     )
     shares = [probabilities(model, "entmax:1.5", [token])[0] for token in range(4)]
     assert [counts[token] / 2000 for token in range(4)] == pytest.approx(shares, abs=0.035)
-    search, (draft,) = BeamSearch(resolve("softmax", None), 1, beams=1, temperature=1.8), new_generations([PROMPT], 0)
-    rivals = [type("Beam", (), {"draft": draft, "score": score}) for score in (-1.0, -3.0)]
-    second = np.mean([search._survivors(draft, rivals)[0] for _ in range(4000)])
+    search, (generation,) = (
+        BeamSearch(resolve("softmax", None), 1, beams=1, temperature=1.8),
+        new_generations([PROMPT], 0),
+    )
+    rivals = [type("Beam", (), {"generation": generation, "score": score}) for score in (-1.0, -3.0)]
+    second = np.mean([search._survivors(generation, rivals)[0] for _ in range(4000)])
     assert second == pytest.approx(1 / (1 + np.exp(2 / 1.8)), abs=0.02)
 
 

@@ -34,10 +34,10 @@ def runs(source, seeds):
 def test_samples_are_to_the_last_bit_those_of_each_decoder_alone(family):
     source, _ = counted(family)
     together, alone = list(runs(source, 2)), list(runs(source, 2))
-    write_together(together, lambda draft: None)
-    for (_, drafts), (sampler, own) in zip(together, alone, strict=True):
+    write_together(together, lambda generation: None)
+    for (_, generations), (sampler, own) in zip(together, alone, strict=True):
         sampler.run(own)
-        assert [(d.tokens, d.log_probs, d.stream.text) for d in drafts] == [
+        assert [(d.tokens, d.log_probs, d.stream.text) for d in generations] == [
             (d.tokens, d.log_probs, d.stream.text) for d in own
         ]
 
@@ -45,7 +45,9 @@ def test_samples_are_to_the_last_bit_those_of_each_decoder_alone(family):
 @pytest.mark.parametrize("seeds", [1, 3, 9])
 def test_a_prompt_is_read_once_and_no_batch_grows(seeds):
     source, read = counted("llama")
-    write_together([run for run in runs(source, seeds) if not hasattr(run[0].sampler, "beams")], lambda draft: None)
+    write_together(
+        [run for run in runs(source, seeds) if not hasattr(run[0].sampler, "beams")], lambda generation: None
+    )
     assert sum(rows for rows, length in read if length > 1) == len(PROMPTS)
     assert max(rows for rows, _ in read) == 4 - (seeds == 3)
 

@@ -146,7 +146,7 @@ def test_a_few_kilobytes_do_and_a_stopped_job_goes_on(cli, floormax_trained, tmp
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--pairs 3", "need 5"), ("--decoder mirostat:3", "true text"), ("--entailment BASE", "neutral")],
+    [("--pairs 3", "need 5"), ("--decoder mirostat:3", "reference text"), ("--entailment BASE", "neutral")],
 )
 def test_what_cannot_work_is_refused_and_leaves_nothing(cli, base, corpus, tmp_path, flags, message):
     run = cli(

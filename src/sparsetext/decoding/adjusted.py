@@ -1,14 +1,13 @@
-"""A decoder under a caller's own sampling settings, in the order that `generate_exactly` gives them."""
+"""A decoder under a caller's sampling settings, in the order that `generate_exactly` gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.decoding.families import FAMILIES, Family
+from sparsetext.decoding.families import FAMILIES, Family, min_p, top_k, top_p
 from sparsetext.decoding.logits import Logits
 
 
@@ -22,7 +21,7 @@ class Penalties:
     def apply(self, row: Tensor, prompt: Sequence[int], written: Sequence[int]) -> None:
         """Only the repetition penalty counts the prompt."""
 
-        def ids(tokens: Any) -> Tensor:
+        def ids(tokens: Iterable[int]) -> Tensor:
             return torch.tensor(list(tokens), dtype=torch.int64, device=row.device)
 
         row[ids(self.bias)] += row.new_tensor(list(self.bias.values()))
@@ -40,9 +39,9 @@ class Cuts:
     min_p: float = 0.0
 
     def apply(self, p: Tensor) -> Tensor:
-        for name, value, off in ("top_k", self.top_k, 0), ("top_p", self.top_p, 1), ("min_p", self.min_p, 0):
+        for cut, value, off in (top_k, self.top_k, 0), (top_p, self.top_p, 1), (min_p, self.min_p, 0):
             if value != off:
-                p = Logits(p.log()).truncated(name, value).dense
+                p = cut(Logits(p.log()).softmax(1.0), value).dense
         return p
 
 
@@ -58,13 +57,13 @@ def adjusted(decoder: Decoder, penalties: Penalties, cuts: Cuts, prompt_length: 
     if (penalties, cuts) == (Penalties(), Cuts()):
         return decoder
 
-    def rule(logits: Logits, value: Any, _: float) -> Tensor:
+    def rule(logits: Logits, states: Tensor, _: float) -> Tensor:
         if penalties != Penalties():
             values = logits.values.clone()
             for place, row in enumerate(values):
                 context = logits.context_of(place)
                 penalties.apply(row, context[:prompt_length], context[prompt_length:])
             logits = Logits(values, logits.context_of)
-        return cuts.apply(decoder(logits, value if decoder.family.feedback else None).dense)
+        return cuts.apply(decoder(logits, states if decoder.family.feedback else None).dense)
 
     return Decoder(Family(decoder.spec, rule, feedback=decoder.family.feedback), decoder.value)

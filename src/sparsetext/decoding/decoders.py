@@ -1,8 +1,7 @@
 """From logits to a distribution. One decoder object serves generation and evaluation alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,10 +35,9 @@ class Decoder:
         """`states`, [rows, 1], are for a family with feedback."""
         if kind := self.family.distribution:
             return NativeRows(kind(self.value, self.temperature), logits.values)
-        rule, value = self.family.rule, self.value if states is None else states
-        assert rule is not None
-        made = rule(logits, value, self.temperature)
-        return made if isinstance(made, Rows) else Rows(made)
+        assert self.family.rule is not None
+        rows = self.family.rule(logits, self.value if states is None else states, self.temperature)
+        return rows if isinstance(rows, Rows) else Rows(rows)
 
     def draw(
         self, values: Tensor, context_of: Callable[[int], Sequence[int]], states: list[float], uniform: list[float]
@@ -61,7 +59,7 @@ class Decoder:
 def check_scorable(family: Family) -> None:
     if family.feedback:
         raise InputError(
-            f"{family.name} cannot score true text: its state follows the surprise of its own draws, and a true token "
+            f"{family.name} cannot score reference text: its state follows the surprise of its own draws, and a token "
             "that it would not have drawn has none. It works in generate, chat and self-play."
         )
 
@@ -72,21 +70,19 @@ def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool
         if native is None or not native.is_sparse:
             return Decoder(FAMILIES["softmax"], temperature=native.temperature if native else 1.0)
         decoder = native.name
-    spec = (
-        parse_spec(decoder)
-        if isinstance(decoder, str)
-        else decoder
-        if isinstance(decoder, Spec)
-        else as_family(decoder)()
-    )
+    if isinstance(decoder, str):
+        decoder = parse_spec(decoder)
+    spec = decoder if isinstance(decoder, Spec) else as_family(decoder)()
     if hint and spec.family.is_native and spec.temperature is None:
-        meant = distribution_of(spec, native)
-        if meant.needs_calibration and meant.is_sparse and not meant.same_but_for_temperature(native):
+        distribution = distribution_of(spec, native)
+        if (
+            distribution.needs_calibration
+            and distribution.is_sparse
+            and not distribution.same_but_for_temperature(native)
+        ):
             logger.warning(
-                "This model was never calibrated or trained for %s:%s, so its logits are likely too sharp for it. "
-                "Run `sparsetext calibrate`, or give a temperature.",
-                meant.name,
-                format_number(meant.value),
+                f"This model was never calibrated or trained for {spec.family.name}:{format_number(distribution.value)}"
+                ", so its logits are likely too sharp for it. Run `sparsetext calibrate`, or give a temperature."
             )
     return decoder_of(spec, native)
 
@@ -94,27 +90,27 @@ def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool
 def decoder_of(spec: Spec, native: Distribution | None) -> Decoder:
     if not spec.family.is_native:
         return Decoder(spec.family, spec.value or 0.0, spec.temperature or 1.0)
-    meant = distribution_of(spec, native)
-    tempered = native is not None and native.temperature != 1 and meant.same_but_for_temperature(native)
-    return Decoder(spec.family, meant.value, meant.temperature, implies_unit_temperature=not tempered)
+    distribution = distribution_of(spec, native)
+    tempered = native is not None and native.temperature != 1 and distribution.same_but_for_temperature(native)
+    return Decoder(spec.family, distribution.value, distribution.temperature, implies_unit_temperature=not tempered)
 
 
 def distribution_of(spec: Spec, native: Distribution | None) -> Distribution:
     """The checkpoint gives a missing value if it is of that family, and a missing temperature if it has that value."""
     kind = spec.family.distribution
     assert kind is not None
-    own = native if isinstance(native, kind) else kind(kind.default)
-    value = own.value if spec.value is None else spec.value
-    return kind(value, spec.temperature or (own.temperature if value == own.value else 1.0))
+    default = native if isinstance(native, kind) else kind(kind.default)
+    value = default.value if spec.value is None else spec.value
+    return kind(value, spec.temperature or (default.temperature if value == default.value else 1.0))
 
 
 def sparse_value(family: Family, native: Distribution | None) -> float:
     """The model's own value for a native family if that is sparse, or else the default."""
-    meant = distribution_of(Spec(family), native)
-    return meant.value if meant.is_sparse else meant.default
+    distribution = distribution_of(Spec(family), native)
+    return distribution.value if distribution.is_sparse else distribution.default
 
 
-def as_list(decoders: Any) -> list[Any]:
+def as_list(decoders: DecoderLike | Iterable[DecoderLike] | None) -> list[DecoderLike]:
     """One or several, as a list."""
     return [decoders] if isinstance(decoders, str | Spec) or callable(decoders) else list(decoders or ())
 

@@ -1,4 +1,7 @@
-"""Every decoder family, as one record each. Nothing heavy is imported, so help and bad flags answer at once."""
+"""Decoder families. A built-in sampler is one function at the end of this file, with its facts in `@sampler`.
+
+Nothing heavy is imported at the top, so help and bad flags answer at once.
+"""
 
 import math
 import pkgutil
@@ -11,7 +14,7 @@ from sparsetext.common.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from sparsetext.decoding.logits import Logits
+    from sparsetext.decoding.logits import Logits, Softmax
     from sparsetext.decoding.rows import Rows
     from sparsetext.ops.distribution import Distribution
 
@@ -20,12 +23,13 @@ Rule = Callable[["Logits", Any, float], "Tensor | Rows"]
 
 # For a rule with no value to vary, so that `tune` can still move its support.
 TEMPERATURES = (0.5, 0.7, 0.85, 1.0, 1.2, 1.5, 2.0, 3.0)
-_MIROSTAT_RATE = 0.1
 
 
 class Values(NamedTuple):
+    """The values that a family takes."""
+
     allows: Callable[[float], bool]
-    wording: str
+    wording: str  # completes "It needs ..."
     example: str
     # The scale on which `tune` steps between them. A "support" is itself the number of tokens kept.
     scale: Literal["share", "positive", "linear", "support"] = "share"
@@ -66,11 +70,10 @@ class Family:
 
     def __call__(self, value: float | None = None, temperature: float | None = None) -> "Spec":
         """One member of the family, to pass wherever a decoder goes."""
-        name, values = self.name, self.values
-        if values is None and value is not None:
-            raise InputError(f"{name} takes no value. For a temperature, write {name}@0.9.")
-        if values and not (self.is_native if value is None else values.allows(float(value))):
-            raise InputError(f"{name} needs {values.wording}, as in {self.example}.")
+        if self.values is None and value is not None:
+            raise InputError(f"{self.name} takes no value. For a temperature, write {self.name}@0.9.")
+        if self.values and not (self.is_native if value is None else self.values.allows(float(value))):
+            raise InputError(f"{self.name} needs {self.values.wording}, as in {self.example}.")
         if temperature is not None and not 1e-6 <= temperature <= 1e6:
             raise InputError(f"The temperature must be a number from 1e-6 to 1e6, as in {self.example}@0.9.")
         return Spec(self, value, temperature)
@@ -86,96 +89,150 @@ class Spec(NamedTuple):
 DecoderLike = str | Spec | Callable[..., Any]
 
 
-def _truncation(rule: str) -> Rule:
-    return lambda logits, value, temperature: logits.truncated(rule, value, temperature)
-
-
-_SHARE = Values(lambda value: 0 < value <= 1, "a share above 0 and at most 1", "0.9")
-_CUTOFF = Values(lambda value: 0 < value < 1, "a probability between 0 and 1", "3e-4")
-
-_BUILT_IN = (
-    Family(
-        "entmax",
-        values=Values(lambda value: value >= 1, "an alpha of at least 1", "1.2", "positive"),
-        sweep=(2.0, 1.5, 1.3, 1.2, 1.1),
-        temperatures=(0.4, 0.55, 0.7, 0.8, 0.9, 1, 1.1, 1.25),  # times the calibrated one
-        distribution_path="sparsetext.ops.entmax:Entmax",
-    ),
-    Family(
-        "floormax",
-        values=Values(lambda value: 0 <= value < 1, "a floor of at least 0 and below 1", "2e-5"),
-        sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 2e-5, 2e-6),
-        distribution_path="sparsetext.ops.floormax:Floormax",
-    ),
-    Family(
-        "softmax",
-        lambda logits, _, temperature: logits.softmax(temperature),
-        temperatures=(0.5, 0.7, 0.8, 0.9, 0.95, 1.0, 1.05, 1.1, 1.25),
-        has_fixed_support=True,
-    ),
-    Family("greedy", lambda logits, *_: logits.only_the_best(), has_fixed_support=True),
-    Family(
-        "top-k",
-        _truncation("top_k"),
-        Values(lambda value: value >= 1 and value.is_integer(), "a whole number of at least 1", "50", "support"),
-        sweep=(2, 5, 10, 20, 50, 200, 1000, 5000),
-    ),
-    Family(
-        "top-p",
-        _truncation("top_p"),
-        _SHARE,
-        sweep=(0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
-    ),
-    Family(
-        "min-p",
-        _truncation("min_p"),
-        Values(lambda value: 0 <= value <= 1, "a ratio from 0 to 1", "0.05"),
-        sweep=(0.3, 0.1, 0.05, 0.02, 5e-3, 1e-3, 1e-4, 1e-5),
-    ),
-    Family(
-        "typical",
-        _truncation("typical"),
-        _SHARE,
-        sweep=(0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995),
-    ),
-    Family(
-        "epsilon",
-        _truncation("epsilon"),
-        _CUTOFF,
-        sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
-    ),
-    Family(
-        "eta",
-        _truncation("eta"),
-        _CUTOFF,
-        sweep=(0.1, 0.02, 4e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6),
-    ),
-    Family(
-        "top-n-sigma",
-        _truncation("top_n_sigma"),
-        Values(lambda value: 0 <= value < math.inf, "a number of standard deviations from 0 up", "1", "positive"),
-        sweep=(0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4),
-    ),
-    Family("p-less", _truncation("p_less"), temperatures=TEMPERATURES),
-    Family(
-        "top-h",
-        _truncation("top_h"),
-        _SHARE._replace(example="0.4"),
-        sweep=(0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.99),
-    ),
-    Family(
-        "mirostat",
-        _truncation("mirostat"),
-        Values(lambda value: 0 < value < math.inf, "a target surprise in bits, above 0", "3", "positive"),
-        feedback=Feedback(
-            start=lambda target: 2 * target,
-            update=lambda most_bits, target, log_p: most_bits - _MIROSTAT_RATE * (-log_p / math.log(2) - target),
-        ),
-    ),
-)
-FAMILIES = {family.name: family for family in _BUILT_IN}
-NATIVE = {family.name: family for family in _BUILT_IN if family.is_native}
-
-
 def family_name(typed: str) -> str:
     return typed.strip().lower().replace("_", "-")
+
+
+_ENTMAX = Family(
+    "entmax",
+    values=Values(lambda alpha: alpha >= 1, "an alpha of at least 1", "1.2", "positive"),
+    sweep=(2.0, 1.5, 1.3, 1.2, 1.1),
+    temperatures=(0.4, 0.55, 0.7, 0.8, 0.9, 1, 1.1, 1.25),  # times the calibrated one
+    distribution_path="sparsetext.ops.entmax:Entmax",
+)
+_FLOORMAX = Family(
+    "floormax",
+    values=Values(lambda floor: 0 <= floor < 1, "a floor of at least 0 and below 1", "2e-5"),
+    sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 2e-5, 2e-6),
+    distribution_path="sparsetext.ops.floormax:Floormax",
+)
+_SOFTMAX = Family(
+    "softmax",
+    lambda logits, _, temperature: logits.softmax(temperature),
+    temperatures=(0.5, 0.7, 0.8, 0.9, 0.95, 1.0, 1.05, 1.1, 1.25),
+    has_fixed_support=True,
+)
+_GREEDY = Family("greedy", lambda logits, *_: logits.only_the_best(), has_fixed_support=True)
+
+NATIVE = {family.name: family for family in (_ENTMAX, _FLOORMAX)}
+FAMILIES = NATIVE | {family.name: family for family in (_SOFTMAX, _GREEDY)}  # help and plots keep this order
+
+SamplerFunction = Callable[["Softmax", Any], "Rows"]
+
+
+def sampler(
+    name: str, values: Values | None = None, sweep: tuple[float, ...] = (), feedback: Feedback | None = None
+) -> Callable[[SamplerFunction], SamplerFunction]:
+    """Register a function of the softmax, at the decoder's temperature, and of the family's value."""
+
+    def register(function: SamplerFunction) -> SamplerFunction:
+        def rule(logits: "Logits", value: "float | Tensor", temperature: float) -> "Rows":
+            return function(logits.softmax(temperature), value)
+
+        FAMILIES[name] = Family(name, rule, values, sweep, () if values else TEMPERATURES, feedback=feedback)
+        return function
+
+    return register
+
+
+_COUNT = Values(lambda count: count >= 1 and count.is_integer(), "a whole number of at least 1", "50", "support")
+_SHARE = Values(lambda share: 0 < share <= 1, "a share above 0 and at most 1", "0.9")
+_RATIO = Values(lambda ratio: 0 <= ratio <= 1, "a ratio from 0 to 1", "0.05")
+_CUTOFF = Values(lambda cutoff: 0 < cutoff < 1, "a probability between 0 and 1", "3e-4")
+
+
+@sampler("top-k", _COUNT, sweep=(2, 5, 10, 20, 50, 200, 1000, 5000))
+def top_k(softmax: "Softmax", count: float) -> "Rows":
+    last_rank = min(int(count), softmax.costs.shape[1]) - 1
+    return softmax.with_gaps(-softmax.costs[:, last_rank, None])
+
+
+@sampler("top-p", _SHARE, sweep=(0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995))
+def top_p(softmax: "Softmax", share: float) -> "Rows":
+    return softmax.with_gaps(-math.inf) if share == 1 else softmax.most_probable(softmax.count_holding(share))
+
+
+@sampler("min-p", _RATIO, sweep=(0.3, 0.1, 0.05, 0.02, 5e-3, 1e-3, 1e-4, 1e-5))
+def min_p(softmax: "Softmax", ratio: float) -> "Rows":
+    return softmax.with_gaps(math.log(ratio) if ratio else -math.inf)
+
+
+@sampler("typical", _SHARE, sweep=(0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995))
+def typical(softmax: "Softmax", share: float) -> "Rows":
+    """The narrowest band around the mean gap that holds the share. One of its ends is a token, above or below it."""
+    import torch
+
+    if share == 1:
+        return softmax.with_gaps(-math.inf)
+    costs = softmax.costs
+    classes = costs.shape[1]
+    centre = -softmax.mean_gap[:, :, None]
+    mass = softmax.sums(1, classes)
+    outwards = torch.arange(-1, 2, 2, device=costs.device)[:, None]
+    innermost = torch.searchsorted(costs, centre[:, 0])[:, :, None] + outwards.clamp(max=0)
+
+    def ends(steps: "Tensor") -> tuple["Tensor", "Tensor"]:
+        """The costs from the token so many steps out to its mirror image, for each side: [rows, 2, any]."""
+        cost = costs.gather(1, (innermost + outwards * steps).clamp(0, classes - 1).flatten(1)).view_as(steps)
+        return cost.minimum(2 * centre - cost), cost.maximum(2 * centre - cost)
+
+    def holds_enough(steps: "Tensor") -> "Tensor":
+        least, most = ends(steps)
+        start = torch.searchsorted(costs, least.flatten(1))
+        stop = torch.searchsorted(costs, most.flatten(1), right=True)
+        return (mass.gather(1, stop) - mass.gather(1, start) >= share * mass[:, -1:]).view_as(steps)
+
+    # The number of steps is found one hexadecimal digit at a time.
+    steps = torch.zeros_like(innermost)
+    digits = torch.arange(1, 16, device=costs.device)
+    for place in reversed(range(math.ceil(math.log(classes + 1, 16)))):
+        steps = steps + 16**place * (~holds_enough(steps + 16**place * digits - 1)).sum(-1, keepdim=True)
+    least, most = ends(steps)
+    enough = holds_enough(steps)
+    return softmax.with_gaps(-most.where(enough, math.inf).amin(1), -least.where(enough, -math.inf).amax(1))
+
+
+@sampler("epsilon", _CUTOFF, sweep=(0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6))
+def epsilon(softmax: "Softmax", cutoff: float) -> "Rows":
+    return softmax.at_least(cutoff)
+
+
+@sampler("eta", _CUTOFF, sweep=(0.1, 0.02, 4e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6))
+def eta(softmax: "Softmax", cutoff: float) -> "Rows":
+    entropy = softmax.total.log() - softmax.mean_gap
+    return softmax.at_least((cutoff**0.5 * (-entropy).exp()).clamp(max=cutoff))
+
+
+@sampler(
+    "top-n-sigma",
+    Values(lambda n: 0 <= n < math.inf, "a number of standard deviations from 0 up", "1", "positive"),
+    sweep=(0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4),
+)
+def top_n_sigma(softmax: "Softmax", n: float) -> "Rows":
+    return softmax.with_gaps(-n * softmax.deviation)
+
+
+@sampler("p-less")
+def p_less(softmax: "Softmax", _: float) -> "Rows":
+    return softmax.at_least(softmax.squares)
+
+
+@sampler("top-h", _SHARE._replace(example="0.4"), sweep=(0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.99))
+def top_h(softmax: "Softmax", share: float) -> "Rows":
+    """The leading tokens that hold a share of the entropy, all of it reckoned among the best hundred."""
+    import torch
+
+    entropies = torch.special.entr(softmax.costs[:, :100].neg().softmax(-1)).cumsum(-1)
+    return softmax.most_probable((entropies <= share * entropies[:, -1:]).sum(-1, keepdim=True).clamp_(min=1))
+
+
+@sampler(
+    "mirostat",
+    Values(lambda target: 0 < target < math.inf, "a target surprise in bits, above 0", "3", "positive"),
+    feedback=Feedback(
+        start=lambda target: 2 * target,
+        update=lambda most_bits, target, log_p: most_bits - 0.1 * (-log_p / math.log(2) - target),
+    ),
+)
+def mirostat(softmax: "Softmax", most_bits: "Tensor") -> "Rows":
+    return softmax.at_least(2**-most_bits)

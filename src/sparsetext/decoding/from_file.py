@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.families import Family, Spec
@@ -17,14 +16,14 @@ from sparsetext.decoding.specs import member_of
 FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
 
 
-def decoder(typed: str | None, folder: Path = Path()) -> Any:
+def decoder(typed: str | None, folder: Path = Path()) -> str | Spec | None:
     """A built-in spec stays as it is. A file is looked for from `folder`."""
     match = FROM_FILE.fullmatch(typed or "")
     return member_of(_family(match["name"], folder), match["settings"] or "", match[0]) if match else typed
 
 
-def decoders(typed: Sequence[str] | None) -> list[Any] | None:
-    return [decoder(each) for each in typed] if typed else None
+def decoders(typed: Sequence[str] | None) -> list[str | Spec] | None:
+    return [decoder(each) or each for each in typed] if typed else None
 
 
 def families(typed: Sequence[str] | None) -> list[str | Spec] | None:
@@ -55,7 +54,7 @@ def _family(name: str, folder: Path = Path()) -> Family:
 
 
 @functools.cache
-def _loaded(file: Path, version: int, member: str, name: str) -> Family:
+def _loaded(file: Path, modified: int, member: str, name: str) -> Family:
     """It is named as it was typed, so that the specs in a result can be typed again."""
     from sparsetext.decoding.custom import as_family, renamed
 

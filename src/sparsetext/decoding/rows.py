@@ -1,5 +1,6 @@
 """What a decoder returns: distributions that give what scoring needs, and are built in full only on demand."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ from sparsetext.ops.distribution import Distribution
 class Query(NamedTuple):
     """What scoring asks of every decoder on one chunk."""
 
-    tokens: Tensor  # [rows, any]; the first is the true one
+    tokens: Tensor  # [rows, any]; the first is the reference token
     best: Tensor  # [rows, 1]: the first of the best logits
 
 
 class Answer(NamedTuple):
     probabilities: Tensor  # of the tokens
-    is_likeliest: Tensor  # [rows]: the true token is the first of the most probable
+    is_likeliest: Tensor  # [rows]: the reference token is the first of the most probable
     squares: Tensor  # [rows]: the sum of all squared probabilities
     support: Tensor  # [rows]
 
@@ -34,7 +35,8 @@ class Rows:
         self.dense = dense
 
     def answer(self, query: Query) -> Answer:
-        (peak, squares, support), best = backend_for(self.dense).summaries(self.dense), query.best
+        peak, squares, support = backend_for(self.dense).summaries(self.dense)
+        best = query.best
         overruled = self.dense.gather(1, best)[:, 0] < peak
         if overruled.any():
             best = best.index_put((overruled,), self.dense[overruled].argmax(-1, keepdim=True))
@@ -45,31 +47,34 @@ class Rows:
         return Draws.of(*SparseRows(Layout(), self.dense, uniform[:, None]).draw(uniform).tolist())
 
 
+@dataclass(eq=False)
 class BestOnly(Rows):
-    def __init__(self, logits: Tensor, best: Tensor) -> None:
-        self._logits, self._best = logits, best
+    logits: Tensor
+    best: Tensor
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
-        return self._logits.new_zeros(self._logits.shape).scatter_(1, self._best, 1)
+        return self.logits.new_zeros(self.logits.shape).scatter_(1, self.best, 1)
 
     def answer(self, query: Query) -> Answer:
-        is_best, ones = query.tokens == self._best, self._best.new_ones(len(self._best))
-        return Answer(is_best.to(self._logits.dtype), is_best[:, 0], ones, ones)
+        is_best = query.tokens == self.best
+        ones = self.best.new_ones(len(self.best))
+        return Answer(is_best.to(self.logits.dtype), is_best[:, 0], ones, ones)
 
 
+@dataclass(eq=False)
 class NativeRows(Rows):
-    def __init__(self, native: Distribution, logits: Tensor) -> None:
-        self._native, self._logits = native, logits
+    native: Distribution
+    logits: Tensor
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
-        return self._native.probabilities(self._logits)
+        return self.native.probabilities(self.logits)
 
     def answer(self, query: Query) -> Answer:
-        solved = self._native.solve(self._logits)
+        solved = self.native.solve(self.logits)
         _, squares, support = summarise(solved)
         return Answer(solved.prob(query.tokens), query.best[:, 0] == query.tokens[:, 0], squares, support)
 
     def draw(self, uniform: Tensor) -> Draws:
-        return backend_for(self._logits).draw(self._logits.contiguous(), self._native, uniform)
+        return backend_for(self.logits).draw(self.logits.contiguous(), self.native, uniform)

@@ -17,9 +17,9 @@ def parse_spec(text: str) -> Spec:
 
 def member_of(family: Family, settings: str, typed: str) -> Spec:
     """`settings` is the part of a spec after the name."""
-    rule, has_temperature, temperature = settings.partition("@")
+    value, has_temperature, temperature = settings.partition("@")
     try:
-        return family(_number(rule[1:]) if rule else None, _number(temperature) if has_temperature else None)
+        return family(_number(value[1:]) if value else None, _number(temperature) if has_temperature else None)
     except InputError as error:
         raise InputError(f"Decoder {typed!r}: {error}") from None
 

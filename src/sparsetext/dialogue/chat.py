@@ -24,10 +24,13 @@ class Chat:
     ) -> None:
         check_positive(max_new_tokens=max_new_tokens)
         check_seed(seed)
-        self.source, self.system, self.max_new_tokens = LanguageModel(model, device), system, max_new_tokens
+        self.source = LanguageModel(model, device)
+        self.system = system
+        self.max_new_tokens = max_new_tokens
         self.use(decoder)
         self.turns: list[Turn] = []
-        self._format, self._random = ChatFormat(self.source.tokenizer), np.random.default_rng(seed)
+        self._format = ChatFormat(self.source.tokenizer)
+        self._random = np.random.default_rng(seed)
 
     def use(self, decoder: DecoderLike | None) -> None:
         self.decoder = self.source.decoder(decoder)
@@ -36,21 +39,22 @@ class Chat:
         self.turns = []
 
     def reply(self, text: str, on_token: Callable[[str, int], None]) -> None:
-        """`on_token` gets each piece of text with its support. An interrupted reply stays as far as it got."""
-        source, turns = self.source, [*self.turns, Turn("user", text)]
+        """`on_token` gets each token's text with its support. An interrupted reply stays as far as it got."""
+        turns = [*self.turns, Turn("user", text)]
         check_unicode(self.system + text)
         conversation = Conversation(turns).with_system(self.system)
-        prompt = self._format.prompt(conversation, prompt_limit(source.context, self.max_new_tokens))
+        prompt = self._format.prompt(conversation, prompt_limit(self.source.context, self.max_new_tokens))
 
-        def show(piece: str) -> None:
-            has_begun = bool(draft.stream.text.removesuffix(piece).strip())
-            if piece := piece if has_begun else piece.lstrip():
-                on_token(piece, draft.support[-1])
+        def show(new_text: str) -> None:
+            has_begun = bool(generation.stream.text.removesuffix(new_text).strip())
+            shown = new_text if has_begun else new_text.lstrip()
+            if shown:
+                on_token(shown, generation.support[-1])
 
-        sampler = TextSampler(source, self.decoder, self.max_new_tokens)
-        draft = sampler.start(prompt, self._random, is_chat=True, on_text=show)
+        sampler = TextSampler(self.source, self.decoder, self.max_new_tokens)
+        generation = sampler.start(prompt, self._random, is_chat=True, on_text=show)
         try:
-            sampler.run([draft])
+            sampler.run([generation])
         finally:
-            if draft.tokens:
-                self.turns = [*turns, Turn("assistant", draft.stream.text.strip())]
+            if generation.tokens:
+                self.turns = [*turns, Turn("assistant", generation.stream.text.strip())]

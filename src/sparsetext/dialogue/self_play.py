@@ -28,7 +28,7 @@ _OVERLAP = 0.8
 @dataclass
 class _Scene:
     personas: tuple[str, str]  # of the speaker who opens, and of the other
-    real: list[str]  # the conversation as the data has it
+    reference: list[str]  # the conversation as the data has it
 
     def conversation(self, utterances: list[str]) -> Conversation:
         """As the next speaker sees them."""
@@ -40,7 +40,7 @@ class _Scene:
 
 @takes(SelfPlaySettings)
 def self_play(model: ModelLike, data: DataLike, settings: SelfPlaySettings) -> list[SelfPlay]:
-    """For each decoder, conversations between two personas of `data` from a real opening line, and their figures.
+    """For each decoder, conversations between two personas of `data` from a real opening line, and their metrics.
 
     Lengths count the opening line. Diversity leaves it out, as the model did not write it.
     """
@@ -62,8 +62,8 @@ def self_play(model: ModelLike, data: DataLike, settings: SelfPlaySettings) -> l
                 "max_new_tokens": settings.max_new_tokens,
                 "seed": settings.seed,
                 "versions": versions(),
-                **_figures(played),
-                "human": _figures([scene.real for scene in scenes]),
+                **_metrics(played),
+                "human": _metrics([scene.reference for scene in scenes]),
                 "personas": [list(scene.personas) for scene in scenes],
                 "conversations": played,
             }
@@ -80,27 +80,31 @@ def is_over(utterances: list[str]) -> bool:
 
 
 def _play(writer: TextSampler, scenes: list[_Scene], seed: int) -> list[list[str]]:
-    played, going = [scene.real[:1] for scene in scenes], list(range(len(scenes)))
+    played = [scene.reference[:1] for scene in scenes]
+    unfinished = list(range(len(scenes)))
     chat = ChatFormat(writer.source.tokenizer)
     limit = prompt_limit(writer.source.context, writer.sampler.max_new_tokens)
     with progress(f"Talking with {writer.sampler.decoder.spec}", MAX_UTTERANCES - 1) as advance:
-        while going:
-            randoms = np.random.default_rng([seed, len(played[going[0]])]).spawn(len(scenes))
-            prompts = {index: chat.prompt(scenes[index].conversation(played[index]), limit) for index in going}
-            drafts = {index: writer.start(prompt, randoms[index], is_chat=True) for index, prompt in prompts.items()}
-            writer.run(list(drafts.values()))
-            for index, draft in drafts.items():
-                if text := draft.stream.text.strip():
+        while unfinished:
+            randoms = np.random.default_rng([seed, len(played[unfinished[0]])]).spawn(len(scenes))
+            generations = {}
+            for index in unfinished:
+                prompt = chat.prompt(scenes[index].conversation(played[index]), limit)
+                generations[index] = writer.start(prompt, randoms[index], is_chat=True)
+            writer.run(list(generations.values()))
+            for index, generation in generations.items():
+                if text := generation.stream.text.strip():
                     played[index].append(text)
                 if not text or is_over(played[index]):
-                    going.remove(index)
+                    unfinished.remove(index)
             advance()
     return played
 
 
 def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
     """Each conversation's own persona meets that of the next one."""
-    found, findings = [], Findings()
+    dialogues = []
+    findings = Findings()
     for record in islice(corpus.records(findings), count + 1):
         if not isinstance(record, Conversation):
             raise InputError(f"{corpus.name} holds plain text. Self-play needs PersonaChat or 'messages' records.")
@@ -108,26 +112,26 @@ def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
         turns = [turn for turn in record.turns if turn.role != "system" and turn.content.strip()]
         if not turns:
             raise InputError(f"{record.where}: this conversation has no line to open with. Remove it.")
-        found.append((persona, turns))
+        dialogues.append((persona, turns))
         findings.unused.update(record.options, *(turn.extras for turn in record.turns))
-    logger.info("Read %d conversations from %s.", min(len(found), count), corpus.name)
+    logger.info("Read %d conversations from %s.", min(len(dialogues), count), corpus.name)
     note_unused(corpus.name, findings.unused)
-    if len(found) < count:
-        logger.warning("%s has only %d of the %d conversations.", corpus.name, len(found), count)
+    if len(dialogues) < count:
+        logger.warning("%s has only %d of the %d conversations.", corpus.name, len(dialogues), count)
     scenes = []
-    for index, (own, turns) in enumerate(found[:count]):
-        other = found[(index + 1) % len(found)][0]
-        personas = (own, other) if turns[0].role == "assistant" else (other, own)
+    for index, (persona, turns) in enumerate(dialogues[:count]):
+        other = dialogues[(index + 1) % len(dialogues)][0]
+        personas = (persona, other) if turns[0].role == "assistant" else (other, persona)
         scenes.append(_Scene(personas, [turn.content.strip() for turn in turns]))
     return scenes
 
 
-def _figures(conversations: list[list[str]]) -> TalkFigures:
-    figures = diversity([text for utterances in conversations for text in utterances[1:]])
+def _metrics(conversations: list[list[str]]) -> TalkFigures:
+    metrics = diversity([text for utterances in conversations for text in utterances[1:]])
     return {
         "mean_length": sum(map(len, conversations)) / len(conversations),
-        "unique_words": figures["unique_words"],
-        "distinct_1": figures["distinct_1"],
-        "distinct_2": figures["distinct_2"],
-        "mean_words": figures["mean_words"],
+        "unique_words": metrics["unique_words"],
+        "distinct_1": metrics["distinct_1"],
+        "distinct_2": metrics["distinct_2"],
+        "mean_words": metrics["mean_words"],
     }

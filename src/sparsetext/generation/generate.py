@@ -1,7 +1,6 @@
 """Continuations of prompts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from sparsetext.generation.text_sampler import TextGeneration, TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 # A text, a list of turns, or a record such as {"id": 7, "prompt": ...}.
-PromptLike = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Case
+PromptLike = str | Sequence[Mapping[str, object]] | Mapping[str, object] | Case
 
 
 @takes(GenerateSettings)
@@ -34,54 +33,57 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     the text of a single sample as it is drawn, and `on_sample` each sample, in order, as soon as it is finished.
     `beams` searches the decoder's distribution in place of sampling it, and a folder of `discriminators` guides that.
     """
-    samples, max_new_tokens, on_text = settings.samples, settings.max_new_tokens, settings.on_text
-    stops, asked = check_stops(settings.stop), as_prompts(prompts)
-    if len(asked) * samples > LIMITS["samples"]:
-        raise InputError(
-            f"One call makes at most {LIMITS['samples']:,} samples, not {len(asked) * samples:,}. Split it."
-        )
-    if on_text and len(asked) * samples != 1:
+    stops = check_stops(settings.stop)
+    cases = as_prompts(prompts)
+    total = len(cases) * settings.samples
+    if total > LIMITS["samples"]:
+        raise InputError(f"One call makes at most {LIMITS['samples']:,} samples, not {total:,}. Split it.")
+    if settings.on_text and total != 1:
         raise InputError("on_text streams one sample of one prompt. Leave it out for several.")
     source = LanguageModel(model, settings.device)
-    rule, search = source.decoder(settings.decoder), Search.load(source, settings.beams, settings.discriminators)
-    writer = TextSampler(source, rule, max_new_tokens, stops, search, settings.batch_size)
-    sampler = writer.sampler
-    encoder, findings = PromptEncoder(source, settings.chat, settings.system), Findings()
-    encoded = [encoder.tokens(case.prompt, findings) for case in asked]
-    if cramped := samples * sum(sampler.check_room(tokens) < max_new_tokens for tokens in encoded):
+    decoder = source.decoder(settings.decoder)
+    search = Search.load(source, settings.beams, settings.discriminators)
+    writer = TextSampler(source, decoder, settings.max_new_tokens, stops, search, settings.batch_size)
+    encoder = PromptEncoder(source, settings.chat, settings.system)
+    findings = Findings()
+    encoded = [encoder.tokens(case.prompt, findings) for case in cases]
+    cramped = settings.samples * sum(writer.sampler.check_room(tokens) < settings.max_new_tokens for tokens in encoded)
+    if cramped:
         logger.warning("%d of the samples may be cut short by the context of %d tokens.", cramped, source.context)
     note_unused("the prompts", findings.unused)
 
-    randoms = iter(np.random.default_rng(settings.seed).spawn(len(asked) * samples))
-    drafts = [
-        writer.start(tokens, next(randoms), encoder.is_chat(case.prompt), on_text)
-        for case, tokens in zip(asked, encoded, strict=True)
-        for _ in range(samples)
+    randoms = iter(np.random.default_rng(settings.seed).spawn(total))
+    generations = [
+        writer.start(tokens, next(randoms), encoder.is_chat(case.prompt), settings.on_text)
+        for case, tokens in zip(cases, encoded, strict=True)
+        for _ in range(settings.samples)
     ]
-    finished, results = set[TextGeneration](), list[Sample]()
+    finished: set[TextGeneration] = set()
+    results: list[Sample] = []
 
-    def on_finish(draft: TextGeneration) -> None:
-        finished.add(draft)
+    def on_finish(generation: TextGeneration) -> None:
+        finished.add(generation)
         advance()
-        while len(results) < len(drafts) and (ready := drafts[len(results)]) in finished:
-            results.append(_sample(asked[len(results) // samples], ready, sampler))
+        while len(results) < total and generations[len(results)] in finished:
+            results.append(_sample(cases[len(results) // settings.samples], generations[len(results)], writer.sampler))
             if settings.on_sample:
                 settings.on_sample(results[-1])
 
-    with progress("Generating", len(drafts), shown=not on_text) as advance:
-        writer.run(drafts, on_finish)
+    with progress("Generating", total, shown=not settings.on_text) as advance:
+        writer.run(generations, on_finish)
     return results
 
 
-def _sample(case: Case, draft: TextGeneration, sampler: Sampler) -> Sample:
-    cut_by = "length" if len(draft.tokens) == sampler.max_new_tokens else "context"
+def _sample(case: Case, generation: TextGeneration, sampler: Sampler) -> Sample:
     sample: Sample = {
         "prompt": case.shown_prompt,
-        "text": draft.stream.text,
-        "token_ids": draft.tokens,
-        "support": draft.support,
-        "log_probs": draft.log_probs,
+        "text": generation.stream.text,
+        "token_ids": generation.tokens,
+        "support": generation.support,
+        "log_probs": generation.log_probs,
         "decoder": sampler.decoder.spec,
-        "finish": "stop" if draft.stream.stopped else "end" if draft.ended else cut_by,
+        "finish": "length" if len(generation.tokens) == sampler.max_new_tokens else "context",
     }
+    if generation.stream.stopped or generation.ended:
+        sample["finish"] = "stop" if generation.stream.stopped else "end"
     return sample if case.id is None else {"id": case.id, **sample}

@@ -11,7 +11,9 @@ from sparsetext.models.loading import LanguageModel
 
 class PromptEncoder:
     def __init__(self, source: LanguageModel, chat: bool = False, system: str | None = None) -> None:
-        self.source, self.chat, self.system = source, chat or bool(system), system or ""
+        self.source = source
+        self.chat = chat or bool(system)
+        self.system = system or ""
         self.chat_format = ChatFormat(source.tokenizer)
         self._start = start_tokens(source.tokenizer)
 
@@ -23,7 +25,8 @@ class PromptEncoder:
 
     def tokens(self, prompt: str | Conversation, findings: Findings, clip: bool = True) -> list[int]:
         """Of a prompt far beyond the context, only enough to refuse it."""
-        tokenizer, context = self.source.tokenizer, self.source.context if clip else None
+        tokenizer = self.source.tokenizer
+        context = self.source.context if clip else None
         if isinstance(prompt, str) and not self.chat:
             text = clipped(tokenizer, without_start(tokenizer, prompt, self._start), context)
             tokens = self._start + encode(tokenizer, text)
@@ -32,9 +35,8 @@ class PromptEncoder:
             conversation = conversation.with_system(self.system)
             check_keys(self.chat_format.template, conversation, findings)
             tokens = self.chat_format.prompt(conversation, context, keep_all=True)
-        tokens = (
-            tokens or [token for token in (tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None][:1]
-        )
+        if not tokens:
+            tokens = [token for token in (tokenizer.bos_token_id, tokenizer.eos_token_id) if token is not None][:1]
         if not tokens:
             raise InputError("This model has no start token, so it needs a prompt that is not empty.")
         self.source.check_token(max(tokens))

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.examples import Example, batched
@@ -43,14 +44,15 @@ class Generation:
         return Example(self.prompt + self.tokens, [[len(self.prompt), len(self.prompt) + len(self.tokens)]])
 
 
-OnFinish = Callable[[Generation], object]
+Callback = Callable[[Any], object]  # it gets a generation, of the class that was passed in
+G = TypeVar("G", bound=Generation)
 
 
-class Reading(NamedTuple):
+class _Prefill(NamedTuple):
     """What a batch starts from."""
 
     prompts: tuple[tuple[int, ...], ...]
-    room: int
+    room: int  # how many tokens may follow
 
 
 def new_generations(prompts: Sequence[list[int]], seed: int | Sequence[int] | None) -> list[Generation]:
@@ -66,7 +68,7 @@ class Sampler:
     context: int | None = None
     batch_size: int = 16
     alternatives: int = 0  # how many of the most probable tokens to note at each step
-    on_token: Callable[[Generation], bool | None] = field(default=lambda draft: None)  # True finishes that draft
+    on_token: Callback = field(default=lambda generation: None)  # returning True finishes that generation
 
     def check_room(self, prompt: list[int]) -> int:
         """How many tokens may follow the prompt."""
@@ -79,97 +81,101 @@ class Sampler:
             )
         return min(self.max_new_tokens, self.context - len(prompt))
 
-    def run(self, model: Any, drafts: list[Generation], on_finish: OnFinish = lambda draft: None) -> None:
-        """Fill in the drafts."""
-        run_together(model, [(self, drafts)], on_finish)
+    def run(self, model: PreTrainedModel, generations: list[G], on_finish: Callback = lambda _: None) -> None:
+        """Fill in the generations."""
+        run_together(model, [(self, generations)], on_finish)
 
-    def _batches(self, drafts: list[Generation], stepper: Stepper) -> Iterator[tuple[Reading, list[Generation]]]:
+    def _batches(self, generations: list[G], stepper: Stepper) -> Iterator[tuple[_Prefill, list[G]]]:
         """The samples of one prompt lie in one batch or, if they are too many, in batches of their own."""
         size = self._rows_at_once() if stepper.reads_batches else 1
         by_prompt = defaultdict(list)
-        for draft in drafts:
-            by_prompt[tuple(draft.prompt)].append(draft)
-        window = max(size * _BATCHES_SORTED_TOGETHER * len(by_prompt) // max(len(drafts), 1), 1)
-        for near in batched(by_prompt, window):
-            alike = defaultdict[tuple[int, int], list[list[Generation]]](lambda: [[]])
-            for prompt in sorted(near, key=len):
+        for generation in generations:
+            by_prompt[tuple(generation.prompt)].append(generation)
+        window = max(size * _BATCHES_SORTED_TOGETHER * len(by_prompt) // max(len(generations), 1), 1)
+        for neighbours in batched(by_prompt, window):
+            alike = defaultdict[tuple[int, int], list[list[G]]](lambda: [[]])
+            for prompt in sorted(neighbours, key=len):
                 batches = alike[self.check_room(list(prompt)), stepper.reads_padding or len(prompt)]
                 if batches[-1] and len(batches[-1]) + len(by_prompt[prompt]) > size:
                     batches.append([])
                 batches[-1] += by_prompt[prompt]
             for (room, _), batches in alike.items():
                 for batch in batches:
-                    reading = Reading(tuple(dict.fromkeys(tuple(draft.prompt) for draft in batch)), room)
-                    yield from ((reading, part) for part in batched(batch, size))
+                    prompts = dict.fromkeys(tuple(generation.prompt) for generation in batch)
+                    yield from ((_Prefill(tuple(prompts), room), part) for part in batched(batch, size))
 
     def _rows_at_once(self) -> int:
         return self.batch_size
 
     def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: OnFinish
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[G], room: int, on_finish: Callback
     ) -> None:
-        """The stepper has read the prompts, and `rows` says which is each draft's."""
+        """The stepper has read the prompts, and `rows` says which is each generation's."""
         logits = logits[rows]
         for length in range(1, room + 1):
             tokens = self.draw(logits, live)
-            going = []
-            for place, draft in enumerate(live):
-                if self.on_token(draft) or draft.ended or length == room:
-                    on_finish(draft)
+            unfinished = []
+            for place, generation in enumerate(live):
+                if self.on_token(generation) or generation.ended or length == room:
+                    on_finish(generation)
                 else:
-                    going.append(place)
-            if not going:
+                    unfinished.append(place)
+            if not unfinished:
                 return
-            stepper.reorder([rows[place] for place in going])
-            live, rows = [live[place] for place in going], list(range(len(going)))
-            logits = stepper.step(tokens[going])
+            stepper.reorder([rows[place] for place in unfinished])
+            live = [live[place] for place in unfinished]
+            rows = list(range(len(unfinished)))
+            logits = stepper.step(tokens[unfinished])
 
-    def draw(self, logits: Tensor, live: list[Generation]) -> Tensor:
-        """Add one token to each draft."""
-        decoder, feedback = self.decoder, self.decoder.family.feedback
-        for draft in live:
-            if feedback and not draft.tokens:
-                draft.state = feedback.start(decoder.value)
-        states, uniform = [draft.state for draft in live], [draft.random.random() for draft in live]
+    def draw(self, logits: Tensor, live: Sequence[Generation]) -> Tensor:
+        """Add one token to each generation."""
+        decoder = self.decoder
+        feedback = decoder.family.feedback
+        for generation in live:
+            if feedback and not generation.tokens:
+                generation.state = feedback.start(decoder.value)
+        states = [generation.state for generation in live]
+        uniform = [generation.random.random() for generation in live]
         rows, draws = decoder.draw(logits, lambda row: live[row].prompt + live[row].tokens, states, uniform)
-        for draft, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
-            draft.tokens.append(token)
-            draft.log_probs.append(math.log(probability))
-            draft.support.append(support)
-            draft.ended = token in self.end_tokens
+        for generation, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
+            generation.tokens.append(token)
+            generation.log_probs.append(math.log(probability))
+            generation.support.append(support)
+            generation.ended = token in self.end_tokens
             if feedback:
-                draft.state = feedback.update(draft.state, decoder.value, draft.log_probs[-1])
+                generation.state = feedback.update(generation.state, decoder.value, generation.log_probs[-1])
         if self.alternatives:
             best = rows.dense.topk(min(self.alternatives, logits.shape[1]))
             both = torch.stack([best.indices, best.values], 2).tolist()  # in one wait for the device
-            for draft, pairs in zip(live, both, strict=True):
-                draft.alternatives.append([(int(token), share) for token, share in pairs if share > 0])
-        return torch.tensor([draft.tokens[-1] for draft in live], device="cpu")
+            for generation, pairs in zip(live, both, strict=True):
+                generation.alternatives.append([(int(token), share) for token, share in pairs if share > 0])
+        return torch.tensor([generation.tokens[-1] for generation in live], device="cpu")
 
 
 def run_together(
-    model: Any,
-    runs: Sequence[tuple[Sampler, list[Generation]]],
-    on_finish: OnFinish,
-    is_done: Callable[[list[Any]], bool] = lambda batch: False,
-    on_batch: Callable[[list[Any]], object] = lambda batch: None,
+    model: PreTrainedModel,
+    runs: Sequence[tuple[Sampler, list[G]]],
+    on_finish: Callback,
+    is_done: Callable[[list[G]], bool] = lambda batch: False,
+    on_batch: Callable[[list[G]], object] = lambda batch: None,
 ) -> None:
-    """Each sampler has the batches that it would have alone, and those that start alike share one reading.
+    """Each sampler has the batches that it would have alone, and those that start alike share one prefill.
 
-    Beside the batch that is running, only that reading is held. To resume, a caller keeps each batch that `on_batch`
+    Beside the batch that is running, only that prefill is held. To resume, a caller keeps each batch that `on_batch`
     gets, and knows it again in `is_done`.
     """
-    stepper, sharing = Stepper(model), defaultdict(list)
-    for sampler, drafts in runs:
-        for reading, batch in sampler._batches(drafts, stepper):
+    stepper = Stepper(model)
+    by_prefill = defaultdict(list)
+    for sampler, generations in runs:
+        for prefill, batch in sampler._batches(generations, stepper):
             if not is_done(batch):
-                sharing[reading].append((sampler, batch))
+                by_prefill[prefill].append((sampler, batch))
     with stepper.running():
-        for (prompts, room), batches in sharing.items():
+        for (prompts, room), batches in by_prefill.items():
             for number, (sampler, batch) in enumerate(batches, 1):
                 if number == 1 or not stepper.can_fork:
                     logits = stepper.prefill(prompts, room)
-                own = stepper.fork() if number < len(batches) and stepper.can_fork else stepper
-                rows = [prompts.index(tuple(draft.prompt)) for draft in batch]
-                sampler._run_batch(own, logits, rows, batch, room, on_finish)
+                branch = stepper.fork() if number < len(batches) and stepper.can_fork else stepper
+                rows = [prompts.index(tuple(generation.prompt)) for generation in batch]
+                sampler._run_batch(branch, logits, rows, batch, room, on_finish)
                 on_batch(batch)

@@ -6,10 +6,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from sparsetext.common.internals.huggingface import add_cache, has_usual_cache, next_inputs, position_ids
@@ -24,38 +25,39 @@ _state_in_the_model = threading.RLock()
 class Stepper:
     """Prefill, step and reorder. All that a batch has read is held here, so threads can share a model."""
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.device = core_model(model), input_device(model)
-        self._takes = inspect.signature(self.model.forward).parameters
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = core_model(model)
+        self.device = input_device(model)
+        self._parameters = inspect.signature(self.model.forward).parameters
         self._blocks_with_state = [module for module in self.model.modules() if hasattr(module, "conv1d_state")]
         # RWKV, xLSTM and RecurrentGemma ignore a padding mask, and keep a state that cannot be reordered.
         self.reads_batches = has_usual_cache(self.model) and not self._blocks_with_state
-        knows_positions = "position_ids" in self._takes or self.model.config.model_type in _NEED_ONLY_THE_MASK
+        knows_positions = "position_ids" in self._parameters or self.model.config.model_type in _NEED_ONLY_THE_MASK
         self.reads_padding = self.reads_batches and knows_positions
         self._tokens: Tensor
         self._inputs: dict[str, Any] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        turn = _state_in_the_model if self._blocks_with_state else nullcontext()
-        with turn, inference(self.model), for_reading(self.model):
+        lock = _state_in_the_model if self._blocks_with_state else nullcontext()
+        with lock, inference(self.model), for_reading(self.model):
             yield
 
     def prefill(self, prompts: Sequence[Sequence[int]], room: int) -> Tensor:
         """Start a batch that will grow by up to `room` tokens. Returns the next token's logits, [rows, vocabulary]."""
-        model, longest = self.model, max(map(len, prompts))
+        longest = max(map(len, prompts))
         self._tokens = torch.tensor([[0] * (longest - len(p)) + list(p) for p in prompts], device=self.device)
         mask = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts], device=self.device)
         inputs = self._inputs = {"use_cache": True, "attention_mask": mask}
-        if "position_ids" in self._takes:
-            inputs["position_ids"] = position_ids(model, self._tokens, inputs)
-        if "attention_mask" not in self._takes or min(map(len, prompts)) == longest:
+        if "position_ids" in self._parameters:
+            inputs["position_ids"] = position_ids(self.model, self._tokens, inputs)
+        if "attention_mask" not in self._parameters or min(map(len, prompts)) == longest:
             del inputs["attention_mask"]
-        if "logits_to_keep" in self._takes:
+        if "logits_to_keep" in self._parameters:
             inputs["logits_to_keep"] = 1
-        if getattr(model.config.get_text_config(), "output_router_logits", False):
+        if getattr(self.model.config.get_text_config(), "output_router_logits", False):
             inputs["output_router_logits"] = False  # they only serve a loss
-        add_cache(model, inputs, len(prompts), longest + room)
+        add_cache(self.model, inputs, len(prompts), longest + room)
         for block in self._blocks_with_state:
             block.conv1d_state = None  # or it would go on from the last call
         return self._read(is_first_iteration=True)
@@ -68,12 +70,12 @@ class Stepper:
     @cached_property
     def can_fork(self) -> bool:
         """Whether `fork` and `read_many` work. A recurrent layer changes its state in place."""
-        if not self.reads_padding or "position_ids" not in self._takes:
+        if not self.reads_padding or "position_ids" not in self._parameters:
             return False
         layers = DynamicCache(config=self.model.config).layers
         return {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
 
-    def fork(self) -> "Stepper":
+    def fork(self) -> Self:
         """One that goes on from here and leaves this one as it is. No tensor is copied: these caches only add."""
         other = copy.copy(self)
         other._inputs = {name: _forked(value) for name, value in self._inputs.items()}
@@ -101,14 +103,14 @@ class Stepper:
             elif hasattr(value, "reorder_cache"):
                 value.reorder_cache(index)
 
-    def _read(self, **stage: Any) -> Tensor:
+    def _read(self, **stage: int) -> Tensor:
         prepared = self.model.prepare_inputs_for_generation(self._tokens, **stage, **self._inputs)
         output = self.model(**prepared, return_dict=True)
         self._inputs = next_inputs(self.model, output, self._inputs)
         return logits_at(output.logits, slice(None), -1)
 
 
-def _forked(value: Any) -> Any:
+def _forked(value: object) -> object:
     if not isinstance(value, Cache):
         return value
     if type(value) is not DynamicCache:  # a model's own may change anything in place

@@ -1,7 +1,9 @@
 """Text for tokens as they arrive."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
 from sparsetext.data.text import finished, spell
@@ -14,17 +16,25 @@ def check_stops(stop: str | Sequence[str] | None) -> list[str]:
     return stops
 
 
+@dataclass(eq=False)
 class TextStream:
     """It holds back what is unfinished: part of a character, or what may become a stop string."""
 
-    def __init__(
-        self, tokenizer: Any, prompt: Sequence[int], stops: Sequence[str] = (), is_reply: bool = False
-    ) -> None:
-        self.tokenizer, self.stops, self.is_reply = tokenizer, stops, is_reply
-        self.text, self.stopped = "", False  # all that has been given out; whether a stop string came
-        self._before, self._read, self._held = prompt, 0, ""
+    tokenizer: PreTrainedTokenizerBase
+    prompt: Sequence[int]
+    stops: Sequence[str] = ()
+    is_reply: bool = False
+    text: str = ""  # all that has been given out
+    stopped: bool = False  # a stop string came
+
+    def __post_init__(self) -> None:
+        self._before = self.prompt
+        self._tokens_read = 0
+        self._held = ""
         # After an invitation such as "Assistant:", the model writes a space that belongs to the template.
-        self._opens_with_a_space = is_reply and not spell(tokenizer, prompt[-1:], prompt[-2:-1])[-1:].isspace()
+        self._opens_with_a_space = (
+            self.is_reply and not spell(self.tokenizer, self.prompt[-1:], self.prompt[-2:-1])[-1:].isspace()
+        )
 
     @property
     def length(self) -> int:
@@ -35,13 +45,14 @@ class TextStream:
         """Given all the tokens so far."""
         if self.stopped:
             return ""
-        spelled = spell(self.tokenizer, tokens[self._read :], self._before)
-        whole = finished(self.tokenizer, tokens[self._read :], spelled)
+        spelled = spell(self.tokenizer, tokens[self._tokens_read :], self._before)
+        whole = finished(self.tokenizer, tokens[self._tokens_read :], spelled)
         text = self._held + whole
         if self._opens_with_a_space and not self.length:
             text = text.lstrip()
-        if found := [(text.index(stop) + len(stop), text.index(stop)) for stop in self.stops if stop in text]:
-            self.stopped, end = True, min(found)[1]  # the first to be complete, wherever the tokens divide
+        if spans := [(text.index(stop) + len(stop), text.index(stop)) for stop in self.stops if stop in text]:
+            self.stopped = True
+            end = min(spans)[1]  # the first to be complete, wherever the tokens divide
         elif final:
             end = len(text)
         elif whole != spelled:
@@ -49,6 +60,8 @@ class TextStream:
         else:
             starts = range(max(len(text) - max(map(len, self.stops), default=0), 0), len(text))
             end = next((at for at in starts if any(stop.startswith(text[at:]) for stop in self.stops)), len(text))
-        self._before, self._read, self._held = tokens[-1:] or self._before, len(tokens), text[end:]
+        self._before = tokens[-1:] or self._before
+        self._tokens_read = len(tokens)
+        self._held = text[end:]
         self.text += text[:end]
         return text[:end]

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sparsetext.data.chat import ChatFormat
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.generation.sampler import Generation, Sampler, run_together
+from sparsetext.generation.sampler import Callback, Generation, Sampler, run_together
 from sparsetext.generation.search import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
@@ -27,9 +26,9 @@ class TextGeneration(Generation):
         """After each token. Returns whether a stop string came."""
         self.ended = self.tokens[-1] in self.end_tokens
         if final or self.stream.stops or self.on_text:
-            piece = self.stream.new_text(self.content, final)
+            text = self.stream.new_text(self.content, final)
             if self.on_text:
-                self.on_text(piece)
+                self.on_text(text)
         return self.stream.stopped
 
     def would_stop(self, tokens: list[int]) -> bool:
@@ -51,9 +50,9 @@ class TextSampler:
         batch_size: int = 16,
         alternatives: int = 0,
     ) -> None:
-        self.source, self.stops = source, stops
-        read: Any = TextGeneration.read
-        plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, alternatives, on_token=read)
+        self.source = source
+        self.stops = stops
+        plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, alternatives, TextGeneration.read)
         self.sampler = search.over(plain, TextGeneration.would_stop) if search else plain
 
     def start(
@@ -68,10 +67,8 @@ class TextSampler:
         ends = self._reply_ends if is_chat else self._text_ends
         return TextGeneration(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
 
-    def run(
-        self, drafts: list[TextGeneration], on_finish: Callable[[TextGeneration], object] = lambda draft: None
-    ) -> None:
-        write_together([(self, drafts)], on_finish)
+    def run(self, generations: list[TextGeneration], on_finish: Callback = lambda _: None) -> None:
+        write_together([(self, generations)], on_finish)
 
     @cached_property
     def _text_ends(self) -> set[int]:
@@ -90,9 +87,9 @@ def write_together(
 ) -> None:
     """Samplers of one model, which reads a prompt once for all. The callbacks are those of `run_together`."""
 
-    def finish(draft: Any) -> None:
-        draft.read(final=True)
-        on_finish(draft)
+    def finish(generation: TextGeneration) -> None:
+        generation.read(final=True)
+        on_finish(generation)
 
     model = runs[0][0].source.model
-    run_together(model, [(each.sampler, list(drafts)) for each, drafts in runs], finish, is_done, on_batch)
+    run_together(model, [(each.sampler, generations) for each, generations in runs], finish, is_done, on_batch)
