@@ -110,7 +110,7 @@ def sparse_value(family: Family, native: Distribution | None) -> float:
     return distribution.value if distribution.is_sparse else distribution.default
 
 
-def as_list(decoders: DecoderLike | Iterable[DecoderLike] | None) -> list[DecoderLike]:
+def as_list(decoders: DecoderLike | Iterable[DecoderLike | None] | None) -> list[DecoderLike | None]:
     """One or several, as a list."""
     return [decoders] if isinstance(decoders, str | Spec) or callable(decoders) else list(decoders or ())
 

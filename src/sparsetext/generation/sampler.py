@@ -108,7 +108,7 @@ class Sampler:
         return self.batch_size
 
     def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[G], room: int, on_finish: Callback
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: Callback
     ) -> None:
         """The stepper has read the prompts, and `rows` says which is each generation's."""
         logits = logits[rows]
@@ -127,7 +127,7 @@ class Sampler:
             rows = list(range(len(unfinished)))
             logits = stepper.step(tokens[unfinished])
 
-    def draw(self, logits: Tensor, live: Sequence[Generation]) -> Tensor:
+    def draw(self, logits: Tensor, live: list[Generation]) -> Tensor:
         """Add one token to each generation."""
         decoder = self.decoder
         feedback = decoder.family.feedback
@@ -177,5 +177,5 @@ def run_together(
                     logits = stepper.prefill(prompts, room)
                 branch = stepper.fork() if number < len(batches) and stepper.can_fork else stepper
                 rows = [prompts.index(tuple(generation.prompt)) for generation in batch]
-                sampler._run_batch(branch, logits, rows, batch, room, on_finish)
+                sampler._run_batch(branch, logits, rows, list(batch), room, on_finish)
                 on_batch(batch)

@@ -60,7 +60,7 @@ class BeamSearch(Sampler):
         return max(self.batch_size // self.beams, 1)
 
     def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[G], room: int, on_finish: Callback
+        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: Callback
     ) -> None:
         beams = [_Beam(generation) for generation in live]
         best = {beam.generation: beam._replace(score=-math.inf) for beam in beams}

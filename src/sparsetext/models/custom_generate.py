@@ -35,7 +35,7 @@ def write_custom_generate(folder: Path, native: Distribution, generation_config:
     entry = _ENTRY.format(
         parameter=native.parameter.upper(), value=native.value, temperature=native.temperature, defaults=defaults
     )
-    modules = sparse_rows, waits, candidates, native.pick(SOLVERS), stock_generate
+    modules = sparse_rows, waits, candidates, SOLVERS[native.name], stock_generate
     parts = *(re.sub(r"(?m)^from sparsetext.*\n", "", inspect.getsource(module)) for module in modules), entry
     path = folder / SAMPLING_CODE
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,18 +1,20 @@
-"""What a model can be trained for and sampled from, as one value, and its mapping as a PyTorch operator."""
+"""What a model can be trained for, as one value, with its mapping and sampling as PyTorch operators."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor
 
 from sparsetext.common.checks import check_positive
+from sparsetext.common.errors import InputError
 from sparsetext.common.training_results import DistributionSettings
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import Kernels
+from sparsetext.ops.backends.interface import widest_dtype
 from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.backends.waits import Waiting
+from sparsetext.ops.rows import as_rows
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Distribution(ABC):
     parameter: ClassVar[str]  # what its value is called
     default: ClassVar[float]
     softmax_value: ClassVar[float]  # the value at which it is softmax
-    record_format: ClassVar[int]  # of its record in a checkpoint
+    record_format: ClassVar[int]  # of the sparse settings in a checkpoint
     needs_calibration: ClassVar[bool]  # logits that were learned for softmax do not suit it as they are
 
     def __post_init__(self) -> None:
@@ -40,10 +42,6 @@ class Distribution(ABC):
 
     @property
     @abstractmethod
-    def settings(self) -> DistributionSettings: ...
-
-    @property
-    @abstractmethod
     def usual_temperature(self) -> float:
         """Roughly the best for logits that were learned for softmax."""
 
@@ -52,12 +50,8 @@ class Distribution(ABC):
         """A temperature and a min-p that come near it, on rows with these largest probabilities."""
 
     @abstractmethod
-    def pick(self, kernels: Kernels) -> Any:
-        """Its own, of what a back end has. That solves for its threshold."""
-
-    @abstractmethod
     def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
-        """The loss of each row if its best token, of probability `peak`, were the true one. Both are [rows, 1]."""
+        """The loss of each row if its best token, of probability `peak`, were the target. Both are [rows, 1]."""
 
     @abstractmethod
     def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
@@ -75,6 +69,10 @@ class Distribution(ABC):
     @property
     def scale(self) -> float:
         return 1 / self.temperature
+
+    @property
+    def settings(self) -> DistributionSettings:
+        return cast(DistributionSettings, {self.parameter: float(self.value), "temperature": float(self.temperature)})
 
     @property
     def arguments(self) -> tuple[str, float, float]:
@@ -99,6 +97,13 @@ class Distribution(ABC):
         """Of [rows, classes], with no gradient."""
         return backend_for(logits).solve(logits.contiguous(), self, Waiting())
 
+    def sample(self, logits: Tensor, generator: torch.Generator | None) -> Tensor:
+        """A token for each row of [..., classes], without building the dense distribution."""
+        rows = as_rows(logits).detach()
+        uniform = torch.rand(rows.shape[0], dtype=widest_dtype(rows.device), device=rows.device, generator=generator)
+        draw = _sample_operator if torch.compiler.is_compiling() else _sample  # dispatch costs as much as one row
+        return draw(rows, *self.arguments, uniform).view(logits.shape[:-1])
+
 
 @torch.library.custom_op("sparsetext::probabilities", mutates_args=())
 def _probabilities(logits: Tensor, name: str, value: float, temperature: float) -> Tensor:
@@ -115,17 +120,18 @@ def _jacobian_product(p: Tensor, upstream: Tensor, name: str, value: float, temp
 
 @_probabilities.register_fake
 @_jacobian_product.register_fake
-def _like_first(first: Tensor, *others: Any) -> Tensor:
+def _like_first(first: Tensor, *others: object) -> Tensor:
     return first.new_empty(first.shape)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _remember(ctx: Any, inputs: tuple[Tensor, str, float, float], output: Tensor) -> None:
     ctx.native = Distribution.named(*inputs[1:])
     ctx.save_for_backward(output)
 
 
 def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-    (p,), native = ctx.saved_tensors, ctx.native
+    (p,) = ctx.saved_tensors
+    native = ctx.native
     if p.numel() == 0:
         gradient = upstream
     elif torch.is_grad_enabled():  # a second derivative is wanted
@@ -136,3 +142,25 @@ def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
 
 
 _probabilities.register_autograd(_backward, setup_context=_remember)
+
+
+def _sample(logits: Tensor, name: str, value: float, temperature: float, uniform: Tensor) -> Tensor:
+    if len(logits) == 0:
+        return _like_sample(logits, name, value, temperature, uniform)
+    if logits.shape[1] == 0:
+        raise InputError("Cannot sample from logits with no classes.")
+    chosen = backend_for(logits).draw(logits.contiguous(), Distribution.named(name, value, temperature), uniform).tokens
+    if chosen.min() < 0:
+        raise InputError(
+            f"Cannot sample from row {int(chosen.argmin())}: its logits hold NaN or +inf, or are all -inf. "
+            "Check the model's weights and precision, and that some token is left unmasked."
+        )
+    return torch.from_numpy(chosen).to(logits.device, non_blocking=True)
+
+
+_sample_operator = torch.library.custom_op("sparsetext::sample", _sample, mutates_args=())
+
+
+@_sample_operator.register_fake
+def _like_sample(logits: Tensor, name: str, value: float, temperature: float, uniform: Tensor) -> Tensor:
+    return torch.empty_like(uniform, dtype=torch.int64)

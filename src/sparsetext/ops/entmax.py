@@ -1,5 +1,6 @@
-"""Alpha-entmax: the mapping, its loss and sampling."""
+"""Alpha-entmax: the mapping, its loss, sampling and derivatives."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,27 +8,24 @@ from torch import Tensor
 
 from sparsetext.common.checks import DEFAULT_ALPHA, check_alpha
 from sparsetext.common.errors import InputError
-from sparsetext.common.training_results import DistributionSettings
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import Kernels, working_dtype
+from sparsetext.ops.backends.interface import working_dtype
 from sparsetext.ops.backends.portable.entmax import MAX_EXCESS
 from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
-from sparsetext.ops.entmax_derivatives import entmax_gradients
 from sparsetext.ops.loss import reduced_loss
 from sparsetext.ops.rows import along
-from sparsetext.ops.sampling import sample
 from sparsetext.ops.sweep import Head
 
 
 class Entmax(Distribution):
-    name, parameter, default, softmax_value = "entmax", "alpha", DEFAULT_ALPHA, 1.0
-    record_format, needs_calibration = 1, True
+    name = "entmax"
+    parameter = "alpha"
+    default = DEFAULT_ALPHA
+    softmax_value = 1.0
+    record_format = 1
+    needs_calibration = True
     check = staticmethod(check_alpha)
-
-    @property
-    def settings(self) -> DistributionSettings:
-        return {"alpha": float(self.value), "temperature": float(self.temperature)}
 
     @property
     def usual_temperature(self) -> float:
@@ -41,9 +39,6 @@ class Entmax(Distribution):
     def is_steep(self) -> bool:
         return bool(self.value.max() > 2) if isinstance(self.value, Tensor) else self.value > 2
 
-    def pick(self, kernels: Kernels) -> Any:
-        return kernels.entmax
-
     def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
         if not self.is_sparse:
             return -peak.log()
@@ -53,7 +48,7 @@ class Entmax(Distribution):
         return (powers - 1) / (1 + excess) - torch.expm1(excess * peak.log()) / excess
 
     def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
-        return entmax_gradients(layout, p, upstream, self.value, in_alpha=False)[0]
+        return _gradients(layout, p, upstream, self.value, in_alpha=False)[0]
 
     def probabilities(self, logits: Tensor) -> Tensor:
         if self.is_sparse or self.temperature != 1:
@@ -110,7 +105,7 @@ def linear_entmax_loss(
 
 def entmax_sample(logits: Tensor, alpha: float, *, generator: torch.Generator | None = None) -> Tensor:
     """One index per row, drawn from `entmax(logits, alpha)` along the last axis."""
-    return sample(logits, Entmax(alpha), generator)
+    return Entmax(alpha).sample(logits, generator)
 
 
 def alpha_per_row(alpha: Tensor, logits: Tensor, dim: int) -> Tensor:
@@ -125,7 +120,7 @@ def alpha_per_row(alpha: Tensor, logits: Tensor, dim: int) -> Tensor:
 class _EntmaxByRow(Entmax):
     """Its value is a tensor, [rows]. It has probabilities only."""
 
-    def __init__(self, alphas: Any) -> None:
+    def __init__(self, alphas: Tensor) -> None:
         super().__init__(alphas.min().item())
         object.__setattr__(self, "value", alphas)
 
@@ -150,7 +145,45 @@ def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None]:
     p, alphas = ctx.saved_tensors
     if p.numel() == 0:
         return upstream, torch.zeros_like(alphas)
-    return entmax_gradients(Layout(), p, upstream, alphas, alphas.requires_grad)
+    return _gradients(Layout(), p, upstream, alphas, alphas.requires_grad)
 
 
 _entmax_by_row.register_autograd(_backward, setup_context=_remember)
+
+
+def _gradients(
+    layout: Layout, probabilities: Tensor, upstream: Tensor, alpha: float | Tensor, in_alpha: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The gradient in the logits and, if asked, in alpha ([rows], for whole rows). Autograd can differentiate both.
+
+    With the slopes s, the Jacobian is diag(s) - s s' / sum(s).
+    """
+    excess = (probabilities.new_zeros(1) + (alpha - 1)).to(probabilities.dtype)[:, None]
+    smooth = excess.isfinite()
+    excess = excess.clamp(max=MAX_EXCESS)
+    outside = probabilities == 0
+    logs = probabilities.masked_fill(outside, 1).log()
+    log_slopes = ((1 - excess) * logs).masked_fill(outside, -math.inf)
+
+    # Above alpha = 2 one slope can dwarf the rest or overflow. Measured from that token, its own term vanishes.
+    relative = log_slopes - layout.spread(layout.max(log_slopes.detach()).nan_to_num())
+    is_steepest = relative == 0
+    ties = layout.sum(is_steepest)
+    shares = relative.exp()
+    shares = shares / layout.spread(layout.sum(shares))
+    upstream = upstream.masked_fill(outside, 0)  # log(p) downstream sends NaN or inf to tokens that cannot move
+    upstream = upstream - layout.spread(layout.sum(upstream * is_steepest) / ties.clamp(min=1))
+    terms = log_slopes.masked_fill(is_steepest & layout.spread(ties == 1) | ~smooth, -math.inf).exp() * upstream
+    in_logits = terms - shares * layout.spread(layout.sum(terms))
+    if not in_alpha:
+        return in_logits, None
+
+    # d p / d alpha at a fixed threshold is -p ln(p)^2 (e^y - 1 - y) / y^2 with y = -a ln p: a series for small y.
+    centred = probabilities * (upstream - (shares * upstream).sum(-1, keepdim=True))
+    y = -excess * logs
+    small = y < 0.5
+    series = torch.zeros_like(y)
+    for order in range(15, 1, -1):
+        series = series * y.clamp(max=0.5) + 1 / math.factorial(order)
+    closed = (in_logits - centred * (1 + y)) / torch.where(small, 1, excess).square()
+    return in_logits, -(torch.where(small, centred * logs.square() * series, closed) * smooth).sum(-1)

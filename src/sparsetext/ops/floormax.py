@@ -1,29 +1,24 @@
 """Floormax: softmax over the leading tokens that each get at least a floor. The mapping, its loss and sampling."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from sparsetext.common.checks import DEFAULT_FLOOR, check_floor
-from sparsetext.common.training_results import DistributionSettings
-from sparsetext.ops.backends.interface import Kernels
 from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.distribution import Distribution
 from sparsetext.ops.loss import reduced_loss
 from sparsetext.ops.rows import along
-from sparsetext.ops.sampling import sample
 from sparsetext.ops.sweep import Head
 
 
 class Floormax(Distribution):
-    name, parameter, default, softmax_value = "floormax", "floor", DEFAULT_FLOOR, 0.0
-    record_format, needs_calibration = 2, False
+    name = "floormax"
+    parameter = "floor"
+    default = DEFAULT_FLOOR
+    softmax_value = 0.0
+    record_format = 2
+    needs_calibration = False
     check = staticmethod(check_floor)
-
-    @property
-    def settings(self) -> DistributionSettings:
-        return {"floor": float(self.value), "temperature": float(self.temperature)}
 
     @property
     def usual_temperature(self) -> float:
@@ -32,15 +27,13 @@ class Floormax(Distribution):
     def rough_min_p(self, peaks: Tensor) -> tuple[float, float]:
         return self.temperature, self.value / float(peaks.median())
 
-    def pick(self, kernels: Kernels) -> Any:
-        return kernels.floormax
-
     def potential(self, rows: SparseRows, peak: Tensor) -> Tensor:
         return self.value - rows.layout.sum(rows.probabilities.clamp(max=self.value)) - peak.clamp(min=self.value).log()
 
     def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor:
         """Softmax's on the support, unless tokens sit at the floor. Then those absorb every change in the rest."""
-        upstream, at_floor = upstream.masked_fill(p == 0, 0), (p > 0) & (p < self.value)
+        upstream = upstream.masked_fill(p == 0, 0)
+        at_floor = (p > 0) & (p < self.value)
         ties = layout.spread(layout.sum(at_floor))
         shares = at_floor.to(p.dtype) / ties.clamp(min=1)
         pivot = layout.spread(layout.sum(shares.where(ties > 0, p) * upstream))
@@ -87,4 +80,4 @@ def linear_floormax_loss(
 
 def floormax_sample(logits: Tensor, floor: float, *, generator: torch.Generator | None = None) -> Tensor:
     """One index per row, drawn from `floormax(logits, floor)` along the last axis."""
-    return sample(logits, Floormax(floor), generator)
+    return Floormax(floor).sample(logits, generator)

@@ -4,7 +4,7 @@ Logits arrive as contiguous [rows, classes], not empty, in any floating type, an
 with a NaN, a +inf or nothing but -inf is *invalid*: it gives NaN and leaves other rows alone.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -14,15 +14,10 @@ from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.backends.waits import Waiting
 
 
-class Kernels(NamedTuple):
-    """What a back end has for each distribution, which picks its own."""
-
-    entmax: Any
-    floormax: Any
-
-
 class Native(Protocol):
     """A distribution, as a back end sees it: a mapping of the logits times `scale`."""
+
+    name: ClassVar[str]
 
     @property
     def value(self) -> Any: ...  # for the probabilities of entmax alone, it may be a tensor, [rows]
@@ -32,7 +27,6 @@ class Native(Protocol):
     def is_sparse(self) -> bool: ...
     @property
     def is_steep(self) -> bool: ...
-    def pick(self, kernels: Kernels) -> Any: ...
     def jacobian_product(self, layout: Layout, p: Tensor, upstream: Tensor) -> Tensor: ...
 
 

@@ -56,7 +56,9 @@ class Lists(Layout):
     """
 
     def __init__(self, starts: Tensor, tokens: Tensor, shape: torch.Size) -> None:
-        self.starts, self.tokens, self.shape = starts, tokens, shape
+        self.starts = starts
+        self.tokens = tokens
+        self.shape = shape
         self._blocks = torch.arange(len(tokens), device=tokens.device)
         self.owners = torch.searchsorted(starts[1:], self._blocks, right=True).clamp_(max=shape[0] - 1)
 
@@ -111,8 +113,8 @@ class SparseRows(NamedTuple):
 
     def prob(self, tokens: Tensor) -> Tensor:
         """Of `tokens`, [rows, any]."""
-        entries, found = self.layout.find(tokens, self.probabilities)
-        return self.probabilities.reshape(-1).gather(0, entries.view(-1)).view(entries.shape).where(found, 0)
+        entries, is_listed = self.layout.find(tokens, self.probabilities)
+        return self.probabilities.reshape(-1).gather(0, entries.view(-1)).view(entries.shape).where(is_listed, 0)
 
     def dense(self) -> Tensor:
         return self.layout.dense(self.probabilities, ~self.top.isfinite())
@@ -129,5 +131,5 @@ def _invert(weights: Tensor, fraction: Tensor) -> tuple[Tensor, Tensor]:
     # A parallel scan can drift upwards across zeros, so those are ruled out explicitly.
     running = weights.cumsum(-1, dtype=fraction.dtype).masked_fill_(weights == 0, -1)
     goal = fraction * running.amax(-1, keepdim=True)
-    found = (running >= goal).view(torch.uint8).argmax(-1, keepdim=True)
-    return found, (1 - (running.gather(1, found) - goal) / weights.gather(1, found)).clamp_(0, 1)
+    entry = (running >= goal).view(torch.uint8).argmax(-1, keepdim=True)
+    return entry, (1 - (running.gather(1, entry) - goal) / weights.gather(1, entry)).clamp_(0, 1)

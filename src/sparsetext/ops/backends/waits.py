@@ -7,7 +7,8 @@ from torch import Tensor
 from sparsetext.ops.backends.sparse_rows import longest_lists
 
 # Room for a row's candidates, on average, and for one very wide row among a few. Trained models need 700 to 2,500.
-ROOM, SPARE_ROOM = 3584, 32_768
+ROOM = 3584
+SPARE_ROOM = 32_768
 
 
 def usual_entries(shape: torch.Size) -> int:

@@ -1,16 +1,16 @@
 """The CPU back end: Numba kernels on the tensors' own memory. Plain PyTorch takes alpha above 2."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from llvmlite import binding
+from numba.core.dispatcher import Dispatcher
 from torch import Tensor
 
 from sparsetext.common.internals.pytorch import onednn_linear
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.cpu import products, reductions, rows, sorting
+from sparsetext.ops.backends.cpu import products, reductions, rows
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
 from sparsetext.ops.backends.cpu.vector import SLICE
 from sparsetext.ops.backends.interface import Draws, Native, Products, RowSummaries, working_dtype
@@ -57,7 +57,7 @@ def _widened(tensor: Tensor) -> Tensor:
     return zeros(tensor.shape, dtype, tensor.device).copy_(tensor.detach())
 
 
-def _over_rows(serial: Any, threaded: Any, first: Tensor, *others: Any) -> None:
+def _over_rows(serial: Dispatcher, threaded: Dispatcher, first: Tensor, *others: object) -> None:
     arguments = (value.numpy() if isinstance(value, Tensor) else value for value in (first, *others))
     launch(serial, threaded, parts_for(first.shape[0], first.numel()), *arguments)
 
@@ -70,10 +70,11 @@ def probabilities(logits: Tensor, native: Native) -> Tensor:
 
 
 def _whole_rows(logits: Tensor, native: Native, result: Tensor) -> SparseRows:
-    value, top = native.value, logits.new_empty(len(logits), 1)
+    value = native.value
+    top = logits.new_empty(len(logits), 1)
     values = value.detach().double().contiguous() if isinstance(value, Tensor) else np.full(len(logits), value)
     kernels = rows.probabilities, rows.probabilities_threaded
-    _over_rows(*kernels, logits, *native.pick(rows.FLAGS), values, native.scale, result, top)
+    _over_rows(*kernels, logits, *rows.FLAGS[native.name], values, native.scale, result, top)
     return SparseRows(Layout(), result, top)
 
 
@@ -81,22 +82,24 @@ def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None =
     if native.is_steep:
         return portable.solve(logits, native, host, target)
     logits = _widened(logits)
-    (count, _), values, parts = logits.shape, logits.numpy(), parts_for(len(logits), logits.numel())
+    count = len(logits)
+    values = logits.numpy()
+    parts = parts_for(count, logits.numel())
     # Memory that is never touched costs nothing.
     tokens, p = (np.empty((parts, longest_lists(logits.shape) // parts), kind) for kind in (np.int32, values.dtype))
-    sizes, top = np.full(count, -1), np.empty((count, 1), values.dtype)
+    sizes = np.full(count, -1)
+    top = np.empty((count, 1), values.dtype)
     if native.is_sparse:
         targets = np.zeros((count, 1), np.int64) if target is None else target.contiguous().numpy()
-        arguments = *native.pick(rows.FLAGS), native.value, native.scale, targets, tokens, p, sizes, top
+        arguments = *rows.FLAGS[native.name], native.value, native.scale, targets, tokens, p, sizes, top
         launch(rows.lists, rows.lists_threaded, parts, values, *arguments)
     if sizes.min() < 0:
-        return _whole_rows(
-            logits, native, zeros(logits.shape, logits.dtype, logits.device) if target is None else logits
-        )
+        result = zeros(logits.shape, logits.dtype, logits.device) if target is None else logits
+        return _whole_rows(logits, native, result)
     starts = np.concatenate([[0], sizes.cumsum()])
     ends = np.diff(starts[np.arange(parts + 1) * count // parts]) * BLOCK
     listed, shares = (
-        torch.from_numpy(np.concatenate([own[:end] for own, end in zip(each, ends, strict=True)])).view(-1, BLOCK)
+        torch.from_numpy(np.concatenate([part[:end] for part, end in zip(each, ends, strict=True)])).view(-1, BLOCK)
         for each in (tokens, p)
     )
     return SparseRows(Lists(torch.from_numpy(starts), listed, logits.shape), shares, torch.from_numpy(top))
@@ -107,9 +110,11 @@ def multiply(layout: Layout, gradient: Tensor, given: Products, host: Waiting) -
         portable.multiply(layout, gradient, given, host)
         return
     weight = _widened(given.weight).to(gradient.dtype)
-    (count, width), tokens, values = given.hidden.shape, layout.tokens.numpy(), gradient.numpy()
+    count, width = given.hidden.shape
+    tokens, values = layout.tokens.numpy(), gradient.numpy()
     counts = products.count_by_token(tokens, values, len(weight))
-    is_hot, parts = counts > _HOT * count, parts_for(len(weight) // count, gradient.numel() * width)
+    is_hot = counts > _HOT * count
+    parts = parts_for(len(weight) // count, gradient.numel() * width)
     work = np.where(is_hot, counts // 8, counts + _ENTRIES_PER_TOKEN * (counts > 0)).cumsum()
     bounds = np.append(np.searchsorted(work, np.arange(parts) * work[-1] // parts), len(weight))
     dense = gradient.new_zeros(is_hot.sum(), count)
@@ -127,7 +132,7 @@ def draw(logits: Tensor, native: Native, uniform: Tensor) -> Draws:
     if native.is_steep:
         return portable.draw(logits, native, uniform)
     draws = Draws(np.empty(len(logits), np.int64), np.empty(len(logits)), np.empty(len(logits), np.int64))
-    arguments = *native.pick(rows.FLAGS), native.value, native.scale, uniform, *draws
+    arguments = *rows.FLAGS[native.name], native.value, native.scale, uniform, *draws
     _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *arguments)
     return draws
 
@@ -137,7 +142,7 @@ def jacobian_product(probabilities: Tensor, upstream: Tensor, native: Native) ->
         return portable.jacobian_product(probabilities, upstream, native)
     result = zeros(probabilities.shape, probabilities.dtype, probabilities.device)
     kernels = rows.jacobian_products, rows.jacobian_products_threaded
-    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *native.pick(rows.FLAGS), native.value, result)
+    _over_rows(*kernels, _widened(probabilities), _widened(upstream), *rows.FLAGS[native.name], native.value, result)
     return result
 
 
@@ -153,14 +158,13 @@ def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
     if logits.dtype != torch.float32:
         return portable.softmax_sums(logits, top, temperature)
     sums = logits.new_zeros(3, len(logits), dtype=torch.float64)
-    _over_rows(
-        reductions.softmax_sums, reductions.softmax_sums_threaded, logits.detach(), top.detach(), 1 / temperature, sums
-    )
+    kernels = reductions.softmax_sums, reductions.softmax_sums_threaded
+    _over_rows(*kernels, logits.detach(), top.detach(), 1 / temperature, sums)
     return sums
 
 
 def sorted_rows(values: Tensor) -> Tensor:
     values = _widened(values)
     bits = values.view(torch.uint32 if values.itemsize == 4 else torch.uint64)
-    _over_rows(sorting.sort_rows, sorting.sort_rows_threaded, bits)
+    _over_rows(reductions.sort_rows, reductions.sort_rows_threaded, bits)
     return values

@@ -37,9 +37,9 @@ def best_logit(row: ndarray, lanes: ndarray) -> float:
 def _fold_maxima(row: ndarray, lanes: ndarray) -> None:
     lanes[:] = -np.inf
     for start in range(0, len(row), len(lanes)):
-        piece = row[start : start + len(lanes)]
-        for i in range(len(piece)):
-            value, best = piece[i], lanes[i]
+        segment = row[start : start + len(lanes)]
+        for i in range(len(segment)):
+            value, best = segment[i], lanes[i]
             lanes[i] = value if (value > best) | (value != value) else best
 
 
@@ -63,7 +63,8 @@ def gather(values: ndarray, top: float, width: float, scale: float, scratch: Scr
     whole = len(values) - len(values) % MASK_BITS
     # A wrongly guessed branch costs more than all else here. So list the blocks that hold something with no branch,
     # in memory that is not yet in use, and take several columns at a time whether they are there or not.
-    masks, starts, blocks, count = weights.view(np.uint64), gaps.view(np.int64), 0, 0
+    masks, starts = weights.view(np.uint64), gaps.view(np.int64)
+    blocks = count = 0
     for start in range(0, whole, MASK_BITS):
         mask = mask_at_least(load(values, start), bound)
         masks[np.uintp(blocks)], starts[np.uintp(blocks)] = mask, start

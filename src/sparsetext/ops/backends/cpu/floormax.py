@@ -22,27 +22,31 @@ def solve(row: ndarray, top: float, floor: float, scale: float, scratch: Scratch
     if len(lanes) and floor > _LEAST_PRUNED_FLOOR:
         width -= max(math.log(_rough_mass_that_fits(lanes, top, floor, scale, weights)) - _ROUGH_SLACK, 0.0)
     count = gather(row, top, width, scale, scratch)
-    gaps, total = gaps[:count], 0.0
+    gaps = gaps[:count]
+    total = 0.0
     for i in range(count):
         weights[i] = exp_nonpositive(gaps[i])
         total += weights[i]
 
     # A token fits for sure if it would beside all the candidates. Few are left in doubt.
-    sure, sure_mass, doubts = np.log(floor * total), 0.0, 0
+    sure = np.log(floor * total)
+    sure_mass, doubts = 0.0, 0
     for i in range(count):
         sure_mass += weights[i] if gaps[i] >= sure else 0.0
         doubts += gaps[i] < sure
-    doubtful, found = np.empty(doubts + 1, np.intp), 0
+    doubtful = np.empty(doubts + 1, np.intp)
+    filled = 0
     for i in range(count):
-        doubtful[np.uintp(found)] = i
-        found += gaps[i] < sure
-    doubtful = doubtful[:found]
+        doubtful[np.uintp(filled)] = i
+        filled += gaps[i] < sure
+    doubtful = doubtful[:filled]
 
     mass, edge, ties = _find_edge(gaps[doubtful], weights[doubtful], sure_mass, floor)
     total = math.exp(edge) / floor if math.exp(edge) > floor * mass else mass
     share = max(total - mass, 0.0) / max(ties, 1)
     for at in doubtful:
-        weights[at] = weights[at] if gaps[at] > edge else share if gaps[at] == edge else 0.0
+        weight_if_cut = share if gaps[at] == edge else 0.0
+        weights[at] = weights[at] if gaps[at] > edge else weight_if_cut
     return count, total
 
 
@@ -83,8 +87,10 @@ def _find_edge(gaps: ndarray, weights: ndarray, sure_mass: float, floor: float) 
             high = edge
         else:
             return mass, edge, ties
-        guess, middle = np.log(floor * mass), (low + high) / 2
-        cut = guess if step < _GUESSES and low < guess <= high else middle if middle > low else high
+        cut = np.log(floor * mass)
+        if step >= _GUESSES or not low < cut <= high:
+            middle = (low + high) / 2
+            cut = middle if middle > low else high
         step += 1
 
 
@@ -103,4 +109,5 @@ def jacobian_product(p: ndarray, upstream: ndarray, floor: float, out: ndarray) 
     pivot = tie_pushes / ties if ties else weighted / mass
     absorbed = (pivot * mass - weighted) / max(ties, 1.0)
     for i in range(len(p)):
-        out[i] = 0.0 if p[i] == 0 else absorbed if p[i] < bound else p[i] * (upstream[i] - pivot)
+        in_support = absorbed if p[i] < bound else p[i] * (upstream[i] - pivot)
+        out[i] = 0.0 if p[i] == 0 else in_support

@@ -4,10 +4,10 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numba
 import torch
+from numba.core.dispatcher import Dispatcher
 
 # Sums may be reordered into vector lanes, but NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -26,10 +26,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
-def kernel(
-    reorder: bool = True, forceinline: bool = False, parallel: bool = False
-) -> Callable[[Callable[..., Any]], Any]:
-    def compile_lazily(function: Callable[..., Any]) -> Any:
+def kernel(reorder: bool = True, forceinline: bool = False, parallel: bool = False) -> Callable[[Callable], Dispatcher]:
+    def compile_lazily(function: Callable) -> Dispatcher:
         fastmath = _FAST_MATH if reorder else {"contract"}
         # Left unsaid, `forceinline` is inherited from whichever caller compiles the function first.
         options = {"fastmath": fastmath, "forceinline": forceinline, "parallel": parallel}
@@ -42,11 +40,11 @@ def kernel(
 
 
 def parts_for(units: int, work: int) -> int:
-    """How many threads to give `work` elements that split into `units` pieces."""
+    """How many threads to give `work` elements that split into `units` parts."""
     return max(1, min(torch.get_num_threads(), units, work // _MIN_WORK_PER_THREAD))
 
 
-def launch(serial: Any, parallel: Any, parts: int, *arguments: Any) -> None:
+def launch(serial: Dispatcher, parallel: Dispatcher, parts: int, *arguments: object) -> None:
     """Run every part of a kernel. The result is the same with threads or without."""
     # Some of Numba's thread pools abort when entered twice at once, and others when entered after a fork.
     if parts == 1 or _forked or not _pool.acquire(blocking=False):

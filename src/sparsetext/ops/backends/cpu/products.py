@@ -4,8 +4,6 @@ Threads share out tiles of tokens, and each has its own sums for the hidden stat
 of the hidden states, and of a tile of the weight, stays in the core's cache, and each sum over them stays in registers.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import prange
 from numpy import ndarray
@@ -16,6 +14,7 @@ from sparsetext.ops.backends.sparse_rows import BLOCK
 
 _TILE = 512  # tokens
 _TOKENS_AHEAD = 8  # their slices of the weight lie far apart, in a pattern that the hardware does not prefetch
+Groups = tuple[ndarray, ndarray]  # where each group of entries starts, and the entries
 
 
 @kernel()
@@ -28,13 +27,14 @@ def count_by_token(tokens: ndarray, gradient: ndarray, classes: int) -> ndarray:
 
 
 @kernel()
-def gathers(part: int, parts: int, arguments: Any) -> None:
+def gathers(part: int, parts: int, arguments: tuple) -> None:
     """For the tokens from one bound to the next. It also fills in the dense gradient of those that are hot.
 
     The width is whole slices. `in_weight` is None if that gradient is not wanted.
     """
     tokens, owners, gradient, counts, bounds, is_hot, dense, hidden, weight, in_hidden, in_weight = arguments
-    (count, width), low, high = hidden.shape, bounds[part], bounds[part + 1]
+    count, width = hidden.shape
+    low, high = bounds[part], bounds[part + 1]
     starts, entries = by_token = _by_token(tokens, owners, gradient, counts, low, high)
     for column, token in enumerate(np.nonzero(is_hot)[0]):
         for entry in range(starts[token], starts[token + 1]):
@@ -47,17 +47,17 @@ def gathers(part: int, parts: int, arguments: Any) -> None:
             store(states[number], row * SLICE, load(hidden, row * width + number * SLICE))
     cold = np.nonzero((counts[low:high] > 0) & ~is_hot[low:high])[0] + low
     for start in range(0, len(cold), _TILE):
-        own = cold[start : start + _TILE]
-        by_row = _by_row(own, starts, entries, count)
+        tile_tokens = cold[start : start + _TILE]
+        by_row = _by_row(tile_tokens, starts, entries, count)
         for number in range(len(states)):
-            _over_tokens(own, by_token, states[number], tile, weight, number * SLICE, in_weight)
+            _over_tokens(tile_tokens, by_token, states[number], tile, weight, number * SLICE, in_weight)
             for row in range(count):
                 _add_group(in_hidden[part], (number * count + row) * SLICE, by_row, row, tile)
 
 
 @kernel()
-def _by_token(tokens: ndarray, owners: ndarray, gradient: ndarray, counts: ndarray, low: int, high: int) -> Any:
-    """Where each token's entries start, and the entries: a row's number and its gradient, which share a cache line."""
+def _by_token(tokens: ndarray, owners: ndarray, gradient: ndarray, counts: ndarray, low: int, high: int) -> Groups:
+    """An entry is a row's number and its gradient, which share a cache line."""
     starts = np.zeros(len(counts) + 2, np.uint32)
     starts[low + 2 : high + 2] = counts[low:high]
     starts[:] = np.cumsum(starts)
@@ -72,7 +72,7 @@ def _by_token(tokens: ndarray, owners: ndarray, gradient: ndarray, counts: ndarr
 
 
 @kernel()
-def _by_row(tile: ndarray, starts: ndarray, entries: ndarray, count: int) -> Any:
+def _by_row(tile: ndarray, starts: ndarray, entries: ndarray, count: int) -> Groups:
     """The same for the rows, where an entry has its token's place in the tile."""
     firsts = np.zeros(count + 2, np.uint32)
     for token in tile:
@@ -90,7 +90,7 @@ def _by_row(tile: ndarray, starts: ndarray, entries: ndarray, count: int) -> Any
 
 @kernel()
 def _over_tokens(
-    tokens: ndarray, by_token: Any, states: ndarray, tile: ndarray, weight: ndarray, first: int, sums: Any
+    tokens: ndarray, by_token: Groups, states: ndarray, tile: ndarray, weight: ndarray, first: int, sums: ndarray | None
 ) -> None:
     """Add to the weight's gradient, and copy the weight's slices into the tile."""
     width = weight.shape[1]
@@ -106,14 +106,15 @@ def _over_tokens(
 
 
 @kernel(forceinline=True)
-def _add_group(sums: ndarray, place: int, grouped: Any, group: int, slices: ndarray) -> None:
-    (starts, entries), total = grouped, load(sums, place)
+def _add_group(sums: ndarray, place: int, groups: Groups, group: int, slices: ndarray) -> None:
+    starts, entries = groups
+    total = load(sums, place)
     for entry in range(starts[group], starts[group + 1]):
         total = add_scaled(total, entries[entry, 1], load(slices, int(entries[entry, 0]) * SLICE))
     store(sums, place, total)
 
 
 @kernel(parallel=True)
-def gathers_threaded(parts: int, arguments: Any) -> None:
+def gathers_threaded(parts: int, arguments: tuple) -> None:
     for part in prange(parts):
         gathers(np.intp(part), parts, arguments)

@@ -1,64 +1,69 @@
 """What Numba lacks: slices of numbers as values, masks, and a logarithm and exponential that vectorise."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, register_model
 
 from sparsetext.ops.backends.cpu.jit import kernel
 
 MASK_BITS = SLICE = 64
+Intrinsic = tuple[Signature, Callable]  # with the function that generates its code
 
 
 class _Slice(types.Type):
     """SLICE numbers as one value, which stays in registers."""
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
         super().__init__(f"Slice({dtype})")
 
 
 @register_model(_Slice)
 class _SliceModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Slice) -> None:
+    def __init__(self, manager: DataModelManager, kind: _Slice) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), SLICE))
 
 
-def _slice_at(context: Any, builder: Any, array: Any, value: Any, start: Any) -> Any:
-    first = builder.gep(context.make_array(array)(context, builder, value).data, [start])
+def _slice_at(context: BaseContext, builder: ir.IRBuilder, array: types.Array, arguments: tuple) -> ir.Value:
+    """The first two arguments are the array and a flat offset."""
+    first = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
     return builder.bitcast(first, context.get_value_type(_Slice(array.dtype)).as_pointer())
 
 
-def _repeated(builder: Any, scalar: Any) -> Any:
+def _repeated(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     first = builder.insert_element(ir.VectorType(scalar.type, SLICE)(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), SLICE)(None))
 
 
 @intrinsic
-def load(typing: Any, array: Any, start: Any) -> Any:
+def load(typing: Context, array: types.Array, start: types.Integer) -> Intrinsic:
     """The slice at a flat offset. All of it must exist."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_slice_at(context, builder, array, *arguments), align=1)
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: tuple) -> ir.Value:
+        return builder.load(_slice_at(context, builder, array, arguments), align=1)
 
     return _Slice(array.dtype)(array, types.intp), generate
 
 
 @intrinsic
-def store(typing: Any, array: Any, start: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _slice_at(context, builder, array, *arguments[:2]), align=1)
+def store(typing: Context, array: types.Array, start: types.Integer, values: _Slice) -> Intrinsic:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: tuple) -> None:
+        builder.store(arguments[2], _slice_at(context, builder, array, arguments), align=1)
 
     return types.void(array, types.intp, values), generate
 
 
 @intrinsic
-def add_scaled(typing: Any, total: Any, factor: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def add_scaled(typing: Context, total: _Slice, factor: types.Float, values: _Slice) -> Intrinsic:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: tuple) -> ir.Value:
         scaled = builder.fmul(arguments[2], _repeated(builder, arguments[1]), flags=["contract"])
         return builder.fadd(arguments[0], scaled, flags=["contract"])
 
@@ -66,8 +71,8 @@ def add_scaled(typing: Any, total: Any, factor: Any, values: Any) -> Any:
 
 
 @intrinsic
-def mask_at_least(typing: Any, values: Any, bound: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def mask_at_least(typing: Context, values: _Slice, bound: types.Float) -> Intrinsic:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: tuple) -> ir.Value:
         bits = builder.fcmp_unordered(">=", arguments[0], _repeated(builder, arguments[1]))
         return builder.bitcast(bits, ir.IntType(MASK_BITS))
 
@@ -75,33 +80,25 @@ def mask_at_least(typing: Any, values: Any, bound: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(typing: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
-
-    return types.intp(types.uint64), generate
+def lowest_bit(typing: Context, mask: types.Integer) -> Intrinsic:
+    return types.intp(types.uint64), lambda context, builder, _, arguments: builder.cttz(*arguments, cgutils.false_bit)
 
 
 @intrinsic
-def bit_count(typing: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.intp(types.uint64), generate
+def bit_count(typing: Context, mask: types.Integer) -> Intrinsic:
+    return types.intp(types.uint64), lambda context, builder, _, arguments: builder.ctpop(*arguments)
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+def prefetch(typing: Context, array: types.Array, offset: types.Integer) -> Intrinsic:
     """Ask for the cache line at a flat offset. An offset past the end is harmless."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: tuple) -> None:
+        address = builder.bitcast(_slice_at(context, builder, array, arguments), cgutils.voidptr_t)
         flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
-        return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
 

@@ -4,14 +4,13 @@ Plain PyTorch takes the other cases.
 """
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.interface import Kernels, Native, Products
+from sparsetext.ops.backends.interface import Native, Products
 from sparsetext.ops.backends.portable.entmax import MIN_EXCESS
 from sparsetext.ops.backends.sparse_rows import BLOCK, Layout, Lists, SparseRows, longest_lists
 from sparsetext.ops.backends.waits import Waiting, usual_entries
@@ -41,18 +40,17 @@ def _has_kernel(rows: Tensor, native: Native) -> bool:
     return solvable and rows.dtype in _DTYPES and rows.shape[1] <= MAX_CLASSES
 
 
-def _for_entmax(alpha: float) -> tuple[float, dict[str, int]]:
-    power = 1 / max(alpha - 1, MIN_EXCESS)
+def _kernel_settings(native: Native) -> tuple[float, dict[str, int]]:
+    """The kernels' value, and their constants."""
+    if native.name == "floormax":
+        return native.value, {"FLOORMAX": True, "POWER": 0}
+    power = 1 / max(native.value - 1, MIN_EXCESS)
     # 1 / (1.2 - 1) misses 5 only because 1.2 is not a binary fraction. The bound is float32's own rounding.
     integer = round(power) <= _MAX_INTEGER_POWER and abs(power - round(power)) <= power * 2**-24
     return power, {"FLOORMAX": False, "POWER": round(power) if integer else 0}
 
 
-# The kernels' value, and their constants.
-_SETTINGS = Kernels(_for_entmax, lambda floor: (floor, {"FLOORMAX": True, "POWER": 0}))
-
-
-def _launch(kernel: Any, first: Tensor, /, *others: Tensor, **settings: float) -> None:
+def _launch(kernel: "triton.JITFunction", first: Tensor, /, *others: Tensor, **settings: float) -> None:
     rows, classes = first.shape
     lanes = min(max(triton.next_power_of_2(classes), 16), LANES)
     shared_by = max(MIN_TILE // lanes, 1)
@@ -69,8 +67,9 @@ def probabilities(logits: Tensor, native: Native) -> Tensor:
 
 
 def _whole_rows(logits: Tensor, native: Native, dtype: torch.dtype) -> SparseRows:
-    result, top = torch.empty_like(logits, dtype=dtype), logits.new_empty(len(logits), 1, dtype=torch.float32)
-    value, constants = native.pick(_SETTINGS)(native.value)
+    result = torch.empty_like(logits, dtype=dtype)
+    top = logits.new_empty(len(logits), 1, dtype=torch.float32)
+    value, constants = _kernel_settings(native)
     _launch(kernels.probabilities, logits, result, top, value=value, scale=native.scale, **constants)
     return SparseRows(Layout(), result, top)
 
@@ -80,7 +79,7 @@ def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None =
         return portable.solve(logits, native, host, target)
     if not native.is_sparse or host.expects_wide(logits.shape):
         return _whole_rows(logits, native, torch.float32)
-    value, constants = native.pick(_SETTINGS)(native.value)
+    value, constants = _kernel_settings(native)
     counts = logits.new_zeros(len(logits) + 1, dtype=torch.int64)
     curves = logits.new_zeros(len(logits), 6, dtype=torch.float32)
     target = torch.zeros_like(counts) if target is None else target.contiguous()
@@ -89,7 +88,8 @@ def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None =
     blocks = host.size(starts[-1], usual_entries(logits.shape) // BLOCK)
     if blocks * BLOCK > longest_lists(logits.shape):
         return _whole_rows(logits, native, torch.float32)
-    tokens, p = counts.new_full((blocks, BLOCK), logits.shape[1] - 1), curves.new_zeros(blocks, BLOCK)
+    tokens = counts.new_full((blocks, BLOCK), logits.shape[1] - 1)
+    p = curves.new_zeros(blocks, BLOCK)
     _launch(kernels.lists, logits, target, curves, starts.clamp_(max=blocks) * BLOCK, tokens, p, **constants)
     return SparseRows(Lists(starts, tokens, logits.shape), p, curves[:, 1:2])
 
@@ -103,7 +103,8 @@ def multiply(layout: Layout, gradient: Tensor, products: Products, host: Waiting
 
 
 def _add_rows(into: Tensor, source: Tensor, *entries: Tensor) -> None:
-    (bags, width), columns = into.shape, min(triton.next_power_of_2(into.shape[1]), 512)
+    bags, width = into.shape
+    columns = min(triton.next_power_of_2(width), 512)
     # A program reads this many rows at a time: of one long bag, or of several short ones.
     rows = 8 * MIN_TILE // columns
     step = min(triton.next_power_of_2(len(entries[-1]) // bags + 1), rows)

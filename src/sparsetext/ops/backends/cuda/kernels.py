@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from sparsetext.ops.backends.cuda import entmax, floormax
-from sparsetext.ops.backends.cuda.tiles import STAGES, load_block, own_tile
+from sparsetext.ops.backends.cuda.tiles import STAGES, load_block, tile_of
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def probabilities(
     LANES: tl.constexpr,
     BLOCKS: tl.constexpr,
 ) -> None:
-    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
+    row, present, tile = tile_of(logits, rows, classes, ROWS, LANES)
     curve, total = _solve(tile, value, scale, FLOORMAX, POWER, BLOCKS)
     tl.store(tops + row, curve[0], present)
     inverse = 1 / total
@@ -69,7 +69,7 @@ def thresholds(
     BLOCKS: tl.constexpr,
 ) -> None:
     """Each row's total weight and curve, [rows, 6], and the length of its list."""
-    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
+    row, present, tile = tile_of(logits, rows, classes, ROWS, LANES)
     curve, total = _solve(tile, value, scale, FLOORMAX, POWER, BLOCKS)
     tl.store(curves + row * 6, total, present)
     for part in tl.static_range(4 if FLOORMAX else 5):
@@ -99,10 +99,10 @@ def lists(
     BLOCKS: tl.constexpr,
 ) -> None:
     """Write what `thresholds` counted, from each row's first entry on, and never past the next row's."""
-    row, present, tile = own_tile(logits, rows, classes, ROWS, LANES)
-    own = curves + row * 6
-    total, top, second = tl.load(own, present), tl.load(own + 1, present), tl.load(own + 2, present)
-    curve = top, second, tl.load(own + 3, present), tl.load(own + 4, present), tl.load(own + 5, present)
+    row, present, tile = tile_of(logits, rows, classes, ROWS, LANES)
+    stored = curves + row * 6
+    total, top, second = tl.load(stored, present), tl.load(stored + 1, present), tl.load(stored + 2, present)
+    curve = top, second, tl.load(stored + 3, present), tl.load(stored + 4, present), tl.load(stored + 5, present)
     target = tl.load(targets + row, present)
     at, end = tl.load(firsts + row, present), tl.load(firsts + row + 1, present)
     for block in tl.range(BLOCKS, num_stages=STAGES):

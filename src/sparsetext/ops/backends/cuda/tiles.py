@@ -8,7 +8,7 @@ STAGES = tl.constexpr(3)  # blocks in flight: too few programs fit on a multipro
 
 
 @triton.jit
-def own_tile(
+def tile_of(
     logits: tl.tensor, rows: tl.tensor, classes: tl.tensor, ROWS: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tuple:
     """This program's row numbers, which of them exist, and all that it takes to read them."""

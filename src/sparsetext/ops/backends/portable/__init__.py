@@ -5,13 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sparsetext.ops.backends.interface import Draws, Kernels, Native, RowSummaries, widest_dtype, working_dtype
+from sparsetext.ops.backends.interface import Draws, Native, RowSummaries, widest_dtype, working_dtype
 from sparsetext.ops.backends.portable import entmax, floormax, products
 from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.backends.waits import Guessing, Waiting, first_try
 
 ON_HOST = False  # even on the CPU, so that it runs there as it would on a GPU
-SOLVERS = Kernels(entmax, floormax)
+SOLVERS = {"entmax": entmax, "floormax": floormax}
 multiply = products.multiply
 
 
@@ -25,13 +25,14 @@ def product(hidden: Tensor, weight: Tensor, spare: Tensor | None = None) -> Tens
 
 def solve(logits: Tensor, native: Native, host: Waiting, target: Tensor | None = None) -> SparseRows:
     if native.is_sparse:
-        return native.pick(SOLVERS).solve(logits, native.value, native.scale, host, target)
+        return SOLVERS[native.name].solve(logits, native.value, native.scale, host, target)
     top = logits.amax(-1, keepdim=True).to(working_dtype(logits.dtype))
     return SparseRows(Layout(), (logits - top).mul_(native.scale).softmax(-1), top)
 
 
 def draw(logits: Tensor, native: Native, uniform: Tensor, solve: Callable[..., SparseRows] = solve) -> Draws:
-    if isinstance(host := first_try(logits.device), Guessing):
+    host = first_try(logits.device)
+    if isinstance(host, Guessing):
         drawn = solve(logits, native, host).draw(uniform)
         *columns, failed = torch.cat([drawn, host.failed.expand(1, len(logits))]).tolist()
         if not failed[0]:
@@ -40,7 +41,7 @@ def draw(logits: Tensor, native: Native, uniform: Tensor, solve: Callable[..., S
 
 
 def probabilities(logits: Tensor, native: Native) -> Tensor:
-    return native.pick(SOLVERS).probabilities(logits, native.value, native.scale)
+    return SOLVERS[native.name].probabilities(logits, native.value, native.scale)
 
 
 def jacobian_product(probabilities: Tensor, upstream: Tensor, native: Native) -> Tensor:
@@ -53,8 +54,9 @@ def summaries(probabilities: Tensor) -> RowSummaries:
 
 def softmax_sums(logits: Tensor, top: Tensor, temperature: float) -> Tensor:
     gaps = (logits - top).div_(temperature)
-    weights, wide = gaps.exp(), widest_dtype(logits.device)
-    return torch.stack([weights.sum(-1, dtype=wide), weights.square().sum(-1), gaps.mul_(weights).nansum(-1)])
+    weights = gaps.exp()
+    total = weights.sum(-1, dtype=widest_dtype(logits.device))
+    return torch.stack([total, weights.square().sum(-1), gaps.mul_(weights).nansum(-1)])
 
 
 def sorted_rows(values: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ SLACK = 1e-4  # so that rounding never prunes a token that lies on the bound
 
 def top_and_lanes(logits: Tensor) -> tuple[Tensor, Tensor | None]:
     """Each row's best logit, and a sixteenth of the row that holds it and most of the support. Short rows have none."""
-    wide, lanes = torch.promote_types(logits.dtype, torch.float32), logits.shape[1] // LANE_DEPTH
+    wide = torch.promote_types(logits.dtype, torch.float32)
+    lanes = logits.shape[1] // LANE_DEPTH
     if lanes < MIN_LANES:
         return logits.amax(-1, keepdim=True).to(wide), None
     whole = lanes * LANE_DEPTH
@@ -43,20 +44,20 @@ def candidates(
         if 0 < len(places) <= longest_lists(logits.shape):
             lists, is_padding = _listed(places, logits.shape)
             del places
-            return lists, gaps_to(
-                lists.spread(top), logits.take(lists.places).masked_fill_(is_padding, -math.inf), scale
-            )
+            values = logits.take(lists.places).masked_fill_(is_padding, -math.inf)
+            return lists, gaps_to(lists.spread(top), values, scale)
     return Layout(), gaps_to(top, logits, scale)
 
 
 def _listed(places: Tensor, shape: torch.Size) -> tuple[Lists, Tensor]:
     """From rising places in the flattened logits. Also returns which entries only fill up a block."""
-    (rows, classes), device = shape, places.device
-    firsts = torch.searchsorted(places, torch.arange(rows + 1, device=device) * classes)
+    rows, classes = shape
+    firsts = torch.searchsorted(places, torch.arange(rows + 1, device=places.device) * classes)
     starts = torch.nn.functional.pad(((firsts.diff() + BLOCK - 1) // BLOCK).cumsum(0), (1, 0))
     lists = Lists(starts, places.new_empty(len(places) // BLOCK + rows, BLOCK), shape)
     owners = lists.owners[:, None]
-    entries = torch.arange(lists.tokens.numel(), device=device).view(-1, BLOCK).add_((firsts - starts * BLOCK)[owners])
+    entries = torch.arange(lists.tokens.numel(), device=places.device).view(-1, BLOCK)
+    entries += (firsts - starts * BLOCK)[owners]
     is_padding = entries >= firsts[owners + 1]
     torch.take(places, entries.clamp_(max=len(places) - 1), out=lists.tokens)
     lists.tokens.sub_(owners * classes).masked_fill_(is_padding, classes - 1)

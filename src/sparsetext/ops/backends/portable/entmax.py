@@ -29,7 +29,8 @@ def probabilities(logits: Tensor, alpha: float | Tensor, scale: float = 1.0) -> 
     result = torch.empty_like(logits, dtype=torch.promote_types(logits.dtype, torch.float32))
     alpha = alpha.expand(len(logits))
     for is_steep in (True, False):
-        if (rows := (alpha > 2) == is_steep).any():
+        rows = (alpha > 2) == is_steep
+        if rows.any():
             result[rows] = _solve(logits[rows], alpha[rows, None] - 1, scale, is_steep, Waiting(), None).dense()
     return result
 
@@ -48,7 +49,8 @@ def _solve(
     if lanes is not None and not is_steep and not logits.is_mps and largest > 0.5:
         top = top.double()
     excess = (torch.zeros_like(top) + given_excess).to(top.dtype).clamp(MIN_EXCESS, MAX_EXCESS)
-    width, is_pruned = 1 / excess, lanes is not None and not is_steep
+    width = 1 / excess
+    is_pruned = lanes is not None and not is_steep
     if lanes is not None and is_pruned:
         # The width of any subset that holds the best logit bounds the true one, and lane maxima nearly reach it.
         lanes = gaps_to(top, lanes, scale)

@@ -53,11 +53,13 @@ def _solve(layout: Layout, gaps: Tensor, floor: float, host: Waiting, room: int)
         may_fit = weights >= layout.spread(sure_mass.clamp(min=1) * (floor * (1 - SLACK)))
         most = layout.sum(weights.where(may_fit, 0))
     doubts = _sorted_by_row(layout, gaps, may_fit.logical_and_(~is_sure), host, room)
-    own = doubts.exp()
-    edge = doubts.where(own < floor * (sure_mass + own.cumsum(-1)), -math.inf).amax(-1, keepdim=True)
-    mass, ties = sure_mass + own.where(doubts > edge, 0).sum(-1, keepdim=True), (doubts == edge).sum(-1, keepdim=True)
+    doubted = doubts.exp()
+    edge = doubts.where(doubted < floor * (sure_mass + doubted.cumsum(-1)), -math.inf).amax(-1, keepdim=True)
+    mass = sure_mass + doubted.where(doubts > edge, 0).sum(-1, keepdim=True)
+    ties = (doubts == edge).sum(-1, keepdim=True)
     total = (edge.exp() / floor).where(edge.exp() > floor * mass, mass)
-    share, edge = layout.spread((total - mass) / ties.clamp(min=1)), layout.spread(edge)
+    share = layout.spread((total - mass) / ties.clamp(min=1))
+    edge = layout.spread(edge)
     weights = weights.where(gaps > edge, share).masked_fill_((gaps < edge) | ~(is_sure | may_fit), 0)
     return weights.div_(layout.spread(total.clamp(min=1e-30)))
 
@@ -66,7 +68,7 @@ def _sorted_by_row(layout: Layout, gaps: Tensor, chosen: Tensor, host: Waiting, 
     """[rows, any], falling, and filled up with -inf."""
     firsts = layout.first_entries(gaps)
     places = host.nonzero(chosen, (len(firsts) - 1) * room)
-    starts, values = torch.searchsorted(places, firsts)[:, None], gaps.take(places.clamp(max=gaps.numel() - 1))
+    starts = torch.searchsorted(places, firsts)[:, None]
     entries = starts[:-1] + torch.arange(max(host.size(starts.diff(dim=0).max(), room), 1), device=gaps.device)
-    values = torch.nn.functional.pad(values, (0, 1), value=-math.inf)
+    values = torch.nn.functional.pad(gaps.take(places.clamp(max=gaps.numel() - 1)), (0, 1), value=-math.inf)
     return values.take(entries.where(entries < starts[1:], len(places))).sort(descending=True).values

@@ -27,7 +27,8 @@ def add_rows(into: Tensor, source: Tensor, starts: Tensor, rows: Tensor, factors
     # Entries past the last start have to lie in some bag, and a GPU works through each bag serially.
     count = _SPARE_BAGS_ON_CPU if into.is_cpu else _SPARE_BAGS
     spare = torch.arange(1, count, device=into.device) * (len(rows) - starts[-1]) // count
-    starts, step = torch.cat([starts, starts[-1] + spare]), _SLICE if len(into) > len(source) else into.shape[1]
+    starts = torch.cat([starts, starts[-1] + spare])
+    step = _SLICE if len(into) > len(source) else into.shape[1]
     for total, part in zip(into.split(step, 1), source.split(step, 1), strict=True):
         total += _bags(rows, part.contiguous(), starts, per_sample_weights=factors)[: len(into)]
 
@@ -39,21 +40,24 @@ def multiply(
     if not isinstance(layout, Lists):
         multiply_hot(host.voided(gradient).to(operand.dtype), None, products)
         return
-    classes, tokens = layout.shape[1], layout.tokens
+    classes = layout.shape[1]
     gradient, cold = _multiply_most_used(layout, gradient, products, host)
-    entries = cold.clamp(max=tokens.numel() - 1)
-    own_tokens, factors = tokens.take(entries).long(), gradient.take(entries)
+    entries = cold.clamp(max=layout.tokens.numel() - 1)
+    tokens = layout.tokens.take(entries).long()
+    factors = gradient.take(entries)
     if in_hidden is not None:
-        add_rows(in_hidden, operand, torch.searchsorted(cold, layout.first_entries(gradient)), own_tokens, factors)
+        add_rows(in_hidden, operand, torch.searchsorted(cold, layout.first_entries(gradient)), tokens, factors)
     if in_weight is not None:
-        keys, order = own_tokens.where(cold == entries, classes).int().sort(stable=True)
+        keys, order = tokens.where(cold == entries, classes).int().sort(stable=True)
         starts = torch.searchsorted(keys, torch.arange(classes + 1, dtype=keys.dtype, device=keys.device))
         add_rows(in_weight, hidden.to(operand.dtype), starts, layout.owners[entries[order] // BLOCK], factors[order])
 
 
 def _multiply_most_used(layout: Lists, gradient: Tensor, products: Products, host: Waiting) -> tuple[Tensor, Tensor]:
     """Returns the gradient as it was multiplied, and its entries that are left."""
-    (rows, classes), tokens, is_used = layout.shape, layout.tokens.long(), gradient != 0
+    rows, classes = layout.shape
+    tokens = layout.tokens.long()
+    is_used = gradient != 0
     counts = tokens.new_zeros(classes).scatter_add_(0, tokens.view(-1), is_used.view(-1).long())
     size = -(-int(classes * (_HOT_ON_CPU if tokens.is_cpu else _HOT_ELSEWHERE)) // 8) * 8
     hot = counts.argsort(descending=True, stable=True)[:size].sort().values
