@@ -19,7 +19,7 @@ from scipy.special import ndtr, ndtri
 
 import sparsetext
 from benchmarks.timing import row
-from sparsetext.metrics.judgements import Judgements, huse_with_intervals, mean_with_interval
+from sparsetext.rating.judgements import Judgements, huse_with_intervals, mean_with_interval
 from sparsetext.rating.blindness import classify
 from sparsetext.rating.items import Items
 from sparsetext.studies.folder import read_samples

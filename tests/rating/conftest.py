@@ -41,6 +41,6 @@ def site(folder):
 @pytest.fixture
 def assigner(folder):
     with open_database(folder) as database:
-        made = Assigner(database, Items(read_result(folder), read_samples(folder)))
+        made = Assigner(database, Items(read_result(folder)))
         made._random.seed(0)
         yield made

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sparsetext.studies.folder import read_result
+from tests.studies.bare import read_result
 from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits
 from tests.rating.running import SCALE, made_up_answer, rating
 

@@ -11,10 +11,11 @@ import pytest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.common.store import digest
+from sparsetext.common.cache import digest
 from sparsetext.rating import folders
 from sparsetext.rating.items import Items
-from sparsetext.studies.folder import read_result, read_samples
+from sparsetext.studies import folder as stored
+from tests.studies.bare import read_result, read_samples
 from tests import forked
 from tests.rating.running import code_on, rating, rows_of, secrets_in, texts_on
 
@@ -90,7 +91,7 @@ def test_links_codes_and_files_keep_working(old):
 
 def test_todays_items_keep_their_ids(old):
     """Stored ratings depend on them. To show texts in another form, keep this one as form.py keeps that of format 1."""
-    items = Items(read_result(old / "out"), read_samples(old / "out"))
+    items = Items(stored.read_result(old / "out"))
     assert digest(sorted(id for id in items.by_id if not items.is_format_1(id)))[:12] == "9ae5579fa4f8"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import sparsetext
 from sparsetext.rating.folders import open_database
-from sparsetext.studies.folder import read_result
+from tests.studies.bare import read_result
 from tests.rating.running import code_on, rating, secrets_in, texts_on
 
 RETURN_ADDRESS = "https://platform.invalid/complete?cc=INTHEADDRESS"  # only ever compared

@@ -7,7 +7,7 @@ import pytest
 
 import sparsetext
 from sparsetext.common.text import words
-from sparsetext.studies.folder import read_result, read_samples
+from tests.studies.bare import read_result, read_samples
 from tests import tiny
 from tests.rating.running import code_on, rating, texts_on
 

@@ -56,6 +56,5 @@ def rate(
     """Have people rate a study's texts, blind. It prints a link for them and one for you."""
     require_extra("rate", "Rating", "fastapi", "uvicorn", "python_multipart", "krippendorff")
     from sparsetext.rating.rate import rate
-    from sparsetext.studies.report.study_files import refresh
 
-    rate(folder.expanduser(), host, port, new_links, end_sessions, say, refresh)
+    rate(folder.expanduser(), host, port, new_links, end_sessions, say)

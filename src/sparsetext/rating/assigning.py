@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sparsetext.metrics.text import words
+from sparsetext.common.text import words
 from sparsetext.rating.database import Assignment, Database, Finish, Rater, Session
 from sparsetext.rating.items import ANSWERS, CHOICE, Items
 

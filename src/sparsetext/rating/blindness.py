@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsetext.metrics.jackknife import RISK
+from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.rating.form import CUT_MARK
 
 _LEAST_PROMPTS = 10
@@ -38,7 +38,7 @@ class Blindness(NamedTuple):
     @property
     def exposed(self) -> dict[str, Guess]:
         """The significance level is Bonferroni-adjusted for the number of systems."""
-        level = max(RISK / max(len(self.guesses), 1), 1 / _SHUFFLES)
+        level = max(ALPHA / max(len(self.guesses), 1), 1 / _SHUFFLES)
         return {system: guess for system, guess in self.guesses.items() if guess.p_value <= level}
 
     def warnings(self) -> list[str]:

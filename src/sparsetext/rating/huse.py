@@ -1,15 +1,21 @@
 """HUSE (Hashimoto, Zhang and Liang, 2019): can ratings and a system's probability tell its texts from true ones?"""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.rating_results import Huse
 
 NEIGHBOURS = 16
 _ROUNDING = 1e-9  # mean ratings tie often, and rounding must not split a tie
+
+
+class Huse(TypedDict):
+    huse: float | None
+    quality: float
+    diversity: float | None
 
 
 def huse(ratings: Sequence[float], log_probs_per_word: Sequence[float] | None, generated: Sequence[bool]) -> Huse:

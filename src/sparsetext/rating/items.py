@@ -4,18 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
-from sparsetext.common.store import digest
-from sparsetext.common.study_results import Study, StudySample
-from sparsetext.metrics.text import words
+from sparsetext.common.cache import digest
+from sparsetext.common.text import words
 from sparsetext.rating import form
 from sparsetext.rating.blindness import check_blindness
 from sparsetext.rating.form import Prompt
-from sparsetext.studies.plan import TRUE_TEXT
+from sparsetext.studies.result import REFERENCE, Result
 
 Task = Literal["typicality", "choice"]
 TYPICALITY: Final = "typicality"
 CHOICE: Final = "choice"
-REFERENCE = TRUE_TEXT  # its name among the systems
 SCALE = "Invalid", "Rare", "Specific", "Average", "Typical", "Very Typical"
 ANSWERS = {TYPICALITY: ("1", "2", "3", "4", "5", "6"), CHOICE: ("a", "tie", "b")}
 MOST_PROMPTS = 1000
@@ -61,13 +59,14 @@ class Items:
     `by_id` and `uses` also hold each item as format 1 showed it, so that its ratings still count.
     """
 
-    def __init__(self, result: Study, samples: Sequence[StudySample]) -> None:
-        self.baseline = result["baseline"]
-        self.epsilons = {row["name"]: row["epsilon"] for row in result["rows"] if "epsilon" in row}
+    def __init__(self, result: Result) -> None:
+        assert result.baseline and result.generation
+        self.baseline = result.baseline
+        self.epsilons = {setting.name: setting.tokens.epsilon for setting in result.settings if setting.tokens}
         # Nearly every text that met the cap on tokens has this many words, so the cut does not show which did.
-        self._most_words = max(result["settings"]["max_new_tokens"] // 2, 1)
-        self.samples = _first_samples(result, samples)
-        generators = [row["name"] for row in result["rows"]]
+        self._most_words = max(result.generation.max_new_tokens // 2, 1)
+        self.samples = _first_samples(result)
+        generators = [setting.name for setting in result.settings]
 
         self.by_id = dict[str, Item]()
         self.uses = defaultdict[str, list[Use]](list)
@@ -123,20 +122,20 @@ class Items:
         return [(item.texts[0], generated[number].texts[0]) for number, item in references.items()]
 
 
-def _first_samples(result: Study, samples: Sequence[StudySample]) -> list[dict[str, Sample]]:
+def _first_samples(result: Result) -> list[dict[str, Sample]]:
     """For each prompt, each system's sample of the first seed."""
-    rows = {(row["system"], row["decoder"]): row for row in result["rows"]}
+    settings = {(setting.system, setting.decoder): setting for setting in result.settings}
     by_prompt = defaultdict[str | int, dict[str, Sample]](dict)
-    for sample in samples:
-        if sample["seed"] == 0:
-            row = rows[sample["system"], sample["decoder"]]
-            by_prompt[sample["id"]][row["name"]] = Sample(
-                sample["prompt"],
-                sample.get("reference") or "",
-                sample["text"],
-                is_cut=sample["ended"] is False,
-                is_raw="model" in row,
-                log_probs=[sample["reference_log_prob"], sample["log_prob"]] if "reference_log_prob" in sample else [],
+    for sample in result.samples:
+        if sample.seed == 0:
+            setting = settings[sample.system, sample.decoder]
+            by_prompt[sample.id][setting.name] = Sample(
+                sample.prompt,
+                sample.reference or "",
+                sample.text,
+                is_cut=sample.ended is False,
+                is_raw=setting.model is not None,
+                log_probs=[each for each in (sample.reference_log_prob, sample.log_prob) if each is not None],
             )
     return list(by_prompt.values())[:MOST_PROMPTS]
 

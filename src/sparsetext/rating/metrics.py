@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sparsetext.common.rating_results import RatedRow, RatedTask, Ratings
-from sparsetext.common.study_results import Study
-from sparsetext.metrics.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
-from sparsetext.metrics.proportions import share_interval
-from sparsetext.metrics.text import words
+from sparsetext.studies.result import REFERENCE, RatedSetting, RatedTask, Ratings, Score
+from sparsetext.rating.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
+from sparsetext.studies.statistics.proportions import share_interval
+from sparsetext.common.text import words
 from sparsetext.rating.database import Assignment, Snapshot
-from sparsetext.rating.items import ANSWERS, CHOICE, REFERENCE, TYPICALITY, Item, Items
+from sparsetext.rating.items import ANSWERS, CHOICE, TYPICALITY, Item, Items
 
 _LEAST_RATERS, _LEAST_PROMPTS = 2, 5
 _HUSE_PROMPTS, _HUSE_RATINGS = 20, 2
@@ -19,9 +18,9 @@ _MEANS = {TYPICALITY: "a mean rating", CHOICE: "a win rate"}
 _Score = tuple[int, int, float]  # a rater's number, a prompt's number and the value
 
 
-def with_ratings(result: Study, items: Items, stored: Snapshot) -> Study:
+def tally_ratings(items: Items, stored: Snapshot) -> Ratings:
     tally = Tally(items, stored)
-    ratings = Ratings(
+    return Ratings(
         tasks=tally.tasks,
         left_out=sum(not rater.counts for rater in stored.raters.values()),
         unattached=sum(each.is_rating and each.item not in items.by_id for each in stored.assignments),
@@ -29,7 +28,6 @@ def with_ratings(result: Study, items: Items, stored: Snapshot) -> Study:
         notes=list(tally.notes()),
         warnings=items.blindness.warnings(),
     )
-    return {**result, "ratings": ratings}
 
 
 class Tally:
@@ -47,18 +45,18 @@ class Tally:
         by_task = {task: [each for each in self._counted if each.task == task] for task in ANSWERS}
         self.tasks = {task: _summary(task, ratings, items) for task, ratings in by_task.items() if ratings}
 
-    def metrics(self, system: str) -> RatedRow:
-        row: RatedRow = {"name": system, "intervals": {}}
+    def metrics(self, system: str) -> RatedSetting:
+        row = RatedSetting(name=system)
         if TYPICALITY in self.tasks:
-            row["rating"] = None
+            row.scores["rating"] = Score(value=None)
             if self._has_mean(TYPICALITY, system):
-                row["rating"], row["intervals"]["rating"] = mean_with_interval(self._answers(TYPICALITY, system), 1, 6)
+                mean, interval = mean_with_interval(self._answers(TYPICALITY, system), 1, 6)
+                row.scores["rating"] = Score(value=mean, interval=interval)
             if system != REFERENCE and REFERENCE in self._items.systems:
-                self._add_huse(row, system)
+                self._add_huse(row)
         if CHOICE in self.tasks and system != self._items.baseline:
-            row["win_rate"] = None
-            if self._has_mean(CHOICE, system):
-                row["win_rate"], row["intervals"]["win_rate"] = self._win_rate(system)
+            rate, bounds = self._win_rate(system) if self._has_mean(CHOICE, system) else (None, None)
+            row.scores["win_rate"] = Score(value=rate, interval=bounds)
         return row
 
     def notes(self) -> Iterator[str]:
@@ -85,7 +83,7 @@ class Tally:
             return
         if lacking := [system for system in systems if not self._has_mean(task, system)]:
             yield f"Too few ratings for {mean}, which needs {enough}: {'; '.join(lacking)}."
-        if self.tasks[task]["agreement"] is None:
+        if self.tasks[task].agreement is None:
             advice = " Ask for 2 or more ratings per item." if self._stored.settings.ratings_per_item == 1 else ""
             yield f"Agreement in the {task} task needs 2 items with 2 raters each, and answers that vary.{advice}"
         counts = {system: sum(self._unasked_ties(system)) for system in systems if task == CHOICE}
@@ -136,20 +134,20 @@ class Tally:
         prompts, means = rated_pairs(answers, _HUSE_RATINGS)
         return answers.only(np.isin(answers.prompts, prompts)), prompts, means
 
-    def _add_huse(self, row: RatedRow, system: str) -> None:
-        answers, prompts, means = self._huse_answers(system)
-        row["huse_q"] = log_probs = None
-        if system in self._items.epsilons:
-            row.update({"huse": None, "huse_d": None, "epsilon": self._items.epsilons[system]})
-            log_probs = {prompt: self._log_probs_per_word(system, prompt) for prompt in prompts}
+    def _add_huse(self, row: RatedSetting) -> None:
+        answers, prompts, means = self._huse_answers(row.name)
+        row.epsilon = self._items.epsilons.get(row.name)
+        row.scores["huse_q"] = Score(value=None)
+        log_probs = None
+        if row.epsilon is not None:
+            row.scores |= {"huse": Score(value=None), "huse_d": Score(value=None)}
+            log_probs = {prompt: self._log_probs_per_word(row.name, prompt) for prompt in prompts}
         if len(prompts) < _HUSE_PROMPTS:
             return
         values, intervals = huse_with_intervals(answers, log_probs)
-        row["huse_q"] = values["huse_q"]
-        row["intervals"].update(intervals)
+        row.scores |= {key: Score(value=value, interval=intervals[key]) for key, value in values.items()}
         if log_probs:
-            row["huse"], row["huse_d"] = values["huse"], values["huse_d"]
-            row["points"] = np.stack([means, np.array([*log_probs.values()])], -1).tolist()
+            row.points = np.stack([means, np.array([*log_probs.values()])], -1).tolist()
 
     def _log_probs_per_word(self, system: str, prompt: int) -> list[float]:
         sample = self._items.samples[prompt][system]
@@ -167,7 +165,7 @@ def _summary(task: str, ratings: Sequence[Assignment], items: Items) -> RatedTas
         answers = ANSWERS[task][::-1] if is_mirrored else ANSWERS[task]
         counts[system, prompt][answers.index(str(each.answer))] += 1
     alpha = agreement(np.array([*counts.values()]), is_ordered=task == TYPICALITY)
-    return {"answers": len(ratings), "raters": len({each.rater for each in ratings}), "agreement": alpha}
+    return RatedTask(answers=len(ratings), raters=len({each.rater for each in ratings}), agreement=alpha)
 
 
 def _value(answer: str, item: Item, side: int) -> float:

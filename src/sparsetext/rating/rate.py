@@ -1,37 +1,37 @@
 """A study's texts, served to raters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from sparsetext.common.folders import sole_writer
-from sparsetext.common.study_results import Study, StudySample
 from sparsetext.common.terminal import logger
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.database import Snapshot
 from sparsetext.rating.folders import open_database
 from sparsetext.rating.items import Items
-from sparsetext.rating.metrics import with_ratings
+from sparsetext.rating.metrics import tally_ratings
 from sparsetext.rating.owner_pages import owner_pages
 from sparsetext.rating.pages import website
 from sparsetext.rating.rater_pages import rater_pages
 from sparsetext.serving.listening import listening, reachable_url, run
-from sparsetext.studies.folder import read_result, read_samples
-
-Writer = Callable[[Path, Study, Sequence[StudySample]], Path]  # brings a folder up to date, and returns its page
+from sparsetext.studies.folder import read_result, write_ratings
+from sparsetext.studies.report.study_files import refresh
 
 
 def rate(
-    folder: Path, host: str, port: int, new_links: bool, end_sessions: bool, say: Callable[[str], None], write: Writer
+    folder: Path, host: str, port: int, new_links: bool, end_sessions: bool, say: Callable[[str], None]
 ) -> None:
     """Until Ctrl-C or SIGTERM. Then the study's result, tables and page get the ratings."""
-    read_result(folder)  # before anything is put into the folder
+    read_result(folder, with_samples=False)  # before anything is put into the folder
     with sole_writer(folder, "Stop it, or wait for it."), open_database(folder) as database:
-        result, samples = read_result(folder), read_samples(folder)
-        items = Items(result, samples)
+        result = read_result(folder)
+        items = Items(result)
         assigner = Assigner(database, items)
 
         def write_report(stored: Snapshot) -> Path:
-            return write(folder, with_ratings(result, items, stored), samples)
+            ratings = tally_ratings(items, stored)
+            write_ratings(folder, ratings)
+            return refresh(folder, result.model_copy(update={"ratings": ratings}))
 
         with database.transaction:
             if new_links:

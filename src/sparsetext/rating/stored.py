@@ -1,11 +1,10 @@
 """The ratings that a study's folder holds, for whoever writes its result. A study with none needs no extra."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from sparsetext.common import ranks
 from sparsetext.common.extras import require_extra
-from sparsetext.common.study_results import Study, StudySample
+from sparsetext.studies.result import Ratings, Result
 from sparsetext.studies.folder import RATINGS
 
 
@@ -19,12 +18,12 @@ def check_stored_ratings(folder: Path) -> None:
             pass
 
 
-def with_stored_ratings(folder: Path, result: Study, samples: Sequence[StudySample]) -> Study:
+def stored_ratings(folder: Path, result: Result) -> Ratings | None:
     if not (folder / RATINGS).exists():
-        return result
+        return None
     from sparsetext.rating.folders import open_database
     from sparsetext.rating.items import Items
-    from sparsetext.rating.metrics import with_ratings
+    from sparsetext.rating.metrics import tally_ratings
 
     with open_database(folder, with_secrets=False) as database:
-        return with_ratings(result, Items(result, samples), database.snapshot())
+        return tally_ratings(Items(result), database.snapshot())

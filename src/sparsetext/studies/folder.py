@@ -60,7 +60,9 @@ def write_result(folder: Path, result: Result) -> None:
 
 def write_ratings(folder: Path, ratings: Ratings) -> None:
     """The rest of the result stays as its release wrote it."""
-    _write_json(folder, _read_json(folder) | {"ratings": ratings_json(ratings)})
+    stored = _read_json(folder)
+    if stored.get("ratings") != ratings_json(ratings):
+        _write_json(folder, stored | {"ratings": ratings_json(ratings)})
 
 
 def write_lines(path: Path, records: Iterable[Mapping[str, object]]) -> None:

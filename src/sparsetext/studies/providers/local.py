@@ -171,6 +171,9 @@ class LocalProvider(Provider[LocalSystem]):
     def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
         stream = generation.stream
         sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
+        opening = self.model.source.tokenizer.decode(generation.prompt[-8:])
+        if prompt.is_chat and opening.rstrip().endswith("<think>"):  # or reasoning that is cut off has no mark at all
+            sample.text = "<think>" + sample.text
         if prompt.tokens:
             sample.token_ids = generation.content
             sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()
