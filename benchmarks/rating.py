@@ -19,10 +19,10 @@ from scipy.special import ndtr, ndtri
 
 import sparsetext
 from benchmarks.timing import row
-from sparsetext.rating.judgements import Judgements, huse_with_intervals, mean_with_interval
 from sparsetext.rating.blindness import classify
 from sparsetext.rating.items import Items
-from sparsetext.studies.folder import read_samples
+from sparsetext.rating.judgements import Judgements, huse_with_intervals, mean_with_interval
+from sparsetext.studies.folder import read_result
 
 RATERS = 50
 BASE_MODEL, CHAT_MODEL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -144,9 +144,11 @@ def form(folder: Path, *files: str) -> None:
         systems = {"model": {"model": model, "decoder": ["min-p:0.1", "top-p:0.95"]}}
         plan = {"data": file, "prompts": 100, "max-new-tokens": 40, "systems": systems}
         result = sparsetext.study(plan, folder / file.name)
-        items = Items(result, samples := read_samples(folder / file.name))
-        for setting, (_, texts) in zip(result["rows"], itertools.groupby(samples, lambda s: s["decoder"]), strict=True):
-            written = classify([((s["reference"] or "").strip(), s["text"].strip()) for s in texts])
+        stored = read_result(folder / file.name)
+        items = Items(stored)
+        by_decoder = itertools.groupby(stored.samples, lambda sample: sample.decoder)
+        for setting, (_, texts) in zip(result["rows"], by_decoder, strict=True):
+            written = classify([((sample.reference or "").strip(), sample.text.strip()) for sample in texts])
             shown, is_warned = items.blindness.guesses[setting["name"]], setting["name"] in items.blindness.exposed
             cells = f"{len(items.prompts)} | {written.accuracy:.0%} | {shown.accuracy:.0%} | {shown.p_value:.3f}"
             print(f"| {file.name} | {setting['decoder']} | {cells} | {shown.cue} | {is_warned} |", flush=True)

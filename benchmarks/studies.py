@@ -22,8 +22,7 @@ import sparsetext
 from benchmarks.timing import in_new_process, race, resident_megabytes, row, seconds
 from sparsetext.data.python_reference import training_and_held_out
 from sparsetext.studies.folder import read_samples, write_lines
-from sparsetext.studies.plan import read_plan
-from sparsetext.studies.run import run_study
+from sparsetext.studies.study import run_study
 
 MODEL, JUDGE = "distilbert/distilgpt2", "openai-community/gpt2"
 DECODERS = ["floormax:0.01", "min-p:0.1", "top-p:0.9"]
@@ -50,16 +49,14 @@ def study() -> None:
     def bare() -> None:
         model = sparsetext.load(MODEL)
         for decoder in DECODERS:
-            sparsetext.generate(model, [c["prompt"] for c in cases], decoder=decoder, max_new_tokens=NEW_TOKENS, seed=0)
-        sparsetext.evaluate(
-            model, [{"prompt": c["prompt"], "completion": c["reference"]} for c in cases], decoders=DECODERS
-        )
+            sparsetext.generate(model, [c.prompt for c in cases], decoder=decoder, max_new_tokens=NEW_TOKENS, seed=0)
+        sparsetext.evaluate(model, [{"prompt": c.prompt, "completion": c.reference} for c in cases], decoders=DECODERS)
         judge, tokenizer = sparsetext.load(JUDGE)
         tokenizer.pad_token = tokenizer.eos_token
         for number, case in enumerate(cases):
-            texts = [case["reference"], *(sample["text"] for sample in samples[number::48])]
-            batch = tokenizer([case["prompt"] + text for text in texts], padding=True, return_tensors="pt")
-            kept = batch.input_ids.shape[1] - len(tokenizer(case["prompt"]).input_ids) + 1
+            texts = [case.reference, *(sample.text for sample in samples[number::48])]
+            batch = tokenizer([case.prompt + text for text in texts], padding=True, return_tensors="pt")
+            kept = batch.input_ids.shape[1] - len(tokenizer(case.prompt).input_ids) + 1
             judge(**batch, logits_to_keep=kept, use_cache=False).logits.log_softmax(-1)
 
     times = race({"ours": partial(_study, 48), "peer": bare}, 1)
@@ -123,7 +120,7 @@ def _task_of_given_texts(folder: Path, prompts: int) -> dict[str, Any]:
 
 def _without_page(plan: dict[str, Any]) -> None:
     """The page takes the same time for any number of samples, which would flatter a ratio."""
-    run_study(read_plan(plan), Path(tempfile.mkdtemp(dir=SCRATCH.name)))
+    run_study(plan, tempfile.mkdtemp(dir=SCRATCH.name), with_page=False)
 
 
 def checking() -> None:

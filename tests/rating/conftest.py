@@ -8,7 +8,7 @@ import sparsetext
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.folders import open_database
 from sparsetext.rating.items import Items
-from sparsetext.studies.folder import read_result, read_samples
+from sparsetext.studies.folder import read_result
 from tests import tiny
 from tests.browser import HOSTILE
 from tests.rating.running import rating

@@ -2,6 +2,7 @@
 
 from sparsetext.rating.database import Session, new_rater
 from sparsetext.rating.items import Items
+from sparsetext.studies.result import Result
 
 
 def items_of(cases, max_new_tokens=60, ended=True, **systems):
@@ -13,7 +14,10 @@ def items_of(cases, max_new_tokens=60, ended=True, **systems):
         for name, texts in systems.items()
         for id, ((prompt, true), text) in enumerate(zip(cases, texts, strict=True))
     ]
-    return Items({"rows": rows, "baseline": rows[0]["name"], "settings": {"max_new_tokens": max_new_tokens}}, samples)
+    generation = {"prompts": len(cases), "max_new_tokens": max_new_tokens}
+    return Items(
+        Result(kind="study", data="", settings=rows, baseline=rows[0]["name"], generation=generation, samples=samples)
+    )
 
 
 def joined(assigner, name, **settings):

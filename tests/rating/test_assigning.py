@@ -35,7 +35,7 @@ def test_agreement_is_there_from_the_second_rater(assigner, task):
         work(assigner, joined(assigner, n, task=task), choose=lambda _: draw.choice(answers)) for n in "12"
     )
     assert 10 <= len({each.item for each in first} & {each.item for each in second}) <= 15
-    assert Tally(assigner.items, assigner.database.snapshot()).tasks[task]["agreement"] is not None
+    assert Tally(assigner.items, assigner.database.snapshot()).tasks[task].agreement is not None
 
 
 @pytest.mark.parametrize(

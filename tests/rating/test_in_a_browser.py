@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from tests.studies.bare import read_result
 from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits
 from tests.rating.running import SCALE, made_up_answer, rating
+from tests.studies.bare import read_result
 
 pytestmark = pytest.mark.browser
 LABELS = {"a": "Text A", "b": "Text B", "tie": "Tie"} | {str(step): name for step, name in enumerate(SCALE, 1)}

@@ -34,8 +34,8 @@ def test_no_wins_in_ten_answers_is_no_certainty(assigner):
     for name in "12":
         work(assigner, joined(assigner, name, task="choice", ratings_per_item=1, items_per_rater=5), 3, for_baseline)
         work(assigner, joined(assigner, f"{name}b"), 2, for_baseline)
-    row = tally(assigner).metrics("y")
-    assert (row["win_rate"], row["intervals"]["win_rate"]) == (0, pytest.approx([0, 0.28], abs=0.01))
+    rate = tally(assigner).metrics("y").scores["win_rate"]
+    assert (rate.value, rate.interval) == (0, pytest.approx([0, 0.28], abs=0.01))
     assert "HUSE needs references" in notes(assigner)
 
 
@@ -44,7 +44,7 @@ def test_equal_texts_are_not_asked_about_and_count_as_ties(assigner):
     assigner = Assigner(assigner.database, items)
     for name in "12":
         assert len(work(assigner, joined(assigner, name, task="choice"), choose=for_baseline)) == 10
-    row = tally(assigner).metrics("y")
-    low, high = row["intervals"]["win_rate"]
-    assert 0 < low < row["win_rate"] == 0.25 < high < 0.5
+    rate = tally(assigner).metrics("y").scores["win_rate"]
+    low, high = rate.interval
+    assert 0 < low < rate.value == 0.25 < high < 0.5
     assert "ties unasked: y: 10" in notes(assigner)

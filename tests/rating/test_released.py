@@ -15,9 +15,9 @@ from sparsetext.common.cache import digest
 from sparsetext.rating import folders
 from sparsetext.rating.items import Items
 from sparsetext.studies import folder as stored
-from tests.studies.bare import read_result, read_samples
 from tests import forked
 from tests.rating.running import code_on, rating, rows_of, secrets_in, texts_on
+from tests.studies.bare import read_result
 
 
 @pytest.fixture

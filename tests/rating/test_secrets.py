@@ -7,8 +7,8 @@ import pytest
 
 import sparsetext
 from sparsetext.rating.folders import open_database
-from tests.studies.bare import read_result
 from tests.rating.running import code_on, rating, secrets_in, texts_on
+from tests.studies.bare import read_result
 
 RETURN_ADDRESS = "https://platform.invalid/complete?cc=INTHEADDRESS"  # only ever compared
 

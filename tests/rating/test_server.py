@@ -7,9 +7,9 @@ import pytest
 
 import sparsetext
 from sparsetext.common.text import words
-from tests.studies.bare import read_result, read_samples
 from tests import tiny
 from tests.rating.running import code_on, rating, texts_on
+from tests.studies.bare import read_result, read_samples
 
 
 def answers_of(site, name):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.rating.form import CUT_MARK
+from sparsetext.studies.statistics.estimates import ALPHA
 
 _LEAST_PROMPTS = 10
 _SHUFFLES = 2000

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
+from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import STAGING
-from sparsetext.common.cache import digest
 from sparsetext.common.terminal import logger
 from sparsetext.rating.database import PRIVATE_TABLES, PUBLIC_TABLES, Assignment, Database, Finish, Settings, new_rater
 from sparsetext.studies.folder import RATINGS

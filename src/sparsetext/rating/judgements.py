@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsetext.studies.statistics.estimates import critical_t
 from sparsetext.rating.huse import NEIGHBOURS, huse_of
-from sparsetext.studies.statistics.estimates import ALPHA
+from sparsetext.studies.statistics.estimates import ALPHA, critical_t
 from sparsetext.studies.statistics.proportions import share_interval, wilson_interval
 
 _HALVES = 100

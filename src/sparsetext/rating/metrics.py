@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sparsetext.studies.result import REFERENCE, RatedSetting, RatedTask, Ratings, Score
-from sparsetext.rating.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
-from sparsetext.studies.statistics.proportions import share_interval
 from sparsetext.common.text import words
 from sparsetext.rating.database import Assignment, Snapshot
 from sparsetext.rating.items import ANSWERS, CHOICE, TYPICALITY, Item, Items
+from sparsetext.rating.judgements import Judgements, agreement, huse_with_intervals, mean_with_interval, rated_pairs
+from sparsetext.studies.result import REFERENCE, RatedSetting, RatedTask, Ratings, Score
+from sparsetext.studies.statistics.proportions import share_interval
 
 _LEAST_RATERS, _LEAST_PROMPTS = 2, 5
 _HUSE_PROMPTS, _HUSE_RATINGS = 20, 2

@@ -18,9 +18,7 @@ from sparsetext.studies.folder import read_result, write_ratings
 from sparsetext.studies.report.study_files import refresh
 
 
-def rate(
-    folder: Path, host: str, port: int, new_links: bool, end_sessions: bool, say: Callable[[str], None]
-) -> None:
+def rate(folder: Path, host: str, port: int, new_links: bool, end_sessions: bool, say: Callable[[str], None]) -> None:
     """Until Ctrl-C or SIGTERM. Then the study's result, tables and page get the ratings."""
     read_result(folder, with_samples=False)  # before anything is put into the folder
     with sole_writer(folder, "Stop it, or wait for it."), open_database(folder) as database:

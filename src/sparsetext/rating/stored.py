@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sparsetext.common import ranks
 from sparsetext.common.extras import require_extra
-from sparsetext.studies.result import Ratings, Result
 from sparsetext.studies.folder import RATINGS
+from sparsetext.studies.result import Ratings, Result
 
 
 def check_stored_ratings(folder: Path) -> None:
