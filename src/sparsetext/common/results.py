@@ -1,6 +1,6 @@
 """What `generate` and `self_play` return, and their `--json` prints. Comparisons have `studies/result.py`."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 RESULT_FORMAT = 1
 
@@ -9,7 +9,7 @@ Interval = list[float] | None  # [low, high], or None where there is none
 
 class Sample(TypedDict):
     id: NotRequired[object]
-    prompt: str | list[dict[str, object]]
+    prompt: str | list[dict[str, Any]]
     text: str
     token_ids: list[int]
     support: list[int]

@@ -6,7 +6,7 @@ import inspect
 import os
 import reprlib
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar, get_args, overload
+from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
@@ -113,10 +113,12 @@ def takes(
     kind: Callable[_Keywords, _Settings],
 ) -> Callable[[Callable[[Any, Any, _Settings], _Result]], Command[_Keywords, _Result]]:
     """Callers give the fields of `kind` after the model and its input, and the function gets them as one object."""
-    assert isinstance(kind, type) and issubclass(kind, Settings)
+    declared = cast(type[Settings], kind)
     parameters = []
-    for name, field in kind.model_fields.items():
-        place = inspect.Parameter.POSITIONAL_OR_KEYWORD if name in kind.positional else inspect.Parameter.KEYWORD_ONLY
+    for name, field in declared.model_fields.items():
+        place = (
+            inspect.Parameter.POSITIONAL_OR_KEYWORD if name in declared.positional else inspect.Parameter.KEYWORD_ONLY
+        )
         default = inspect.Parameter.empty if field.is_required() else field.default
         parameters.append(inspect.Parameter(name, place, default=default, annotation=field.annotation))
     parameters.sort(key=lambda parameter: parameter.kind)
@@ -129,7 +131,7 @@ def takes(
         @functools.wraps(function)
         def run(*arguments: object, **keywords: object) -> _Result:
             given = signature.bind(*arguments, **keywords).arguments
-            return function(given.pop(model.name), given.pop(data.name), kind(**given))
+            return function(given.pop(model.name), given.pop(data.name), cast(_Settings, declared(**given)))
 
         run.__signature__ = signature  # type: ignore[attr-defined]
         return run

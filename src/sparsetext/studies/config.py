@@ -11,6 +11,7 @@ from sparsetext.common.checks import LIMITS
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven, Count, Settings, setting
 from sparsetext.data.corpus import DataLike, Location
+from sparsetext.decoding.families import Spec
 
 # A function of a text and its prompt's record, or its FILE.py:NAME.
 CustomFunction = str | Callable[[str, Mapping[str, JsonValue]], object]
@@ -23,7 +24,9 @@ def as_list(value: object) -> list[object]:
     """One value stands for a list of it."""
     if value is None:
         return []
-    return list(value) if type(value) in (list, tuple) else [value]
+    if isinstance(value, list | tuple) and not isinstance(value, Spec):
+        return list(value)
+    return [value]
 
 
 OneOrMore = BeforeValidator(as_list)
@@ -89,12 +92,12 @@ class Config(TaskSettings):
     text_column: str | None = None
     split: str | None = None
 
-    kind: Literal["study", "evaluate", "tune"] = Field("study", exclude=True)
-    home: Path = Field(Path(), exclude=True)  # paths start here
-    writes: bool = Field(True, exclude=True)  # or else only next tokens are scored
-    first_seed: int = Field(0, exclude=True)
-    running_text: AsGiven[RunningText | None] = Field(None, exclude=True)
-    match_support: float | None = Field(None, exclude=True)
+    kind: Literal["study", "evaluate", "tune"] = Field(default="study", exclude=True)
+    home: Path = Field(default=Path(), exclude=True)  # paths start here
+    writes: bool = Field(default=True, exclude=True)  # or else only next tokens are scored
+    first_seed: int = Field(default=0, exclude=True)
+    running_text: AsGiven[RunningText | None] = Field(default=None, exclude=True)
+    match_support: float | None = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> Self:

@@ -1,7 +1,8 @@
 """The one result of every comparison. Pages, tables and JSON are views of it, and docs/verdict.md defines its terms."""
 
 import re
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, JsonValue
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     from sparsetext.data.prepared import Prepared
 
 Interval = list[float] | None  # [low, high]
-Message = dict[str, JsonValue]
+Message = dict[str, Any]  # a turn's role and content, and whatever its chat template reads
 TokenChoice = tuple[str, float]  # a token's text and its probability
 REFERENCE = "true text"  # the stored name of the references' own row
 
@@ -234,14 +235,14 @@ class SampleRecord(BaseModel):
     failure: str | None = None  # why a server gave no text
     answer: str | None = None
     correct: bool | None = None
-    right_answers: list[str] = []
+    right_answers: Sequence[str] = ()
     judge_nats: float | None = None
     judge_bytes: int | None = None
     log_prob: float | None = None  # ε-smoothed, as is the next
     reference_log_prob: float | None = None
-    referee_replies: list[str] = []  # with this text first, and with the baseline's first
+    referee_replies: Sequence[str] = ()  # with this text first, and with the baseline's first
     referee_outcome: float | None = None  # 1 for a win, 0.5 for a tie, and None if a reply was not read
-    shown_tokens: list[ShownToken] = []  # for the page of `evaluate`
+    shown_tokens: Sequence[ShownToken] = ()  # for the page of `evaluate`
 
 
 class RatedSetting(BaseModel):

@@ -81,7 +81,7 @@ class _RefereeKeys(Settings):
 
 def _referee(entry: object) -> RefereeConfig:
     with naming("The referee"):
-        given = normal_settings(entry, "It") if isinstance(entry, Mapping) else {"model": entry}
+        given = normal_settings(entry if isinstance(entry, Mapping) else {"model": entry}, "It")
         keys = _RefereeKeys(**{key: given.pop(key) for key in given.keys() & _RefereeKeys.model_fields})
         if "model" not in given:
             raise InputError("Give it a `model`.")

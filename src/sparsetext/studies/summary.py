@@ -232,10 +232,17 @@ def _sample_records(study: Study, setting: Setting) -> Iterator[SampleRecord]:
     info = setting.info
     tokens = None if study.config.running_text else setting.tokens
     for place, (prompt, seeds) in enumerate(zip(study.prompts, setting.samples, strict=True)):
-        about = {"system": info.system, "decoder": info.decoder, "id": prompt.id, "prompt": prompt.shown}
         for seed, sample in enumerate(seeds):
-            columns = {**about, "reference": prompt.reference or None, "seed": seed, "text": sample.text}
-            record = SampleRecord.model_construct(**columns, ended=sample.ended)
+            record = SampleRecord(
+                system=info.system,
+                decoder=info.decoder,
+                id=prompt.id,
+                prompt=prompt.shown,
+                reference=prompt.reference or None,
+                seed=seed,
+                text=sample.text,
+                ended=sample.ended,
+            )
             if sample.failure:
                 record.failure = sample.failure
             if sample.grade:

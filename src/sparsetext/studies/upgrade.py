@@ -91,7 +91,8 @@ class EarlierCache:
     def _layouts(self) -> Iterator[tuple[range, int, int]]:
         """Each shard's prompts, seeds and cap, by the keys of the last run and by today's."""
         today = dict(self.study.config, prompts=len(self.study.prompts))
-        for keys in today, today | (self.study.stored.config if self.study.stored else {}):
+        last: Json = self.study.stored.config if self.study.stored else {}
+        for keys in today, today | last:
             count = min(keys["prompts"], today["prompts"]) if isinstance(keys["prompts"], int) else today["prompts"]
             size = max(8 * keys["batch_size"] // keys["seeds"], 1)
             for start in range(0, count, size):
@@ -169,7 +170,7 @@ def _verdict_from_baseline(result: Result, key: str, settings: Sequence[SettingR
     elif verdict.best in gaps and result.baseline in scores:
         gap = gaps[verdict.best]
         swapped = {"difference": -(gap.difference or 0), "interval": [-bound for bound in reversed(gap.interval or ())]}
-        verdict.tests = {result.baseline: LeaderTest(**gap.model_dump() | swapped)}
+        verdict.tests = {result.baseline: LeaderTest.model_validate(gap.model_dump() | swapped)}
     if gaps and len(verdict.tests) < len(ranking) - 1:
         verdict.warnings.append(Caveat(kind="untested", message=_UNTESTED))
     return verdict
@@ -198,7 +199,7 @@ def _study(stored: Json) -> Result:
         if stored["format"] == 1:
             scores = {f"equal_{key}" if key.startswith("distinct_") else key: score for key, score in scores.items()}
         tokens = parts.TokenDetails(epsilon=row["epsilon"]) if "epsilon" in row else None
-        return SettingResult(**row | {"scores": scores, "tokens": tokens})
+        return SettingResult.model_validate(row | {"scores": scores, "tokens": tokens})
 
     asked = {key: value for key, value in config.items() if value is not None and key not in ("check", "referee")}
     result = Result(

@@ -181,7 +181,7 @@ def verdict_json(verdict: Verdict) -> Json:
     if verdict.lead is None:
         return stored
     level = verdict.not_significantly_worse
-    standings = {
+    standings: Json = {
         "leader": verdict.best,
         "level_with_leader": level,
         "leader_tests": {name: _difference(test) for name, test in verdict.tests.items()},

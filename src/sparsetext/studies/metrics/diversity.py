@@ -107,10 +107,14 @@ def overlaps(texts: Sequence[Sequence[str]]) -> np.ndarray:
     grams = count_ngrams(characters, _CHARACTER_ORDERS)
     sizes = np.stack([counts.sum(1) for counts in grams])  # [orders, texts]
     places = np.arange(len(characters)).reshape(-1, seeds)
+    common_by_step: dict[int, np.ndarray] = {}
     scores = []
     for step in range(1, min(seeds, _NEIGHBOURS)):
         others = np.roll(places, -step, 1).ravel()
-        common = np.stack([counts.minimum(counts[others]).sum(1) for counts in grams])
+        if seeds - step in common_by_step:  # the same pairs, seen from their other side
+            common = common_by_step[seeds - step][:, others]
+        else:
+            common = common_by_step[step] = np.stack([counts.minimum(counts[others]).sum(1) for counts in grams])
         orders = ((sizes > 0) & (sizes[:, others] > 0)).sum(0)
         with np.errstate(invalid="ignore"):
             precision = (common / sizes.clip(min=1)).sum(0) / orders

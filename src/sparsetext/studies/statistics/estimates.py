@@ -48,7 +48,7 @@ def ratio(sums: np.ndarray, counts: np.ndarray | None = None) -> Estimate | None
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
         without = (sums.sum() - sums) / (counts.sum() - counts)
-    return Estimate(float(sums.sum() / counts.sum()), without, size=np.count_nonzero(counts))
+    return Estimate(float(sums.sum() / counts.sum()), without, size=int(np.count_nonzero(counts)))
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
