@@ -172,7 +172,8 @@ def generation(size: Size, rows: list[Method], model: Any, target: Tensor) -> di
 
     def run(method: Method) -> tuple[Cost, str]:
         if method.backend:
-            return measure(partial(sparsetext.enable(model, method.spec).generate, prompts, **options), 2), ""
+            sparsetext.enable(model, method.spec, decoder=method.spec)
+            return measure(partial(model.generate, prompts, **options), 2), ""
         return measure(partial(LlamaForCausalLM.generate, model, prompts, top_p=0.9, top_k=0, **options), 2), ""
 
     title = f"`generate`, {len(prompts)} × {size.new_tokens} tokens (target: 1.0×)"

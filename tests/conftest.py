@@ -98,11 +98,11 @@ def floormax_trained(tmp_path_factory, base, corpus):
 
 @pytest.fixture(params=["trained", "floormax_trained"])
 def native_model(request):
-    """A folder trained for each native distribution, and that distribution's spec."""
+    """A folder trained for each native distribution, and the spec that it writes with."""
     folder = request.getfixturevalue(request.param)
-    record = json.loads((folder / "config.json").read_text())["sparsetext"]
-    rule = f"floormax:{record['floor']}" if "floor" in record else f"entmax:{record['alpha']}"
-    return folder, f"{rule}@{record['temperature']}"
+    settings = json.loads((folder / "config.json").read_text())["sparsetext"]
+    rule = "floormax:0.01" if "floor" in settings else f"entmax:{settings['alpha']}"
+    return folder, f"{rule}@{settings['temperature']}"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import torch
 import sparsetext
 from sparsetext import InputError
 from sparsetext.dialogue.self_play import is_over
+from sparsetext.models.loading import LanguageModel
 from sparsetext.models.saved_decoder import save_decoder
 from tests import tiny
 
@@ -63,6 +64,6 @@ def test_plain_text_is_refused(base, corpus):
 
 
 def test_the_decoder_that_tune_saved_is_the_default(tmp_path):
-    save_decoder(tiny.save(tmp_path), "top-k:3")
+    save_decoder(LanguageModel(tiny.save(tmp_path)), "top-k:3")
     (result,) = sparsetext.self_play(tmp_path, CHATS, conversations=1, max_new_tokens=3)
     assert result["decoder"] == "top-k:3"

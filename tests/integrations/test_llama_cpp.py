@@ -2,12 +2,16 @@
 
 import re
 import shlex
+import shutil
 
 import openai
 import pytest
 import torch
+import transformers
 
 import sparsetext
+from sparsetext.models.loading import LanguageModel
+from sparsetext.models.saved_decoder import save_decoder
 from tests import tiny, truth
 from tests.tasks.servers import llama_server, write_gguf
 
@@ -17,7 +21,7 @@ PROMPT = tiny.tokenizer().encode("The cat sees")
 
 @pytest.fixture(scope="module")
 def folder(base, corpus, tmp_path_factory):
-    """An entmax model whose stand-in has a temperature far enough from 1 for the order of the two steps to matter."""
+    """An entmax model whose fallback has a temperature far enough from 1 for the order of the two steps to matter."""
     home = tmp_path_factory.mktemp("gguf")
     sparsetext.train(base, corpus, home / "dense", alpha=1, block_size=32, max_steps=20, lr=1e-2)
     sparsetext.calibrate(home / "dense", corpus, home / "entmax", alpha=1.5, block_size=32)
@@ -44,11 +48,12 @@ def flags_in(card, runtime):
 
 
 @pytest.mark.parametrize("settings", ["in the file", "llama.cpp", "Ollama"])
-def test_the_card_s_settings_give_the_stand_in(folder, tmp_path, settings):
-    """Ollama's row is tried in llama.cpp's default order, which also cuts first."""
-    model, in_the_file = sparsetext.load(folder)[0], settings == "in the file"
-    flags = [] if in_the_file else flags_in((folder / "README.md").read_text(encoding="utf-8"), settings)
-    with llama_server(write_gguf(model, tmp_path / "model.gguf", folder if in_the_file else None), *flags) as url:
+def test_the_card_s_settings_give_the_fallback(folder, tmp_path, settings):
+    """Ollama hands its settings to this server, and names no order. Only the llama.cpp row is for a bare GGUF."""
+    model, card = sparsetext.load(folder)[0], (folder / "README.md").read_text(encoding="utf-8")
+    flags = [] if settings == "in the file" else flags_in(card, settings)
+    gguf = write_gguf(model, tmp_path / "model.gguf", None if settings == "llama.cpp" else folder)
+    with llama_server(gguf, *flags) as url:
         found = sampled(url)
 
     defaults, logits = model.generation_config, model(torch.tensor([PROMPT])).logits[0, -1].detach().double()
@@ -57,3 +62,13 @@ def test_the_card_s_settings_give_the_stand_in(folder, tmp_path, settings):
     assert kept.sum() != kept_by_cutting_first.sum()
     assert (found > 0).equal(kept)
     truth.assert_near(found, p * kept / p[kept].sum(), 2e-3)
+
+
+def test_a_tuned_decoder_reaches_the_gguf(folder, tmp_path):
+    tuned = shutil.copytree(folder, tmp_path / "tuned")
+    save_decoder(LanguageModel(tuned), "top-p:0.9@1.5")
+    model = sparsetext.load(tuned)[0]
+    with llama_server(write_gguf(model, tmp_path / "model.gguf", tuned)) as url:
+        found = sampled(url)
+    logits = model(torch.tensor([PROMPT])).logits[:, -1].detach().double()
+    truth.assert_near(found, transformers.TopPLogitsWarper(0.9)(None, logits / 1.5)[0].softmax(-1), 2e-3)

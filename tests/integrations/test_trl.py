@@ -7,6 +7,7 @@ import trl
 import sparsetext
 from sparsetext import InputError, disable, enable, enable_entmax
 from tests import tiny, truth
+from tests.models.runtimes import decoder_of
 
 TEXTS = ["The cat sees the moon.", "A dog paints"]
 PROBE = torch.tensor([[5, 6, 7, 8]])
@@ -78,15 +79,16 @@ def test_trainers_that_need_log_probabilities_are_refused_as_they_are_built_or_a
         trainer.train()
 
 
-def test_a_folder_that_trl_trained_by_its_name_brings_a_warning(trained, tmp_path, caplog):
-    trainer_for(str(trained), tmp_path).save_model(tmp_path / "further")
-    sparsetext.load(trained)
-    assert "cross-entropy" not in caplog.text
-    sparsetext.load(tmp_path / "further")
-    assert "that was with cross-entropy" in caplog.text
+def test_a_folder_that_trl_trained_by_its_name_is_a_plain_model(trained, tmp_path):
+    trainer = trainer_for(str(trained), tmp_path)
+    trainer.save_model(tmp_path / "untouched")
+    trainer.train()
+    trainer.save_model(tmp_path / "further")
+    assert decoder_of(tmp_path / "untouched") == decoder_of(trained)
+    assert decoder_of(tmp_path / "further") == "softmax"
 
 
-def test_lora_through_the_trainer_keeps_the_record(base, tmp_path):
+def test_lora_through_the_trainer_keeps_the_settings(base, tmp_path):
     model, tokenizer = sparsetext.load(base)
     arguments = trl.SFTConfig(str(tmp_path), use_cpu=True, bf16=False, max_steps=1)
     lora, data = peft.LoraConfig(fan_in_fan_out=True), datasets.Dataset.from_dict({"text": TEXTS})
@@ -140,7 +142,7 @@ def test_a_model_goes_plain_for_a_trainer_and_back_to_either_distribution(folder
     assert_has_the_loss(reloaded, "floormax:3e-3")
     assert not torch.allclose(reloaded(PROBE).logits, before, atol=1e-3)
 
-    summary = sparsetext.calibrate((model, tokenizer), [tiny.text(5)], tmp_path / "entmax")
+    summary = sparsetext.calibrate((model, tokenizer), [tiny.text(5)], tmp_path / "entmax", alpha=1.2)
     assert_has_the_loss(sparsetext.load(tmp_path / "entmax")[0], f"entmax:1.2@{summary['temperature']}")
 
 

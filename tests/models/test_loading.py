@@ -16,13 +16,13 @@ def edited(base, tmp_path, **changes):
     return folder
 
 
-def test_a_record_of_format_1_opens(base, tmp_path):
+def test_settings_of_format_1_open(base, tmp_path):
     model, _ = sparsetext.load(edited(base, tmp_path, sparsetext={"format": 1, "alpha": 1.2, "temperature": 2.4}))
     assert read_native(model.config) == Entmax(1.2, 2.4)
 
 
 @pytest.mark.parametrize(
-    ("record", "message"),
+    ("settings", "message"),
     [
         ({"format": 3, "alpha": 1.2, "temperature": 1}, "Upgrade"),
         ({"format": 2, "distribution": "newmax", "temperature": 1}, "'newmax'.*Upgrade"),
@@ -30,11 +30,12 @@ def test_a_record_of_format_1_opens(base, tmp_path):
         ({"format": 2, "floor": 0.1, "temperature": 1}, "names its distribution"),
         ({"format": 1, "alpha": 0.5, "temperature": 1}, "at least 1"),
         ({"format": 1, "alpha": 1.2}, "needs numbers"),
+        ({"format": 1, "alpha": 1.2, "temperature": 1, "weights": [3]}, "damaged"),
     ],
 )
-def test_a_bad_record_is_named(base, tmp_path, record, message):
+def test_bad_settings_are_named(base, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        sparsetext.load(edited(base, tmp_path, sparsetext=record))
+        sparsetext.load(edited(base, tmp_path, sparsetext=settings))
 
 
 def test_a_models_own_code_is_never_run(base, tmp_path):

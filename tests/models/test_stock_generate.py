@@ -1,11 +1,14 @@
 import json
-import re
+import shutil
 
 import pytest
 import torch
 import transformers
 
 import sparsetext
+from sparsetext.data.corpus import Corpus
+from sparsetext.models.loading import LanguageModel
+from sparsetext.models.saved_decoder import save_decoder
 from tests import forked, tiny, truth
 
 PROMPT = torch.tensor([[5, 6, 7]])
@@ -85,8 +88,11 @@ print(json.dumps(found))
 """
 
 
-def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand_in(native_model, tmp_path):
+def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_softmax(native_model, corpus, tmp_path):
     trained, spec = native_model
+    if spec.startswith("floormax"):  # the floor for writing keeps too few tokens to show a hidden top-k
+        trained, spec = shutil.copytree(trained, tmp_path / "model"), "floormax:2e-3"
+        save_decoder(LanguageModel(trained), spec, LanguageModel(trained).prepare(Corpus(corpus), 32))
     run = forked.run("-c", WITHOUT_SPARSETEXT, trained, tmp_path)
     assert run.returncode == 0, run.stderr
     exact, fallback = json.loads(run.stdout)
@@ -96,18 +102,21 @@ def test_a_folder_samples_exactly_without_sparsetext_and_falls_back_to_its_stand
     assert (expected > 0).sum() > 50
     truth.assert_near(exact, expected, 1e-6)
 
-    stand_in = json.loads((trained / "sparsetext-summary.json").read_text())["stand_in"]
-    kept = transformers.MinPLogitsWarper(stand_in["min_p"])(PROMPT, logits.double() / stand_in["temperature"])
+    saved = json.loads((trained / "generation_config.json").read_text())["sparsetext"]
+    fit = {**saved["defaults"], "total_variation": saved["total_variation"]}
+    if spec.startswith("entmax"):
+        assert json.loads((trained / "sparsetext-summary.json").read_text())["stand_in"].items() <= fit.items()
+    kept = transformers.MinPLogitsWarper(fit["min_p"])(PROMPT, logits.double() / fit["temperature"])
     truth.assert_near(fallback, kept.softmax(-1), 1e-6)
-    assert f"{stand_in['total_variation']:.3f}" in (trained / "README.md").read_text(encoding="utf-8")
+    assert f"{fit['total_variation']:.3f}" in (trained / "README.md").read_text(encoding="utf-8")
 
 
-def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true():
+def test_the_fallback_is_as_close_as_a_grid_search_gets_and_its_distance_is_true():
+    from sparsetext.decoding.decoders import resolve
     from sparsetext.models.softmax_fallback import fit_softmax_fallback
-    from sparsetext.ops.entmax import Entmax
 
     logits = torch.randn(64, 500) * 3
-    fit = fit_softmax_fallback(logits, Entmax(1.3, 2.0))
+    fit = fit_softmax_fallback(logits, resolve("entmax:1.3@2", None))
 
     def distance(rows, temperature, min_p):
         p = transformers.MinPLogitsWarper(min_p)(None, rows.double() / temperature).softmax(-1)
@@ -116,16 +125,3 @@ def test_the_stand_in_is_as_close_as_a_grid_search_gets_and_its_distance_is_true
     assert fit["total_variation"] == pytest.approx(distance(logits[1::2], fit["temperature"], fit["min_p"]), abs=1e-5)
     grid = [distance(logits[::2], t, m) for t in (0.8, 1, 1.2, 1.4, 1.7) for m in (0.003, 0.01, 0.03, 0.1)]
     assert distance(logits[::2], fit["temperature"], fit["min_p"]) <= min(grid) + 1e-3
-
-
-def test_the_card_s_settings_for_a_runtime_that_cuts_first_give_the_stand_in(trained):
-    from sparsetext.training.card import model_card
-
-    summary = json.loads((trained / "sparsetext-summary.json").read_text())
-    summary["stand_in"] |= {"temperature": 0.6, "min_p": 0.01}
-    temperature, min_p = map(
-        float, re.search(r"`temperature (\S+)`, `min_p (\S+)`", model_card(summary, False)).groups()
-    )
-    logits = 3 * torch.randn(8, 300).double()
-    theirs = transformers.MinPLogitsWarper(min_p)(PROMPT, logits) / temperature
-    truth.assert_near(theirs.softmax(-1), transformers.MinPLogitsWarper(0.01)(PROMPT, logits / 0.6).softmax(-1), 1e-9)

@@ -30,7 +30,7 @@ def test_a_saved_winner_becomes_the_default_until_the_model_is_trained_on(cli, t
     options = "--data", corpus, "--metric", "chrf", "--family", "top-k", *SMALL
     run = cli("tune", model, *options, "--save", "--report", tmp_path / "a.html")
     assert run.status == 0
-    winner = json.loads((model / "sparsetext-decoder.json").read_text())["decoder"]
+    winner = json.loads((model / "generation_config.json").read_text())["sparsetext"]["decoder"]
     assert f"texts of the winner, {winner}" in run.out
     assert sparsetext.generate(model, "The", seed=1) == sparsetext.generate(trained, "The", decoder=winner, seed=1)
     assert sparsetext.generate(model, "The", decoder="entmax")[0]["decoder"].startswith("entmax")

@@ -92,6 +92,13 @@ def test_resuming_with_other_data_or_alpha_is_refused(base, tmp_path, monkeypatc
     assert (tmp_path / "checkpoint-3").is_dir()
 
 
+def test_a_run_resumes_with_its_own_distribution_and_not_its_models(floormax_trained, tmp_path, monkeypatch):
+    """Earlier releases began such a run with no flag."""
+    interrupt(monkeypatch, floormax_trained, tmp_path / "out", distribution="entmax")
+    assert sparsetext.train(floormax_trained, TEXT, tmp_path / "out", resume=True, **SETTINGS)["alpha"] == 1.2
+    assert_same_as_unbroken(tmp_path / "out", floormax_trained, distribution="entmax")
+
+
 def test_resume_starts_a_new_run_and_leaves_a_finished_one_alone(base, tmp_path):
     first = sparsetext.train(base, TEXT, tmp_path, resume=True, **SETTINGS)
     written = (tmp_path / "model.safetensors").stat().st_mtime_ns

@@ -17,7 +17,7 @@ QUICK = {"block_size": 32, "max_steps": 4, "lr": 3e-3}
 PROBE = torch.tensor([[5, 6, 7]])
 
 
-def record(folder):
+def sparse_settings(folder):
     return json.loads((folder / "config.json").read_text())["sparsetext"]
 
 
@@ -35,8 +35,8 @@ def fluent(base, corpus, tmp_path_factory):
 
 def test_training_improves_the_model_and_leaves_an_ordinary_folder(base, trained, corpus):
     assert score(trained, corpus) > score(base, corpus)
-    assert record(trained).keys() == {"format", "alpha", "temperature"}
-    assert record(trained)["alpha"] == 1.2
+    assert sparse_settings(trained).keys() == {"format", "alpha", "temperature", "weights"}
+    assert sparse_settings(trained)["alpha"] == 1.2
     assert not [path for path in trained.iterdir() if path.name.startswith(("checkpoint", "."))]
     assert str(corpus.parent) not in (trained / "README.md").read_text(encoding="utf-8")
 
@@ -48,15 +48,18 @@ def test_calibration_finds_the_temperature_of_least_loss_and_keeps_the_weights(f
     tokens = torch.tensor(tokenizer(text).input_ids)
     logits = model(tokens[None]).logits[0, :-1].detach()
     best = minimize_scalar(lambda t: float(truth.loss(logits / t, tokens[1:], 1.3).sum()), bounds=(0.2, 20)).x
-    assert summary["temperature"] == record(tmp_path)["temperature"] == pytest.approx(best, rel=0.01)
+    assert summary["temperature"] == sparse_settings(tmp_path)["temperature"] == pytest.approx(best, rel=0.01)
     torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(fluent), atol=0, rtol=0)
 
 
 def test_calibration_is_skipped_when_told_or_already_done(trained, base, corpus, tmp_path):
     assert sparsetext.train(base, corpus, tmp_path / "a", calibrate=False, **QUICK)["temperature"] == 1
-    assert sparsetext.train(trained, corpus, tmp_path / "b", **QUICK)["temperature"] == record(trained)["temperature"]
+    assert (
+        sparsetext.train(trained, corpus, tmp_path / "b", **QUICK)["temperature"]
+        == sparse_settings(trained)["temperature"]
+    )
     other = sparsetext.train(trained, corpus, tmp_path / "c", alpha=1.5, **QUICK)
-    assert other["temperature"] not in (1, record(trained)["temperature"])
+    assert other["temperature"] not in (1, sparse_settings(trained)["temperature"])
 
 
 def test_a_learned_temperature_moves_towards_the_calibrated_one(fluent, corpus, tmp_path):
@@ -102,7 +105,7 @@ def test_the_best_checkpoint_is_published_and_metrics_reach_tensorboard(fluent, 
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     settings = {**QUICK, "max_steps": 6, "save_steps": 2, "report_to": "tensorboard", "best_metric": "Sparsemax-Score"}
-    summary = sparsetext.train(fluent, ["zq " * 300], tmp_path, eval_data=corpus, **settings)
+    summary = sparsetext.train(fluent, ["zq " * 300], tmp_path, eval_data=corpus, alpha=1.2, **settings)
     scores = {entry["step"]: entry["eval_sparsemax_score"] for entry in summary["history"] if "eval_js" in entry}
     assert list(scores) == [2, 4, 6]
     assert summary["kept_step"] == max(scores, key=scores.get) == 2
@@ -128,7 +131,7 @@ def test_an_adapter_loads_everywhere_trains_further_and_merges(base, corpus, tmp
 
     merge(adapter, tmp_path / "whole")
     truth.assert_near(*(sparsetext.load(folder)[0](PROBE).logits for folder in (tmp_path / "whole", adapter)), 1e-4)
-    assert record(tmp_path / "whole")["temperature"] == summary["temperature"]
+    assert sparse_settings(tmp_path / "whole")["temperature"] == summary["temperature"]
     assert (tmp_path / "whole/custom_generate/generate.py").is_file()
 
 

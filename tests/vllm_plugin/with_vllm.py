@@ -13,8 +13,8 @@ from vllm.exceptions import VLLMValidationError
 from tests import tiny, truth
 
 SIZE, SLOTS, CPU = tiny.VOCABULARY, 8, torch.device("cpu")
-STAND_IN = {"do_sample": True, "temperature": 0.6, "min_p": 0.2, "top_k": 3, "max_new_tokens": 9}
-RECORDS = {
+FALLBACK = {"do_sample": True, "temperature": 0.6, "min_p": 0.2, "top_k": 3, "max_new_tokens": 9}
+SETTINGS = {
     "entmax:1.3@1.7": {"format": 1, "alpha": 1.3, "temperature": 1.7},
     "floormax:0.002@1": {"format": 2, "distribution": "floormax", "floor": 0.002, "temperature": 1.0},
 }
@@ -107,9 +107,9 @@ def start(folder, **flags):
     return SimpleNamespace(runner=runner, params=params, defaults=model_config.get_diff_sampling_param())
 
 
-def folder_with(path, record):
-    tiny.save(path, "llama", **({"sparsetext": record} if record else {}))
-    (path / "generation_config.json").write_text(json.dumps(STAND_IN))
+def folder_with(path, settings):
+    tiny.save(path, "llama", **({"sparsetext": settings} if settings else {}))
+    (path / "generation_config.json").write_text(json.dumps(FALLBACK))
     return path
 
 
@@ -127,9 +127,9 @@ def test_another_model_is_left_as_it_is(tmp_path):
     truth.assert_near(served.runner.distributions(logits.clone()), (logits.double() / 0.6).softmax(-1), 1e-6)
 
 
-@pytest.mark.parametrize("spec", RECORDS)
+@pytest.mark.parametrize("spec", SETTINGS)
 def test_each_request_keeps_its_distribution_as_others_come_go_and_move(tmp_path, spec):
-    served, native = start(folder_with(tmp_path, RECORDS[spec])), truth.probabilities_of(spec)
+    served, native = start(folder_with(tmp_path, SETTINGS[spec])), truth.probabilities_of(spec)
     assert served.defaults == {"max_tokens": 9}
     requests = {
         "plain": ({}, native),
@@ -171,8 +171,54 @@ def check(runner, requests, random):
     return set(order)
 
 
+def saved(path, spec):
+    import sparsetext
+
+    for part in sparsetext.enable(tiny.model("llama"), spec), tiny.tokenizer():
+        part.save_pretrained(path)
+    return path
+
+
+def assert_samples(folder, expected):
+    served, logits = start(folder), 3 * torch.randn(1, SIZE)
+    served.runner.add("plain", served.params())
+    truth.assert_near(served.runner.distributions(logits.clone()), expected(logits), 2e-5)
+
+
+def test_a_folder_s_decoder_is_the_default(tmp_path):
+    assert_samples(saved(tmp_path / "new", "floormax"), truth.probabilities_of("floormax:0.01"))
+    plain = folder_with(tmp_path / "plain", None)
+    tuned = {"format": 1, "decoder": "entmax:1.5@2", "tuned": True}
+    (plain / "generation_config.json").write_text(json.dumps(FALLBACK | {"sparsetext": tuned}))
+    assert_samples(plain, truth.probabilities_of("entmax:1.5@2"))
+
+
+def test_settings_of_other_weights_are_dropped_with_their_fallback(tmp_path):
+    folder = saved(tmp_path / "model", "entmax:1.5@2")
+    (tiny.save(tmp_path / "other", "llama", seed=1) / "model.safetensors").replace(folder / "model.safetensors")
+    assert_samples(folder, lambda logits: logits.double().softmax(-1))
+
+
+def test_speculative_decoding_is_refused_where_it_skips_the_plugin(tmp_path, monkeypatch):
+    from vllm.config import DeviceConfig, ParallelConfig, SpeculativeConfig, VllmConfig
+
+    def configure(folder):
+        model = EngineArgs(str(folder), skip_tokenizer_init=True).create_model_config()
+        ngram = {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 2}
+        speculation = SpeculativeConfig(target_model_config=model, target_parallel_config=ParallelConfig(), **ngram)
+        return VllmConfig(model_config=model, speculative_config=speculation, device_config=DeviceConfig("cpu"))
+
+    if vllm.__version_tuple__ >= (0, 32):
+        assert not hasattr(VllmConfig, "use_v2_model_runner")
+        return
+    monkeypatch.setenv("VLLM_USE_V2_MODEL_RUNNER", "0")
+    with pytest.raises(ValueError, match="skips the plugin"):
+        configure(saved(tmp_path / "sparse", "floormax"))
+    assert configure(folder_with(tmp_path / "plain", None)).speculative_config
+
+
 def test_the_operator_s_defaults_count(tmp_path):
-    folder = folder_with(tmp_path, RECORDS["entmax:1.3@1.7"])
+    folder = folder_with(tmp_path, SETTINGS["entmax:1.3@1.7"])
     assert start(folder, override_generation_config={"temperature": 0.5}).defaults == {
         "temperature": 0.5,
         "max_tokens": 9,
@@ -186,7 +232,7 @@ def test_a_bad_decoder_fails_only_its_request(tmp_path, decoder):
 
 
 def test_it_does_not_start_with_the_folder_s_defaults_in_force(tmp_path, monkeypatch):
-    folder = folder_with(tmp_path, RECORDS["entmax:1.3@1.7"])
+    folder = folder_with(tmp_path, SETTINGS["entmax:1.3@1.7"])
     start(folder)
     from vllm.transformers_utils import config
 
@@ -199,7 +245,7 @@ def test_it_does_not_start_with_the_folder_s_defaults_in_force(tmp_path, monkeyp
 def test_the_rust_front_end_is_refused_for_a_sparse_model_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
     with pytest.raises(ValueError, match="Unset VLLM_USE_RUST_FRONTEND"):
-        start(folder_with(tmp_path / "sparse", RECORDS["entmax:1.3@1.7"]))
+        start(folder_with(tmp_path / "sparse", SETTINGS["entmax:1.3@1.7"]))
     runner = start(folder_with(tmp_path / "plain", None)).runner
     runner.add("unchecked", vllm.SamplingParams(extra_args={"decoder": "beam"}))
     logits = torch.randn(1, SIZE)

@@ -26,6 +26,7 @@ for command in (
     training.train,
     training.calibrate,
     training.merge,
+    training.reset_decoder,
     training.discriminators,
     decoding.generate,
     decoding.chat,

@@ -20,7 +20,6 @@ from sparsetext.data.reading import ReadOptions
 from sparsetext.data.settings_file import read_settings
 from sparsetext.decoding import from_file
 from sparsetext.report import tables
-from sparsetext.training.card import settings_in_words
 from sparsetext.training.settings import CalibrateSettings, TrainSettings
 
 
@@ -70,6 +69,14 @@ def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora
     say(f"Wrote {out}.")
 
 
+def reset_decoder(model: Annotated[Path, Argument(help="A model folder that `tune --save` changed.")]) -> None:
+    """Undo `tune --save`."""
+    from sparsetext.models.saved_decoder import reset_decoder
+
+    reset_decoder(model.expanduser())
+    say(f"{model} writes as it did before it was tuned.")
+
+
 def discriminators(
     model: o.Model,
     data: o.Data,
@@ -103,12 +110,15 @@ def discriminators(
 
 
 def _tell(summary: ModelSummary, out: Path) -> None:
-    metrics = summary["metrics"]
+    from sparsetext.training.card import settings_in_words
+
+    metrics, model = summary["metrics"], shlex.quote(str(out))
     text = "held-out text" if summary["metrics_are_held_out"] else "its own data"
+    writing = f" It writes with {summary['decoder']}." if "decoder" in summary else ""
     say(
         f"Wrote {out}: {summary['distribution']} at {settings_in_words(summary)}. On {text}, mean support is "
-        f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.\n"
-        f"Next: sparsetext generate {shlex.quote(str(out))} --prompt 'Once upon a time'\n"
-        "That distribution suits prediction, and may write too loosely. To choose a decoder by what it writes:\n"
-        f"      sparsetext tune {shlex.quote(str(out))} --data VALIDATION --metric judge_distance --judge MODEL --save"
+        f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.{writing}\n"
+        f"Next: sparsetext generate {model} --prompt 'Once upon a time'\n"
+        "To choose its decoder by what it writes:\n"
+        f"      sparsetext tune {model} --data VALIDATION --metric judge_distance --judge MODEL --save"
     )

@@ -34,7 +34,9 @@ class DistributionSettings(TypedDict):
 class SoftmaxFallback(TypedDict):
     temperature: float
     min_p: float
-    total_variation: float  # the mean, on rows that the fit did not see
+    top_k: NotRequired[int]
+    top_p: NotRequired[float]
+    total_variation: NotRequired[float]  # the mean, on rows that the fit did not see
 
 
 class Progress(TypedDict):
@@ -48,6 +50,7 @@ class ModelSummary(Progress, DistributionSettings):
     base_model: str
     data: list[str]
     distribution: str
+    decoder: NotRequired[str]  # that it was saved to write with; earlier releases name none
     metrics_are_held_out: bool
     metrics: ModelMetrics
     stand_in: SoftmaxFallback

@@ -141,7 +141,7 @@ def tune(model: ModelLike, data: DataLike, settings: TuneSettings) -> Tuning:
         if budget := equal_budget(summary, key, matched):
             result["equal_budget"] = budget
     if settings.save and source.folder and ranks.rank() == 0:
-        save_decoder(source.folder, best[0].spec)
+        save_decoder(source, best[0].spec, blocks)
     return result
 
 

@@ -39,7 +39,10 @@ _DTYPES = "auto", "float32", "bfloat16", "float16"
 
 @register_model("sparsetext")
 class SparsetextLM(TemplateLM):
-    """Scores with `(p + epsilon) / (1 + epsilon * vocabulary)` and generates with `p`, the decoder's distribution."""
+    """Scores with `(p + epsilon) / (1 + epsilon * vocabulary)` and generates with `p`, the decoder's distribution.
+
+    With no decoder named, it scores with the model's distribution, and generates with the decoder of its folder.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,9 @@ class SparsetextLM(TemplateLM):
         named = from_file.decoder(decoder) if isinstance(decoder, str) else decoder
         self.source = LanguageModel(pretrained, device, dtype)
         self.tokenizer, self.decoder = self.source.tokenizer, resolve(named, self.source.native)
-        self._decoder_is_named, self._generated_with = decoder is not None, list[str]()
+        self._writes_with = self.decoder if decoder is not None else self.source.decoder(None)
+        self._decoder_is_named = decoder is not None
+        self._generated_with: list[str] = []
         self._start = start_tokens(self.tokenizer)
         self.max_length = self.source.context = self.source.context or _USUAL_CONTEXT
         self._random = np.random.default_rng(seed)
@@ -178,7 +183,7 @@ class SparsetextLM(TemplateLM):
             raise InputError("top_p must be above 0 and at most 1, and min_p from 0 to 1.")
         overruled = temperature == 0 and self._decoder_is_named and self.decoder.family.name != "greedy"
         searches = options.get("num_beams", 1) > 1  # greedy would leave a search one candidate
-        decoder = tempered(self.decoder, 1 if overruled or (searches and not temperature) else temperature)
+        decoder = tempered(self._writes_with, 1 if overruled or (searches and not temperature) else temperature)
         if decoder.spec not in self._generated_with:
             self._generated_with.append(decoder.spec)
             if overruled:

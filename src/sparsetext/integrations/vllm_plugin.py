@@ -3,7 +3,7 @@
 from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import vllm
 import vllm.envs
@@ -14,15 +14,19 @@ from sparsetext.decoding.adjusted import tempered
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import parse_spec
-from sparsetext.integrations.vllm_defaults import DEFAULTS_DROPPED
+from sparsetext.integrations.vllm_defaults import DECODER, needs_plugin, note_decoder
 from sparsetext.models.sparse_settings import read_native
 
+if TYPE_CHECKING:
+    from vllm import SamplingParams
+    from vllm.config import VllmConfig
+
 # Each model runner has an interface of its own, and refuses to start with a plugin of the other.
-_HOMES = "v1/worker/gpu/sample/logits_processor", "v1/sample/logits_processor"
+_MODULES = "v1/worker/gpu/sample/logits_processor", "v1/sample/logits_processor"
 _INTERFACES = [
-    import_module(f"vllm.{home.replace('/', '.')}").LogitsProcessor
-    for home in _HOMES
-    if (Path(vllm.__file__).parent / home / "interface.py").is_file()
+    import_module(f"vllm.{module.replace('/', '.')}").LogitsProcessor
+    for module in _MODULES
+    if (Path(vllm.__file__).parent / module / "interface.py").is_file()
 ]
 
 
@@ -31,42 +35,47 @@ class _Rule(NamedTuple):
     temperature: float  # the request's
 
 
-def _named(params: Any) -> str | None:
+def _named(params: "SamplingParams") -> str | None:
     return (params.extra_args or {}).get("decoder")
 
 
 class NativeSampling(*_INTERFACES):  # type: ignore[misc]
-    """A row's logits become its log-probabilities under the model's distribution, or the request's `decoder`."""
+    """A row's logits become its log-probabilities under the model's decoder, or the request's `decoder`."""
 
-    def __init__(self, vllm_config: Any, *_: Any) -> None:
+    def __init__(self, vllm_config: "VllmConfig", *_: object) -> None:
         config = vllm_config.model_config
-        self._native = read_native(config.hf_config)
-        self._rules: dict[int, _Rule] = {}  # by a request's slot
-        if self._native and vllm.envs.VLLM_USE_RUST_FRONTEND:
+        has_defaults = config.generation_config == "auto"
+        if not hasattr(config.hf_config, DECODER):  # it is not ours, or the general plugin did not run
+            is_ours = note_decoder(config.hf_config, config.model, config.revision)
+            if is_ours and has_defaults:
+                raise ValueError("Add sparsetext to VLLM_PLUGINS, or pass --generation-config vllm.")
+        if hasattr(config.hf_config, DECODER) and vllm.envs.VLLM_USE_RUST_FRONTEND:
             raise ValueError(
-                "vLLM's Rust front end would apply the folder's softmax stand-in on top of the model's own "
-                "distribution. Unset VLLM_USE_RUST_FRONTEND."
+                "vLLM's Rust front end would apply the folder's softmax fallback on top of the model's decoder. "
+                "Unset VLLM_USE_RUST_FRONTEND."
             )
-        if self._native and config.generation_config == "auto" and not hasattr(config.hf_config, DEFAULTS_DROPPED):
-            raise ValueError("Add sparsetext to VLLM_PLUGINS, or pass --generation-config vllm.")
+        self._native = read_native(config.hf_config)
+        self._default = getattr(config.hf_config, DECODER) if needs_plugin(config) else None
+        self._rules: dict[int, _Rule] = {}  # by a request's slot
 
     @classmethod
-    def validate_params(cls, sampling_params: Any) -> None:
+    def validate_params(cls, sampling_params: "SamplingParams") -> None:
         if (named := _named(sampling_params)) is not None and parse_spec(str(named)).family.feedback:
             raise ValueError(f"{named} follows its own draws, and here vLLM makes them. Use `sparsetext serve`.")
 
-    def _rule(self, params: Any, *_: Any) -> _Rule | None:
+    def _rule(self, params: "SamplingParams", *_: object) -> _Rule | None:
         named = _named(params)
         try:
             self.validate_params(params)
         except ValueError as error:  # the Rust front end checks nothing, and an error here would stop the engine
             logger.warning("A request's decoder is left out: %s", error)
             named = None
-        if params.temperature == 0 or (named is None and self._native is None):
+        spec = self._default if named is None else named
+        if params.temperature == 0 or spec is None:
             return None
-        return _Rule(resolve(named, self._native, hint=False), params.temperature)
+        return _Rule(resolve(spec, self._native, hint=False), params.temperature)
 
-    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+    def add_request(self, req_idx: int, sampling_params: "SamplingParams") -> bool:
         self._rules.pop(req_idx, None)
         if rule := self._rule(sampling_params):
             self._rules[req_idx] = rule
@@ -92,7 +101,7 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
         """It puts this after the penalties, and leaves greedy requests out."""
         return True
 
-    def update_state(self, batch_update: Any) -> None:
+    def update_state(self, batch_update: object) -> None:
         from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
         process_dict_updates(self._rules, batch_update, self._rule)

@@ -1,8 +1,6 @@
-"""PEFT adapters: which kinds work, and how the record stays with them."""
+"""PEFT adapters: which kinds work, and adding a new one."""
 
-import copy
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,7 +10,6 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from sparsetext.common.errors import InputError
-from sparsetext.models.sparse_settings import save_adapter_record
 
 # These work through PEFT's wrapper at each call, and not through layers inside the model.
 _NEED_THE_WRAPPER = "num_virtual_tokens", "alora_invocation_tokens", "xlora_depth", "n_tasks"
@@ -43,7 +40,7 @@ def check_adapters(model: Any) -> None:
         check_adapter(vars(config))
 
 
-def saved_vocabulary(weights: str | None) -> int | None:
+def saved_vocabulary(weights: Path | None) -> int | None:
     """An adapter that was trained with added tokens holds whole embeddings."""
     if weights is None:
         return None
@@ -68,21 +65,3 @@ def with_lora(model: Any, rank: int, alpha: float | None, dropout: float, target
     options = {"lora_alpha": alpha or 2 * rank, "lora_dropout": dropout, "target_modules": targets or "all-linear"}
     options["fan_in_fan_out"] = any(isinstance(module, Conv1D) for module in modules.values())
     return peft.get_peft_model(model, peft.LoraConfig(r=rank, task_type="CAUSAL_LM", **options))
-
-
-@dataclass
-class _SaveWithRecord:
-    adapter_config: Any
-    model_config: Any
-
-    def __call__(self, folder: str, **options: Any) -> None:
-        type(self.adapter_config).save_pretrained(self.adapter_config, folder, **options)
-        save_adapter_record(self.model_config, Path(folder))
-
-
-def save_record_with_adapters(core: Any) -> None:
-    """PEFT's wrapper saves an adapter without asking the model. It does ask each adapter's config to save itself."""
-    configs = getattr(core, "peft_config", {})
-    for name, config in configs.items():
-        configs[name] = copy.copy(config)  # the caller may use theirs for another model
-        configs[name].save_pretrained = _SaveWithRecord(configs[name], core.config)

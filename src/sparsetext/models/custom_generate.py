@@ -1,42 +1,74 @@
-"""The code in a saved folder that samples its distribution where sparsetext is not installed."""
+"""The code in a saved folder that samples its decoder where sparsetext is not installed.
+
+It reads the model's settings as it runs, so it stays right when they change.
+"""
 
 import inspect
-import json
 import re
+import textwrap
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-from sparsetext.models import stock_generate
-from sparsetext.models.sparse_settings import SAMPLING_CODE
+from sparsetext.models import fingerprint, stock_generate
+from sparsetext.models.folders import SAMPLING_CODE
 from sparsetext.ops.backends import sparse_rows, waits
 from sparsetext.ops.backends.portable import SOLVERS, candidates
-from sparsetext.ops.distribution import Distribution
 
 _ENTRY = """
-import json
+from transformers import EpsilonLogitsWarper, EtaLogitsWarper, TypicalLogitsWarper
 
-{parameter}, TEMPERATURE = {value!r}, {temperature!r}
-DEFAULTS = json.loads({defaults!r})
+SOLVERS = {"entmax": entmax_solver(), "floormax": floormax_solver()}
+WARPERS = {"epsilon": EpsilonLogitsWarper, "eta": EtaLogitsWarper, "typical": TypicalLogitsWarper}
+
+
+def decoder_of(model):
+    \"\"\"Its family, value and temperature. Settings that were saved for other weights give way to softmax.\"\"\"
+    native = getattr(model.config, "sparsetext", None)
+    saved = getattr(model.generation_config, "sparsetext", {})
+    if not native and not saved:
+        return None, 0.0, 1.0
+    checked = saved if saved.get("tuned") else native
+    if not checked or not fits(checked.get("weights", {}), model):
+        return "softmax", 0.0, 1.0
+    if not saved:
+        return native.get("distribution", "entmax"), native.get("floor", native.get("alpha")), native["temperature"]
+    rule, _, temperature = saved["decoder"].partition("@")
+    family, _, value = rule.partition(":")
+    return family, float(value or 0), float(temperature or 1)
 
 
 def generate(*args, model, **kwargs):
-    def stock(**options):
-        return type(model).generate(model, **options)
+    def stock(*arguments, **options):
+        return type(model).generate(model, *arguments, **options)
+
+    def distribution(scores, temperature):
+        scale = 1 / (saved_temperature * temperature)
+        if family in SOLVERS:
+            return SOLVERS[family](scores, value, scale)
+        if family in WARPERS:
+            return WARPERS[family](value)(None, scores * scale).softmax(-1)
+        return (scores * scale).softmax(-1)
 
     def processor_for(temperature):
-        return SparseStep(lambda scores: probabilities(scores, {parameter}, 1 / (TEMPERATURE * temperature)))
+        return SparseStep(lambda scores: distribution(scores, temperature))
 
-    return generate_exactly(model, stock, processor_for, DEFAULTS, *args, **kwargs)
+    family, value, saved_temperature = decoder_of(model)
+    if family not in (*SOLVERS, *WARPERS, "softmax"):  # the generation config has it, or the nearest to it
+        return stock(*args, **kwargs)
+    defaults = getattr(model.generation_config, "sparsetext", {}).get("defaults")
+    defaults = defaults or vars(model).setdefault("_sampling_defaults", sampling_settings(model.generation_config))
+    return generate_exactly(model, stock, processor_for, defaults, *args, **kwargs)
 """
 
 
-def write_custom_generate(folder: Path, native: Distribution, generation_config: Any) -> None:
-    defaults = json.dumps(stock_generate.sampling_settings(generation_config), skipkeys=True)
-    entry = _ENTRY.format(
-        parameter=native.parameter.upper(), value=native.value, temperature=native.temperature, defaults=defaults
-    )
-    modules = sparse_rows, waits, candidates, SOLVERS[native.name], stock_generate
-    parts = *(re.sub(r"(?m)^from sparsetext.*\n", "", inspect.getsource(module)) for module in modules), entry
+def write_custom_generate(folder: Path) -> None:
+    parts = [_source(module) for module in (sparse_rows, waits, candidates, fingerprint, stock_generate)]
+    for name, module in SOLVERS.items():  # each in a scope of its own, as they share names
+        parts.append(f"def {name}_solver():\n{textwrap.indent(_source(module), '    ')}    return probabilities\n")
     path = folder / SAMPLING_CODE
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n\n".join(parts), encoding="utf-8")
+    path.write_text("\n\n".join([*parts, _ENTRY]), encoding="utf-8")
+
+
+def _source(module: ModuleType) -> str:
+    return re.sub(r"(?m)^from sparsetext.*\n", "", inspect.getsource(module))

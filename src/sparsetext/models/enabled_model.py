@@ -1,7 +1,9 @@
 """A subclass of a model's own class, whose loss and sampling are those of a native distribution."""
 
+import copy
 import functools
 import inspect
+import json
 import threading
 import weakref
 from contextlib import nullcontext
@@ -10,20 +12,31 @@ from types import MethodType
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+from torch import nn
+from transformers import GenerationConfig, PreTrainedModel
 
 from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import is_dispatched, rebind_dispatched_forward, reset_forward
 from sparsetext.common.terminal import logger
+from sparsetext.decoding.adjusted import tempered
+from sparsetext.decoding.logits import Logits
 from sparsetext.integrations import trl
-from sparsetext.models.adapters import check_adapters, save_record_with_adapters
+from sparsetext.models.adapters import check_adapters
 from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.custom_generate import write_custom_generate
+from sparsetext.models.fingerprint import adapter_weights, fingerprint, weights_of
+from sparsetext.models.folders import ADAPTER_SETTINGS, GENERATION_CONFIG
 from sparsetext.models.head import deferred_head
 from sparsetext.models.kinds import check_causal, core_model
-from sparsetext.models.softmax_fallback import set_generation_defaults
-from sparsetext.models.sparse_settings import enabled_native, write_native
+from sparsetext.models.softmax_fallback import clear_decoder, fit_softmax_fallback, set_decoder
+from sparsetext.models.sparse_settings import (
+    enabled_native,
+    read_native,
+    set_distribution,
+    settings_of_model,
+    write_native,
+)
 from sparsetext.models.stock_generate import SparseStep, generate_exactly, sampling_settings
 from sparsetext.ops.distribution import Distribution
 
@@ -31,38 +44,61 @@ _calls = threading.local()  # `losses` maps each model that this thread is runni
 _told_of_real_logits = weakref.WeakSet[Any]()
 
 
-def set_native(model: Any, native: Distribution) -> Any:
+def set_native(model: nn.Module, native: Distribution) -> None:
+    """A model that has this distribution already keeps its decoder."""
     check_finite_value(native.value)
     core = core_model(model)
     check_causal(core.config, type(core).__name__)
     check_adapters(model)
     if not core.can_generate() or core.get_output_embeddings() is None:
         raise InputError(f"{type(core).__name__} has no language-model head. Load it with AutoModelForCausalLM.")
+    is_new = settings_of_model(core).native != native
     if not isinstance(core, _Enabled):
         _change_class(core, _enabled_class(core.__class__))
         core.generation_config.do_sample = True
         if core.generation_config.temperature is None:
             core.generation_config.temperature = 1.0  # or a pipeline would fill in a default of its own
-        core.note_sampling_defaults()
-    write_native(core.config, native)
+        note_sampling_defaults(core)
+    if is_new:
+        set_distribution(core, native)
+    else:
+        write_native(core.config, native)  # without its fingerprint: training now keeps the weights fit for it
     core.loss_type = "ForCausalLM"  # tells the Trainer that the first label of a row is no target
-    save_record_with_adapters(core)
-    return model
+    _save_settings_with_adapters(core)
 
 
-def unset_native(model: Any) -> Any:
+def unset_native(model: nn.Module) -> None:
     core = core_model(model)
     if isinstance(core, _Enabled):
         _change_class(core, core._stock)
-    if vars(core.config).pop("sparsetext", None):
-        vars(core).pop("generate", None)  # a checkpoint's custom_generate
-        set_generation_defaults(core.generation_config, temperature=1.0, min_p=0.0)
-    return model
+    if hasattr(core.config, "sparsetext") or hasattr(core.generation_config, "sparsetext"):
+        vars(core).pop("generate", None)
+        write_native(core.config, None)
+        clear_decoder(core.generation_config)
 
 
-def native_processor(native: Distribution, temperature: float) -> SparseStep:
-    """`temperature` multiplies the distribution's own."""
-    return SparseStep(native.at(native.temperature * temperature).probabilities)
+def note_sampling_defaults(core: PreTrainedModel) -> None:
+    """What `generation_config` says now came with the model. A later change to it is someone's choice."""
+    core._sampling_defaults = sampling_settings(core.generation_config)
+
+
+def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: object) -> Any:
+    decoder = settings_of_model(core).decoder
+
+    def processor_for(temperature: float) -> SparseStep:
+        rule = tempered(decoder, temperature)
+        return SparseStep(lambda scores: rule(Logits(scores, check=False)).dense)
+
+    stock = MethodType(getattr(core, "_stock", type(core)).generate, core)
+    return generate_exactly(core, stock, processor_for, core._sampling_defaults, *args, **kwargs)
+
+
+def generation_config_to_save(core: PreTrainedModel) -> GenerationConfig:
+    """With a softmax fallback, if the model's decoder has none yet."""
+    settings, config = settings_of_model(core), copy.deepcopy(core.generation_config)
+    if settings.saved and settings.saved.defaults is None:
+        set_decoder(config, settings.saved, fit_softmax_fallback(None, settings.decoder))
+    return config
 
 
 class _Enabled:
@@ -70,8 +106,6 @@ class _Enabled:
 
     accepts_loss_kwargs = True
     _stock: Any
-    _saved_decoder: tuple[Distribution | None, str | None] = None, None
-    _sampling_defaults: dict[str, Any] | None = None
 
     def _loss_function_of_this_call(self: Any) -> Any:
         return getattr(_calls, "losses", {}).get(id(self)) or PreTrainedModel.loss_function.fget(self)
@@ -102,20 +136,19 @@ class _Enabled:
             )
         return output
 
-    def note_sampling_defaults(self: Any) -> None:
-        """What `generation_config` says now came with the model. A later change to it is someone's choice."""
-        self._sampling_defaults = sampling_settings(self.generation_config)
+    generate = generate_with_decoder
 
-    def generate(self: Any, *args: Any, **kwargs: Any) -> Any:
-        stock = MethodType(self._stock.generate, self)
-        processor_for = functools.partial(native_processor, enabled_native(self.config))
-        defaults = self._sampling_defaults or sampling_settings(self.generation_config)
-        return generate_exactly(self, stock, processor_for, defaults, *args, **kwargs)
-
-    def save_pretrained(self: Any, save_directory: str | Path, *args: Any, **kwargs: Any) -> Any:
+    def save_pretrained(self: PreTrainedModel, save_directory: str | Path, *args: object, **kwargs: Any) -> None:
         if kwargs.get("is_main_process", True):
-            write_custom_generate(Path(save_directory), enabled_native(self.config), self.generation_config)
-        return self._stock.save_pretrained(self, save_directory, *args, **kwargs)
+            write_custom_generate(Path(save_directory))
+        in_use = self.config.sparsetext, self.generation_config
+        self.generation_config = generation_config_to_save(self)
+        weights = fingerprint(kwargs.get("state_dict") or weights_of(self))
+        self.config.sparsetext = {**self.config.sparsetext, "weights": weights}
+        try:
+            self._stock.save_pretrained(self, save_directory, *args, **kwargs)
+        finally:
+            self.config.sparsetext, self.generation_config = in_use
 
     def add_model_tags(self: Any, tags: list[str] | str) -> None:
         """The last thing that a trainer of TRL's does as it is built. By then it has set a softmax forward."""
@@ -139,7 +172,7 @@ class _Enabled:
     @peft_config.setter
     def peft_config(self, configs: Any) -> None:
         vars(self)["peft_config"] = configs
-        save_record_with_adapters(self)
+        _save_settings_with_adapters(self)
 
     @peft_config.deleter
     def peft_config(self) -> None:
@@ -147,6 +180,26 @@ class _Enabled:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, (self._stock,), self.__getstate__()
+
+
+def _save_settings_with_adapters(core: PreTrainedModel) -> None:
+    """PEFT's wrapper saves an adapter without asking the model. It does ask each adapter's config to save itself."""
+    configs = getattr(core, "peft_config", {})
+    for name, config in configs.items():
+        configs[name] = copy.copy(config)  # the caller may use theirs for another model
+        configs[name].save_pretrained = functools.partial(_save_adapter_config, core, name)
+
+
+def _save_adapter_config(core: PreTrainedModel, name: str, folder: str, **options: object) -> None:
+    config, path = core.peft_config[name], Path(folder, ADAPTER_SETTINGS)
+    type(config).save_pretrained(config, folder, **options)
+    if hasattr(core.generation_config, "sparsetext") or Path(folder, GENERATION_CONFIG).exists():
+        generation_config_to_save(core).save_pretrained(folder)
+    if read_native(core.config):
+        settings = {**core.config.sparsetext, "weights": fingerprint(adapter_weights(core, name))}
+        path.write_text(json.dumps({"sparsetext": settings}, indent=2), encoding="utf-8")
+    else:  # it has been made plain, and may be saved over its own folder
+        path.unlink(missing_ok=True)
 
 
 @functools.cache
@@ -185,7 +238,7 @@ def _change_class(core: Any, new_class: type) -> None:
             "Call enable or disable right after loading the model."
         )
     core.__class__ = new_class
-    vars(core).pop("generate", None)  # a checkpoint's custom_generate, which has its own distribution
+    vars(core).pop("generate", None)  # a folder's custom_generate, or a plain model's tuned decoder
     if is_from_a_trainer:
         reset_forward(core)
     rebind_dispatched_forward(core)

@@ -1,15 +1,73 @@
-"""The folders of models and checkpoints, which are whole or absent."""
+"""The folders of models and checkpoints: reading their files, and writing them whole or not at all."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from safetensors import safe_open
+from transformers.utils import logging
+
+from sparsetext.common.errors import InputError
 from sparsetext.common.folders import STAGING
+from sparsetext.common.internals.huggingface import find_file
+from sparsetext.models.fingerprint import Fingerprint, matches
 
-ADAPTER_CONFIG, DISCRIMINATORS = "adapter_config.json", "discriminators.json"
-_MARKS_OF_A_MODEL = ("config.json", ADAPTER_CONFIG)
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+SAMPLING_CODE = "custom_generate/generate.py"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+# `transformers` takes any folder with a config.json for a whole model, so an adapter keeps its sparse settings here.
+ADAPTER_SETTINGS = "sparsetext.json"
+OLD_DECODER_FILE = "sparsetext-decoder.json"  # where earlier releases kept a tuned decoder
+DISCRIMINATORS = "discriminators.json"
+_MARKS_OF_A_MODEL = CONFIG, ADAPTER_CONFIG
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Of a folder, or of a model on the hub."""
+
+    location: str
+    revision: str | None = None
+
+    def find(self, name: str) -> Path | None:
+        return find_file(self.location, name, self.revision)
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        path = self.find(name)
+        content = json.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        if not isinstance(content, dict):
+            raise InputError(f"The {name} of {self.location} is damaged: it must hold a JSON object.")
+        return content
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.find(ADAPTER_CONFIG) is not None
+
+    def holds_weights(self, fingerprint: Fingerprint) -> bool:
+        """It reads one row of a few matrices."""
+        if not fingerprint:
+            return True
+        if self.is_adapter:
+            file_of = dict.fromkeys(fingerprint, ADAPTER_WEIGHTS)
+        elif self.find("model.safetensors"):
+            file_of = dict.fromkeys(fingerprint, "model.safetensors")
+        else:
+            file_of = self.read_json("model.safetensors.index.json").get("weight_map", {})
+        rows = {}
+        for name in fingerprint.keys() & file_of.keys():
+            if path := self.find(file_of[name]):
+                with safe_open(path, "pt") as file:
+                    if name in file.keys():  # noqa: SIM118
+                        rows[name] = file.get_slice(name)[:1]
+        return matches(fingerprint, rows)
 
 
 def holds_model(folder: Path) -> bool:
@@ -41,16 +99,33 @@ def discard(checkpoint: Path) -> None:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yields a place to write. Its files then move into `folder`, last of all the one that marks it as whole."""
+def scratch(folder: Path) -> Iterator[Path]:
+    """A hidden, empty folder inside `folder`, which is gone afterwards."""
     staging = folder / STAGING
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
         yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yields a place to write. Its files then move into `folder`, last of all the one that marks it as whole."""
+    with scratch(folder) as staging:
+        yield staging
         flush(staging)
         for path in sorted(staging.iterdir(), key=lambda path: path.name in (*_MARKS_OF_A_MODEL, DISCRIMINATORS)):
             shutil.rmtree(folder / path.name, ignore_errors=True)  # from an attempt that was killed here
             path.replace(folder / path.name)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the bars that `transformers` draws for reading and writing weights. Downloads keep theirs."""
+    previous = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
+    try:
+        yield
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        logging.set_tqdm_hook(previous)

@@ -2,22 +2,27 @@
 
 import gc
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError, first_line
-from sparsetext.common.internals.huggingface import find_file
 from sparsetext.common.ranks import pick_device
 from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import Corpus
@@ -25,16 +30,29 @@ from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.decoding.families import DecoderLike
 from sparsetext.models.adapters import check_adapter, check_adapters, import_peft, saved_vocabulary
-from sparsetext.models.folders import ADAPTER_CONFIG, checkpoints, holds_model
+from sparsetext.models.folders import (
+    ADAPTER_CONFIG,
+    ADAPTER_SETTINGS,
+    ADAPTER_WEIGHTS,
+    CONFIG,
+    GENERATION_CONFIG,
+    ModelFiles,
+    checkpoints,
+    holds_model,
+    quietly,
+)
 from sparsetext.models.kinds import check_causal, core_model, input_device
-from sparsetext.models.saved_decoder import FILE as DECODER_FILE
-from sparsetext.models.saved_decoder import read_saved_decoder
-from sparsetext.models.sparse_settings import ADAPTER_SETTINGS, SAMPLING_CODE, read_native
-from sparsetext.models.weights import quietly
-from sparsetext.ops.distribution import Distribution
+from sparsetext.models.softmax_fallback import clear_decoder
+from sparsetext.models.sparse_settings import (
+    SparseSettings,
+    settings_of_folder,
+    settings_of_model,
+    write_decoder,
+    write_native,
+)
 
 # A hub name, a folder, or a (model, tokenizer) pair such as `load` returns.
-ModelLike = str | Path | tuple[Any, Any]
+ModelLike = str | Path | tuple[PreTrainedModel, PreTrainedTokenizerBase]
 DEFAULT_BLOCK_SIZE = 512
 
 
@@ -48,62 +66,62 @@ class LanguageModel:
         self.folder: Path | None = None
         if isinstance(source, tuple):
             self.model, self.tokenizer = source
-            self.config = core_model(self.model).config
+            core = core_model(self.model)
+            self.config = core.config
             self.name = self.config.name_or_path or type(self.model).__name__
             self.device = input_device(self.model)
             check_adapters(self.model)
             check_causal(self.config, self.name)
+            self.settings = settings_of_model(core)
         elif isinstance(source, str | Path):
             self.name, self.device = str(source), pick_device(device)
-            self._location = _locate(source)
-            self.folder = Path(self._location) if Path(self._location).is_dir() else None
-            self._open()
+            self._files = ModelFiles(_locate(source))
+            if Path(self._files.location).is_dir():
+                self.folder = Path(self._files.location)
+            with self._explained():
+                self._open()
         else:
             raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
         self._dtype = dtype or (torch.float32 if self.device.type == "cpu" else "auto")
-        self.native: Distribution | None = read_native(self.config)
+        self.native = self.settings.native
+        if self.settings.are_stale:
+            message = "%s was trained further after its sampling settings were saved, so it now writes with %s."
+            logger.warning(message, self.name, self.settings.decoder.spec)
         text_config = self.config.get_text_config()
         self.vocabulary: int = self._adapter_vocabulary or text_config.vocab_size
         limits = (getattr(text_config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
         self.context: int | None = next((limit for limit in limits if limit and limit > 0), None)
 
     def _open(self) -> None:
-        with self._explained():
-            if adapter := self._read_json(ADAPTER_CONFIG):
-                check_adapter(adapter)
-                self.adapter_base = adapter["base_model_name_or_path"]
-                self._adapter_vocabulary = saved_vocabulary(find_file(self._location, "adapter_model.safetensors"))
-            self.config = AutoConfig.from_pretrained(self.adapter_base or self._location, trust_remote_code=False)
-            if adapter and (record := self._read_json(ADAPTER_SETTINGS)):
-                self.config.sparsetext = record["sparsetext"]
-            if not (adapter or read_native(self.config) is None or find_file(self._location, SAMPLING_CODE)):
-                logger.warning(
-                    "%s has a sparsetext record, but sparsetext did not save it. If another tool trained it further, "
-                    "that was with cross-entropy, and the record no longer fits: calibrate or train it again.",
-                    self.name,
-                )
-            check_causal(self.config, self.name)
-            if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-                raise InputError(f"{self.name} is not a causal language model. Try openai-community/gpt2.")
-            has_tokenizer = not adapter or self._read_json("tokenizer_config.json")
-            home = self._location if has_tokenizer else self.adapter_base
-            self.tokenizer = AutoTokenizer.from_pretrained(home, trust_remote_code=False)
+        files = self._files
+        if adapter := files.read_json(ADAPTER_CONFIG):
+            check_adapter(adapter)
+            self.adapter_base = adapter["base_model_name_or_path"]
+            self._adapter_vocabulary = saved_vocabulary(files.find(ADAPTER_WEIGHTS))
+        self.config = AutoConfig.from_pretrained(self.adapter_base or files.location, trust_remote_code=False)
+        check_causal(self.config, self.name)
+        if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise InputError(f"{self.name} is not a causal language model. Try openai-community/gpt2.")
+        inherits = bool(adapter) and hasattr(self.config, "sparsetext")
+        if adapter:  # its base's settings are not for its weights
+            self.config.sparsetext = files.read_json(ADAPTER_SETTINGS).get("sparsetext")
+        self.settings = settings_of_folder(self.config, files)
+        if inherits and not (self.settings.native or self.settings.saved):
+            self.settings = SparseSettings(None, None, are_stale=True)
+        write_native(self.config, self.settings.native)
+        has_tokenizer = not adapter or files.find("tokenizer_config.json")
+        location = files.location if has_tokenizer else self.adapter_base
+        self.tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer into the same folder.")
 
-    @cached_property
+    @property
     def saved_decoder(self) -> str | None:
-        """A model in memory keeps the one it was loaded with, until it is given another distribution."""
-        if self.in_memory:
-            native, spec = getattr(core_model(self.model), "_saved_decoder", (None, None))
-            return spec if native == self.native else None
-        with self._explained():
-            stored = self._read_json(DECODER_FILE)
-        return None if stored is None else read_saved_decoder(stored, self.name)
+        return self.settings.saved.decoder if self.settings.saved else None
 
     def decoder(self, given: DecoderLike | None) -> Decoder:
-        """To write with."""
-        return resolve(self.saved_decoder, self.native, hint=False) if given is None else resolve(given, self.native)
+        """To write with. Next tokens are scored with `native`."""
+        return self.settings.decoder if given is None else resolve(given, self.native)
 
     def revision(self) -> str:
         """A hub model's commit, or the hash of a folder's files, with that of an adapter's base."""
@@ -113,18 +131,16 @@ class LanguageModel:
                 if path.is_file() and not path.name.startswith((".", "README", "sparsetext-")):
                     with path.open("rb") as file:
                         digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-            own = f"sha256:{digest.hexdigest()}"
+            revision = f"sha256:{digest.hexdigest()}"
         else:
-            own = Path(find_file(self._location, ADAPTER_CONFIG if self.adapter_base else "config.json")).parent.name
-        return f"{own} on {LanguageModel(self.adapter_base).revision()}" if self.adapter_base else own
+            config = self._files.find(ADAPTER_CONFIG if self.adapter_base else CONFIG)
+            assert config is not None
+            revision = config.parent.name
+        return f"{revision} on {LanguageModel(self.adapter_base).revision()}" if self.adapter_base else revision
 
     def unload(self) -> None:
         vars(self).pop("model", None)
         gc.collect()
-
-    def _read_json(self, name: str) -> Any:
-        path = find_file(self._location, name)
-        return json.loads(Path(path).read_text(encoding="utf-8-sig")) if path else None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -144,21 +160,26 @@ class LanguageModel:
             ) from error
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> PreTrainedModel:
         return self.load_weights(self._dtype)
 
-    def load_weights(self, dtype: torch.dtype | str) -> Any:
+    def load_weights(self, dtype: torch.dtype | str) -> PreTrainedModel:
+        location = self._files.location
         with self._explained(), quietly():
             model = AutoModelForCausalLM.from_pretrained(
-                self.adapter_base or self._location, config=self.config, dtype=dtype, trust_remote_code=False
+                self.adapter_base or location, config=self.config, dtype=dtype, trust_remote_code=False
             )
             self.config = model.config
+            if self.adapter_base and self._files.find(GENERATION_CONFIG):
+                model.generation_config = GenerationConfig.from_pretrained(location)
+            has_lost_decoder = self.settings.are_stale or hasattr(model.generation_config, "sparsetext")
+            if has_lost_decoder and self.settings.saved is None:
+                clear_decoder(model.generation_config)
+            write_decoder(model.generation_config, self.settings.saved)
             if self.adapter_base:
-                if self._read_json("generation_config.json"):
-                    model.generation_config = GenerationConfig.from_pretrained(self._location)
                 if self.vocabulary != model.get_input_embeddings().num_embeddings:
                     model.resize_token_embeddings(self.vocabulary, mean_resizing=False)
-                model = import_peft().PeftModel.from_pretrained(model, self._location, is_trainable=True)
+                model = import_peft().PeftModel.from_pretrained(model, location, is_trainable=True)
         return model.to(self.device).eval()
 
     def prepare(

@@ -1,15 +1,16 @@
 """Running a model over examples, and handing out the logits of scored positions a few rows at a time."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sparsetext.data.examples import Example, collate
+from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.logits import Logits
 from sparsetext.models.head import for_reading, logits_at
 from sparsetext.models.kinds import input_device
@@ -18,6 +19,7 @@ from sparsetext.models.kinds import input_device
 _CPU_ELEMENTS = 1 << 21
 _ACCELERATOR_ELEMENTS = 1 << 25
 _ROWS_PER_PRODUCT = 256  # enough for the matrix product to run at full speed
+_SAMPLE_TOKENS, _SAMPLE_ROWS = 1024, 256
 
 Chunks = Iterator[tuple[Tensor, Tensor]]
 
@@ -45,7 +47,7 @@ def inference(model: nn.Module) -> Iterator[None]:
                     module.training = True
 
 
-def read_batch(model: Any, examples: Sequence[Example], rows_at_once: int | None = None) -> list[Chunks]:
+def read_batch(model: nn.Module, examples: Sequence[Example], rows_at_once: int | None = None) -> list[Chunks]:
     """For each example, its chunks of (positions of the true tokens, the logits that predict them)."""
     device = input_device(model)
     batch = collate(examples)
@@ -62,6 +64,14 @@ def _chunks(logits: Tensor, row: int, example: Example, rows: int) -> Chunks:
         with torch.no_grad():
             values = logits_at(logits, row, positions - 1)
         yield from zip(positions.split(rows), values.split(rows), strict=True)
+
+
+def sample_logits(model: nn.Module, examples: Prepared) -> Tensor:
+    """Of a few hundred positions, spread over the examples."""
+    sample = examples.spread(_SAMPLE_TOKENS)
+    stride = math.ceil(sum(example.scored_count() for example in sample) / _SAMPLE_ROWS)
+    thinned = [each._replace(spans=[[at, at + 1] for at in each.scored_positions()[::stride]]) for each in sample]
+    return torch.cat([logits for example in thinned for _, logits in read_batch(model, [example])[0]])
 
 
 def logits_of(example: Example, positions: Tensor, values: Tensor) -> Logits:

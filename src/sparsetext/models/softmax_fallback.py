@@ -1,29 +1,75 @@
-"""The softmax sampler closest to a model's own distribution, for runtimes that know nothing else."""
+"""The softmax sampler closest to a model's decoder, for runtimes that know nothing else."""
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 from torch import Tensor
+from transformers import GenerationConfig
 
 from sparsetext.common.internals.huggingface import mark_as_chosen
 from sparsetext.common.training_results import SoftmaxFallback
+from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.logits import Logits
-from sparsetext.ops.distribution import Distribution
+from sparsetext.models.sparse_settings import SavedDecoder, write_decoder
+from sparsetext.models.stock_generate import sampling_settings
 
 _LEAST_LOG_MIN_P = -25
 # llama.cpp's converter copies this order of samplers into a GGUF. Its own order has the temperature last.
 _SEQUENCE = "penalties;dry;temperature;top_n_sigma;top_k;typ_p;top_p;min_p;xtc"
+# A rule that is left out falls back to a runtime's own default, so these are switched off by value.
+_NEUTRAL = {"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
+_UNSET = "typical_p", "top_h", "epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size", "num_beams"
 
 
-def fit_softmax_fallback(logits: Tensor, native: Distribution) -> SoftmaxFallback:
-    """Fits on every other row of `logits` and measures on the rest."""
-    if not native.is_sparse:
-        return SoftmaxFallback(temperature=native.temperature, min_p=0.0, total_variation=0.0)
-    halves = [Logits(rows).softmax(1.0).gaps for rows in (logits[::2], logits[1::2] if len(logits) > 1 else logits)]
-    targets = [native.probabilities(half) for half in halves]
+def set_decoder(config: GenerationConfig, saved: SavedDecoder, fallback: SoftmaxFallback) -> None:
+    """Make a generation config name a decoder, and sample its fallback wherever that name means nothing."""
+    clear_decoder(config)
+    vars(config).update({key: value for key, value in fallback.items() if key in _NEUTRAL})
+    defaults = {key: value for key, value in sampling_settings(config).items() if value is not None}
+    distance = fallback.get("total_variation")
+    write_decoder(config, saved.model_copy(update={"defaults": defaults, "total_variation": distance}))
+
+
+def clear_decoder(config: GenerationConfig) -> None:
+    """Make a generation config sample the whole softmax."""
+    vars(config).update(_NEUTRAL | dict.fromkeys(_UNSET), sequence=_SEQUENCE)
+    write_decoder(config, None)
+    mark_as_chosen(config)
+
+
+def fit_softmax_fallback(logits: Tensor | None, decoder: Decoder) -> SoftmaxFallback:
+    """Fits on every other row of `logits` and measures on the rest. With none, it fits on typical ones."""
+    exact: SoftmaxFallback = {"temperature": decoder.temperature, "min_p": 0.0, "total_variation": 0.0}
+    match decoder.family.name:
+        case "softmax":
+            return exact
+        case "greedy":
+            return exact | {"top_k": 1}
+        case "top-k":
+            return exact | {"top_k": int(decoder.value)}
+        case "top-p":
+            return exact | {"top_p": decoder.value}
+        case "min-p":
+            return exact | {"min_p": decoder.value}
+    if logits is not None:
+        return _nearest_min_p(logits, decoder)
+    fallback = _nearest_min_p(_typical_logits(), decoder)
+    del fallback["total_variation"]
+    return fallback
+
+
+def _typical_logits() -> Tensor:
+    """Zipf's law, from about as flat as a language model's predictions get to about as sharp."""
+    return -torch.linspace(1.0, 2.5, 16)[:, None] * torch.arange(1, 8193).log()
+
+
+def _nearest_min_p(logits: Tensor, decoder: Decoder) -> SoftmaxFallback:
+    held_out = logits[1::2] if len(logits) > 1 else logits
+    halves = [Logits(rows).softmax(1.0).gaps for rows in (logits[::2], held_out)]
+    targets = [decoder(Logits(half)).dense for half in halves]
 
     def distance(setting: Iterable[float], half: int) -> float:
         temperature, min_p = setting
@@ -31,17 +77,16 @@ def fit_softmax_fallback(logits: Tensor, native: Distribution) -> SoftmaxFallbac
         p = gaps.masked_fill_(gaps < math.log(min_p), -math.inf).softmax(-1)
         return float(p.sub_(targets[half]).abs_().sum(-1).mean()) / 2
 
-    start = np.log(native.rough_min_p(targets[0].amax(-1))).clip([-math.inf, _LEAST_LOG_MIN_P], [math.inf, -2])
+    start = np.log(_first_guess(decoder, targets[0])).clip([-math.inf, _LEAST_LOG_MIN_P], [math.inf, -2])
     options = {"initial_simplex": start + np.array([[0, 0], [0.2, 0], [0, 2]]), "xatol": 0.05, "fatol": 1e-4}
     bounds = [(None, None), (_LEAST_LOG_MIN_P, 0)]
     best = minimize(lambda x: distance(np.exp(x), 0), start, method="Nelder-Mead", bounds=bounds, options=options).x
     temperature, min_p = (float(f"{value:.3g}") for value in np.exp(best))
-    return SoftmaxFallback(temperature=temperature, min_p=min_p, total_variation=distance((temperature, min_p), 1))
+    return {"temperature": temperature, "min_p": min_p, "total_variation": distance((temperature, min_p), 1)}
 
 
-def set_generation_defaults(config: Any, temperature: float, min_p: float) -> None:
-    """Every other rule is switched off by value, as one that is left out falls back to a runtime's own default."""
-    neutral = {"top_k": 0, "top_p": 1.0, "repetition_penalty": 1.0}
-    unset = dict.fromkeys(("typical_p", "top_h", "epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size", "num_beams"))
-    vars(config).update(neutral | unset, do_sample=True, temperature=temperature, min_p=min_p, sequence=_SEQUENCE)
-    mark_as_chosen(config)
+def _first_guess(decoder: Decoder, p: Tensor) -> tuple[float, float]:
+    if kind := decoder.family.distribution:
+        return kind(decoder.value, decoder.temperature).rough_min_p(p.amax(-1))
+    least_kept = p.where(p > 0, 1).amin(-1)
+    return decoder.temperature, float((least_kept / p.amax(-1)).median())

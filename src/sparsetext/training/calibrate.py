@@ -1,12 +1,11 @@
 """The temperature at which a model's logits suit a native distribution."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
-from torch import Tensor
+from torch import Tensor, nn
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
@@ -16,8 +15,6 @@ from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.decoding.decoders import sparse_value
-from sparsetext.decoding.families import NATIVE
 from sparsetext.models.enabled_model import set_native
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
@@ -40,19 +37,22 @@ _LEAST_LOGITS = 1 << 20
 def calibrate(model: ModelLike, data: DataLike, settings: CalibrateSettings) -> ModelSummary:
     """Fit the temperature, with no training, and write the model to `out`. Returns what its model card says.
 
-    `alpha` is by default the model's own if that is sparse, or else 1.2.
+    A sparse model keeps its distribution unless `alpha` is given. Any other gets entmax at 1.2.
     """
     ranks.join()
     with output_folder(settings.out) as folder:
         corpus = Corpus(data, settings.reading(held_out=False))
         source = LanguageModel(model, settings.device)
-        native = Entmax(settings.alpha or sparse_value(NATIVE[Entmax.name], source.native))
+        if settings.alpha is None and source.native and source.native.is_sparse:
+            native = source.native
+        else:
+            native = Entmax(settings.alpha or Entmax.default)
         examples = source.prepare(corpus, settings.block_size, _SPREAD_OVER)
         set_native(source.model, calibrated(source.model, examples, native))
         return publish(source.model, source, examples, folder, {"steps": 0})
 
 
-def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribution:
+def calibrated(model: nn.Module, examples: Prepared, native: Distribution) -> Distribution:
     """The loss has one minimum in the temperature, so one pass over a grid and a spline through it find that."""
     sample, centre = examples.spread(_TOKENS), np.log2(native.usual_temperature)
     for _ in range(_PASSES):
@@ -74,7 +74,7 @@ def calibrated(model: Any, examples: Prepared, native: Distribution) -> Distribu
     return native.at(temperature)
 
 
-def mean_losses(model: Any, sample: list[Example], natives: list[Distribution], label: str) -> np.ndarray:
+def mean_losses(model: nn.Module, sample: list[Example], natives: list[Distribution], label: str) -> np.ndarray:
     """For each distribution, over the scored tokens."""
     totals = np.zeros(len(natives))
     for logits, target in _scored_rows(model, sample, label):
@@ -82,7 +82,7 @@ def mean_losses(model: Any, sample: list[Example], natives: list[Distribution], 
     return totals / sum(example.scored_count() for example in sample)
 
 
-def _scored_rows(model: Any, sample: list[Example], label: str) -> Iterator[tuple[Tensor, Tensor]]:
+def _scored_rows(model: nn.Module, sample: list[Example], label: str) -> Iterator[tuple[Tensor, Tensor]]:
     """Logits and their targets. Short examples are joined, as each call of the loss has a fixed cost."""
     logits, targets = list[Tensor](), list[Tensor]()
     with progress(label, len(sample)) as advance:

@@ -6,10 +6,11 @@ from torch import nn
 
 from sparsetext.common.errors import InputError
 from sparsetext.models.enabled_model import set_native
+from sparsetext.models.fingerprint import fingerprint, weights_of
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.saved_decoder import save_decoder
-from sparsetext.models.softmax_fallback import set_generation_defaults
+from sparsetext.models.softmax_fallback import set_decoder
+from sparsetext.models.sparse_settings import SavedDecoder, write_decoder
 from sparsetext.training.publish import read_summary, saving, write_folder
 from sparsetext.training.run_folder import output_folder
 
@@ -34,10 +35,13 @@ def _merge(adapter: str | Path, folder: Path) -> None:
     model = source.model.merge_and_unload()
     if source.native:
         set_native(model, source.native)
-    if summary := read_summary(Path(adapter).expanduser()):  # the new card must be true of an older adapter too
-        stand_in = summary["stand_in"]
-        set_generation_defaults(model.generation_config, stand_in["temperature"], stand_in["min_p"])
+    summary, saved = read_summary(Path(adapter).expanduser()), source.settings.saved
+    if source.native is None:
+        summary = None  # it describes a distribution that these weights no longer have
+    if saved and saved.tuned:
+        saved = saved.model_copy(update={"weights": fingerprint(weights_of(model))})
+        write_decoder(model.generation_config, saved)
+    elif summary and not saved:  # an earlier release's, which writes with its own distribution
+        set_decoder(model.generation_config, SavedDecoder(decoder=source.decoder(None).spec), summary["stand_in"])
     with saving(folder):
         write_folder(model, source.tokenizer, folder, summary)
-    if source.saved_decoder:
-        save_decoder(folder, source.saved_decoder)

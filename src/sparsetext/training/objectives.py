@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from sparsetext.data.examples import Example, collate
 from sparsetext.models.causal_loss import CausalLoss
-from sparsetext.models.sparse_settings import enabled_native, write_native
+from sparsetext.models.sparse_settings import enabled_native, set_distribution
 from sparsetext.ops.sweep import Metrics, ScoredRows
 
 Batch = dict[str, Any]
 
-# Plain gradient descent on the log of the temperature. It has no state, so the checkpoint's record resumes it exactly.
+# Plain gradient descent on the log of the temperature. It has no state, so a checkpoint's config resumes it exactly.
 _TEMPERATURE_RATE = 0.02
 
 
@@ -88,13 +90,15 @@ class NativeLoss(Objective):
 
 
 class LearnedTemperature(Objective):
-    def __init__(self, config: Any, accelerator: Any) -> None:
-        self.config, self.accelerator = config, accelerator
+    def __init__(self, model: PreTrainedModel, accelerator: Accelerator) -> None:
+        self.model, self.accelerator = model, accelerator
         self.logit_scale: Tensor = torch.ones((), device=accelerator.device, requires_grad=True)
 
     def after_step(self) -> None:
-        gradient, self.logit_scale.grad, scaler = self.logit_scale.grad, None, self.accelerator.scaler
+        gradient, self.logit_scale.grad = self.logit_scale.grad, None
+        scaler = self.accelerator.scaler
         slope = float(self.accelerator.reduce(gradient, "mean")) / (scaler.get_scale() if scaler else 1)
         if slope and math.isfinite(slope):
-            native, factor = enabled_native(self.config), math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))
-            write_native(self.config, native.at(round(native.temperature * factor, 4)))
+            native = enabled_native(self.model.config)
+            factor = math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))
+            set_distribution(self.model, native.at(round(native.temperature * factor, 4)))

@@ -1,14 +1,14 @@
-"""The finished folder: weights, the record, generation defaults and a model card."""
+"""The finished folder: weights, sparse settings, generation defaults and a model card."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import torch
 from safetensors import SafetensorError
+from torch import nn
 from torch.distributed.checkpoint import CheckpointException
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
@@ -20,28 +20,34 @@ from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import resolve
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
-from sparsetext.models.folders import checkpoints, staged
+from sparsetext.models.enabled_model import generation_config_to_save, note_sampling_defaults
+from sparsetext.models.folders import checkpoints, quietly, staged
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.reading import read_batch
-from sparsetext.models.softmax_fallback import fit_softmax_fallback, set_generation_defaults
-from sparsetext.models.sparse_settings import enabled_native, read_native
-from sparsetext.models.weights import save_model
+from sparsetext.models.reading import sample_logits
+from sparsetext.models.saved_decoder import CARD
+from sparsetext.models.softmax_fallback import fit_softmax_fallback, set_decoder
+from sparsetext.models.sparse_settings import (
+    SavedDecoder,
+    enabled_native,
+    read_decoder,
+    read_native,
+    recommended_decoder,
+)
 from sparsetext.training.card import model_card
 
 SUMMARY = "sparsetext-summary.json"
 _MEASURED_TOKENS = 2048
-_STAND_IN_TOKENS, _STAND_IN_ROWS = 1024, 256
 
 
-def native_metrics(model: Any, examples: list[Example]) -> ModelMetrics:
-    """The figures of the distribution that the model is set to."""
+def native_metrics(model: nn.Module, examples: list[Example]) -> ModelMetrics:
+    """The metrics of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
     tokens = sum(example.scored_count() for example in examples)
     return model_metrics({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
 
 
-def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
+def learn_to_end_replies(model: nn.Module, source: LanguageModel) -> None:
     """Whoever loads the model later needs the template it was trained with, and the token that ends a turn."""
     chat, config = ChatFormat(source.tokenizer), core_model(model).generation_config
     source.tokenizer.chat_template = source.tokenizer.chat_template or chat.template.plain
@@ -51,7 +57,7 @@ def learn_to_end_replies(model: Any, source: LanguageModel) -> None:
 
 
 def publish(
-    model: Any,
+    model: nn.Module,
     source: LanguageModel,
     examples: Prepared,
     folder: Path,
@@ -60,19 +66,21 @@ def publish(
 ) -> ModelSummary:
     core = core_model(model)
     native = enabled_native(core.config)
-    stand_in = fit_softmax_fallback(_some_logits(model, examples), native)
-    set_generation_defaults(core.generation_config, stand_in["temperature"], stand_in["min_p"])
-    core.note_sampling_defaults()
+    decoder = recommended_decoder(native)
+    fallback = fit_softmax_fallback(sample_logits(model, examples), decoder)
+    set_decoder(core.generation_config, SavedDecoder(decoder=decoder.spec), fallback)
+    note_sampling_defaults(core)
     summary: ModelSummary = {
         "format": RESULT_FORMAT,
         "base_model": short_name(source.name),
         "data": [short_name(name) for name in examples.corpus.names],
         "distribution": native.name,
         **native.settings,
+        "decoder": decoder.spec,
         **facts,
         "metrics_are_held_out": held_out_metrics is not None,
         "metrics": held_out_metrics or native_metrics(model, examples.spread(_MEASURED_TOKENS)),
-        "stand_in": stand_in,
+        "stand_in": fallback,
     }
     with saving(folder):
         if ranks.rank() == 0:
@@ -80,14 +88,19 @@ def publish(
     return summary
 
 
-def write_folder(model: Any, tokenizer: Any, folder: Path, summary: ModelSummary | None) -> None:
+def write_folder(
+    model: nn.Module, tokenizer: PreTrainedTokenizerBase, folder: Path, summary: ModelSummary | None
+) -> None:
     core = core_model(model)
-    with staged(folder) as staging:
-        save_model(model, tokenizer, staging)
-        core.generation_config.save_pretrained(staging)
+    generation_config = generation_config_to_save(core)
+    with staged(folder) as staging, quietly():
+        model.save_pretrained(staging)
+        tokenizer.save_pretrained(staging)
+        generation_config.save_pretrained(staging)
         if summary:
+            card = model_card(summary, read_decoder(generation_config.sparsetext), is_adapter=core is not model)
             (staging / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
-            (staging / "README.md").write_text(model_card(summary, is_adapter=core is not model), encoding="utf-8")
+            (staging / CARD).write_text(card, encoding="utf-8")
 
 
 def read_summary(folder: Path) -> ModelSummary | None:
@@ -115,13 +128,6 @@ def saving(folder: Path) -> Iterator[None]:
 def how_to_resume(folder: Path) -> str:
     saved = checkpoints(folder)
     return f"{saved[max(saved)]} is intact, and --resume goes on from it." if saved else "No checkpoint was saved."
-
-
-def _some_logits(model: Any, examples: Prepared) -> torch.Tensor:
-    sample = examples.spread(_STAND_IN_TOKENS)
-    stride = -(-sum(example.scored_count() for example in sample) // _STAND_IN_ROWS)
-    thinned = [e._replace(spans=[[at, at + 1] for at in e.scored_positions()[::stride]]) for e in sample]
-    return torch.cat([logits for example in thinned for _, logits in read_batch(model, [example])[0]])
 
 
 def short_name(name: str) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import Any
+
+from pydantic import JsonValue
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
@@ -15,9 +16,11 @@ from sparsetext.models.folders import staged
 from sparsetext.training.publish import saving
 from sparsetext.training.settings import TrainSettings
 
+Identity = dict[str, JsonValue]  # what a resumed run must share with the run that it continues
 _IDENTITY = "sparsetext-run.json"
 _FORMAT = 1
-_UNNAMED = TrainSettings().binding()  # a run that began before a setting existed had its default
+# A run that began before a setting existed had its default.
+_UNNAMED = TrainSettings(distribution="entmax").binding()
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def output_folder(out: str | Path, resume: bool | None = None) -> Iterator[Path]
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, file = path, path / _IDENTITY
-        self._stored: dict[str, Any] | None = None
+        self._stored: Identity | None = None
         # A chat template may print the date, and a resumed run must read the same tokens.
         self.started: date = ranks.gather(date.today())[0]
         if not file.is_file():
@@ -51,9 +54,16 @@ class RunFolder:
         if is_newer:
             raise InputError(f"The run in {path} was started by a newer sparsetext. Upgrade sparsetext to resume it.")
 
-    def check(self, identity: dict[str, Any]) -> None:
+    @property
+    def distribution(self) -> str | None:
+        """The spec that the run began with, if it has begun."""
+        if self._stored is None:
+            return None
+        return f"{self._stored['distribution']}:{self._stored.get('floor', self._stored['alpha'])}"
+
+    def check(self, identity: Identity) -> None:
         stored = dict(self._stored or identity)
-        if len({Path(run["model"]).expanduser().resolve() for run in (stored, identity)}) == 1:
+        if len({Path(str(run["model"])).expanduser().resolve() for run in (stored, identity)}) == 1:
             stored["model"] = identity["model"]
         changes = [
             f"other {name.replace('_', ' ')}"
@@ -67,7 +77,7 @@ class RunFolder:
                 f"Cannot resume: the run in {self.path} had {'; '.join(changes)}. Repeat its settings, or change --out."
             )
 
-    def claim(self, identity: dict[str, Any]) -> None:
+    def claim(self, identity: Identity) -> None:
         with saving(self.path):
             if ranks.rank() == 0:
                 shutil.rmtree(self.path / STAGING, ignore_errors=True)  # left by a kill in the middle of a save

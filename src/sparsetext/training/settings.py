@@ -20,7 +20,7 @@ _SCHEDULES = "linear", "cosine", "constant"
 @dataclass(kw_only=True)
 class CalibrateSettings(BlockSettings):
     out: str | Path = field(kw_only=False)
-    alpha: float | None = setting(None, "Default: the model's own, or else 1.2.")
+    alpha: float | None = setting(None, "Make it an entmax model. Default: a sparse model's own, or 1.2.")
 
     def __post_init__(self) -> None:
         if self.alpha is not None:
@@ -31,7 +31,9 @@ class CalibrateSettings(BlockSettings):
 class TrainSettings:
     """Settings marked `free` do not change the weights, or count only through the data, so a resumed run may differ."""
 
-    distribution: str = setting("entmax", "entmax or floormax, with :ALPHA or :FLOOR (2e-5) if you like.", "Loss")
+    distribution: str | None = setting(
+        None, "entmax[:ALPHA] or floormax[:FLOOR]. Default: the model's own, or entmax.", "Loss"
+    )
     alpha: float | None = setting(None, "Of entmax; 1 is cross-entropy. Default: the model's own, or 1.2.", "Loss")
     calibrate: bool | None = setting(
         None, "Fit the temperature first, unless the model has one for this loss. Default: for entmax only.", "Loss"
@@ -109,7 +111,7 @@ class TrainSettings:
 
     def spec(self) -> Spec:
         """What --distribution and --alpha say together."""
-        spec = parse_native_spec(self.distribution)
+        spec = parse_native_spec("entmax" if self.distribution is None else self.distribution)
         if spec.temperature is not None:
             raise InputError("--distribution takes no temperature: calibration or the checkpoint gives it. Drop the @.")
         if self.alpha is None:

@@ -20,13 +20,15 @@ from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.reading import ReadOptions
 from sparsetext.decoding.decoders import distribution_of, sparse_value
+from sparsetext.decoding.families import NATIVE
+from sparsetext.decoding.specs import parse_native_spec
 from sparsetext.models.adapters import import_peft, with_lora
 from sparsetext.models.enable import load
 from sparsetext.models.enabled_model import set_native
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.models.weights import restore
+from sparsetext.models.sparse_settings import set_distribution
 from sparsetext.ops.distribution import Distribution
 from sparsetext.training.arguments import rows_per_step, trainer_arguments
 from sparsetext.training.calibrate import calibrated
@@ -34,7 +36,7 @@ from sparsetext.training.objectives import dropout_rates
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
 from sparsetext.training.run_folder import RunFolder, output_folder
 from sparsetext.training.settings import TrainSettings
-from sparsetext.training.trainer import SparseTrainer
+from sparsetext.training.trainer import SparseTrainer, restore
 
 _FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
 
@@ -60,7 +62,7 @@ def _train(model: ModelLike, data: DataLike, run: RunFolder, chosen: TrainSettin
     _check_against_machine(chosen, source)
     examples = source.prepare(corpus, chosen.block_size, today=run.started)
     held_out = source.prepare(held_corpus, chosen.block_size, today=run.started) if held_corpus else None
-    native = _distribution(chosen, source)
+    native = _distribution(chosen, source, run)
     _fill_in(chosen, source, examples, native)
     identity = {
         "model": source.name,
@@ -112,15 +114,17 @@ def _check_against_machine(settings: TrainSettings, source: LanguageModel) -> No
         raise InputError(f"Cannot report to {name!r}. Install it, or choose among: {', '.join(installed) or 'none'}.")
 
 
-def _distribution(settings: TrainSettings, source: LanguageModel) -> Distribution:
-    spec, own = settings.spec(), source.native
-    if own and own.is_sparse and own.name != spec.family.name:
-        logger.warning(
-            "%s is a %s model, and will be trained for %s. To keep it, give --distribution %s.",
-            *(source.name, own.name, spec.family.name, own.name),
-        )
-    value = sparse_value(spec.family, own) if spec.value is None else spec.value
-    return distribution_of(spec._replace(value=value), None if settings.from_scratch else own)
+def _distribution(settings: TrainSettings, source: LanguageModel, run: RunFolder) -> Distribution:
+    """What the settings name, or else the run's, or else the model's own, or else entmax."""
+    spec = settings.spec()
+    if settings.distribution is None and settings.alpha is None:
+        if run.distribution:
+            spec = parse_native_spec(run.distribution)
+        elif source.native:
+            spec = NATIVE[source.native.name](source.native.value)
+    if spec.value is None:
+        spec = spec._replace(value=sparse_value(spec.family, source.native))
+    return distribution_of(spec, None if settings.from_scratch else source.native)
 
 
 def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared, native: Distribution) -> None:
@@ -151,6 +155,7 @@ def _trainable_model(
     if settings.calibrate and native.is_sparse and not (has_temperature or settings.from_scratch or resuming):
         native = calibrated(model, examples, native)
     set_native(model, native)
+    set_distribution(core_model(model), native)  # a tuned decoder was for the old weights
     if examples.has_replies:
         learn_to_end_replies(model, source)
     if settings.gradient_checkpointing:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PrinterCallback, TrainerCallback
 
 from sparsetext.common import ranks
@@ -17,12 +17,12 @@ from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelMetrics, model_metrics
 from sparsetext.data.examples import Example
 from sparsetext.metrics.catalogue import REAL_TEXT
-from sparsetext.models.folders import checkpoints, discard, flush
+from sparsetext.models.adapters import import_peft
+from sparsetext.models.folders import ADAPTER_SETTINGS, CONFIG, ModelFiles, checkpoints, discard, flush, quietly
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch
-from sparsetext.models.sparse_settings import enabled_native, write_native
-from sparsetext.models.weights import quietly, restore
+from sparsetext.models.sparse_settings import enabled_native, set_distribution
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.sweep import Metrics
 from sparsetext.training.calibrate import mean_losses
@@ -54,7 +54,7 @@ class SparseTrainer(CheckpointingTrainer):
     def _objectives(self) -> list[Objective]:
         settings, objectives = self.settings, list[Objective]([NativeLoss()])
         if settings.learn_temperature:
-            objectives.append(LearnedTemperature(self._core.config, self.accelerator))
+            objectives.append(LearnedTemperature(self._core, self.accelerator))
         if settings.penalises("token"):
             objectives.append(TokenUnlikelihood(settings.unlikelihood_weight))
         if settings.penalises("sequence"):
@@ -187,7 +187,7 @@ class SparseTrainer(CheckpointingTrainer):
     def load_checkpoint(self, checkpoint: Path) -> None:
         if self.is_fsdp_enabled:
             self.load_stock_checkpoint(checkpoint)
-            write_native(self._core.config, enabled_native(LanguageModel(checkpoint).config))
+            set_distribution(self._core, enabled_native(LanguageModel(checkpoint).config))
         else:
             restore(self.model, checkpoint)
         for objective in self.objectives:
@@ -195,6 +195,20 @@ class SparseTrainer(CheckpointingTrainer):
 
     def interruption(self) -> KeyboardInterrupt:
         return KeyboardInterrupt(f"Stopped at step {self.state.global_step}. {how_to_resume(self.folder)}")
+
+
+def restore(model: nn.Module, checkpoint: Path) -> None:
+    """Give an enabled model the weights and temperature of one of its checkpoints."""
+    core, files = core_model(model), ModelFiles(str(checkpoint))
+    if files.is_adapter:
+        peft = import_peft()
+        peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))
+    else:
+        # Saved weights may have other names and shapes than the modules, and only `from_pretrained` converts them.
+        with quietly():
+            core.load_state_dict(core._stock.from_pretrained(checkpoint, dtype="auto").state_dict())
+    core.config.sparsetext = files.read_json(ADAPTER_SETTINGS if files.is_adapter else CONFIG)["sparsetext"]
+    set_distribution(core, enabled_native(core.config))
 
 
 def _means(figures: Metrics) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """What we need of `transformers`, `accelerate` and `datasets` that they give no public name."""
 
+from pathlib import Path
 from types import MethodType, SimpleNamespace
 from typing import Any
 
@@ -12,13 +13,13 @@ def response_template(tokenizer: Any, config: Any) -> Any:
     return get_response_template(tokenizer, SimpleNamespace(config=config, model_type=config.model_type))
 
 
-def find_file(location: str, name: str) -> Any:
+def find_file(location: str, name: str, revision: str | None) -> Path | None:
     """The path of a file in a folder or on the hub, or None. A model that is not there at all is still an error."""
     from transformers.utils import cached_file
 
-    return cached_file(
-        location, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
-    )
+    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    path = cached_file(location, name, revision=revision, **quiet)
+    return Path(path) if path else None
 
 
 def mark_as_chosen(generation_config: Any) -> None:
