@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import sparsetext
 from benchmarks.inputs import DISTILGPT2, GPT2, blocks
@@ -22,7 +22,8 @@ NATIVE_DECODERS = "floormax:2e-5", "entmax:1.2@2.4"
 def generation() -> None:
     model, tokenizer = sparsetext.load(GPT2, device="cpu")
     tokenizer.eos_token = model.generation_config.eos_token_id = None  # both sides make every token
-    prompt, stock = "The history of the city begins", partial(model.generate, do_sample=True, top_k=0, top_p=0.9)
+    prompt = "The history of the city begins"
+    stock = partial(model.generate, do_sample=True, top_k=0, top_p=0.9)
     ours = partial(sparsetext.generate, (model, tokenizer), max_new_tokens=32)
     for rows, limit in ((1, 0.909), (16, 0.588)):
         works: dict[str, Work] = {spec: partial(ours, prompt, decoder=spec, samples=rows) for spec in NATIVE_DECODERS}
@@ -34,9 +35,10 @@ def generation() -> None:
     _uneven_replies(model, tokenizer, stock)
 
 
-def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> None:
+def _uneven_replies(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, stock: Callable[..., object]) -> None:
     """Sixteen different prompts. On both sides, their replies are made to end after 4, 8, ..., 64 tokens."""
-    tokens, lengths = blocks(tokenizer, 1)[0, :128].view(16, 8), torch.arange(4, 65, 4)
+    tokens = blocks(tokenizer, 1)[0, :128].view(16, 8)
+    lengths = torch.arange(4, 65, 4)
 
     def ours(spec: str) -> None:
         generations = new_generations(tokens.tolist(), 0)
@@ -53,14 +55,16 @@ def _uneven_replies(model: Any, tokenizer: Any, stock: Callable[..., Any]) -> No
 def guided_search() -> None:
     """The scorers are untrained, which costs the same."""
     source = LanguageModel(DISTILGPT2, "cpu")
-    model, prompt = source.model, blocks(source.tokenizer, 1)[:, :32]
-    (scorers := Scorers(source.vocabulary)).take_embeddings(model.get_input_embeddings().weight, range(2000))
-    (guide := Discriminators(scorers, source.tokenizer, None)).weights += 1
+    model = source.model
+    prompt = blocks(source.tokenizer, 1)[:, :32]
+    scorers = Scorers(source.vocabulary)
+    scorers.take_embeddings(model.get_input_embeddings().weight, range(2000))
+    guide = Discriminators(scorers, source.tokenizer, None)
+    guide.weights += 1
 
     def ours(spec: str) -> None:
-        Search(guide=guide).over(Sampler(resolve(spec, None, False), 48)).run(
-            model, new_generations(prompt.tolist(), 0)
-        )
+        search = Search(guide=guide).over(Sampler(resolve(spec, None, False), 48))
+        search.run(model, new_generations(prompt.tolist(), 0))
 
     lengths = {"min_new_tokens": 48, "max_new_tokens": 48, "pad_token_id": 0}
     peer = partial(

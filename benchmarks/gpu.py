@@ -1,6 +1,6 @@
 """Does sparse training cost less than dense on this GPU? `python -m benchmarks.gpu` needs no download.
 
-With `--tiny` it runs on a CPU too, to check the script. Those figures mean nothing.
+With `--tiny` it runs on a CPU too, to check the script. Those timings mean nothing.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,9 @@ from tests import truth
 
 ON_GPU = torch.cuda.is_available()
 DTYPE = torch.bfloat16
-FLOORMAX, ENTMAX, SOFTMAX = f"floormax:{FLOOR}", "entmax:1.2@2.4", "entmax:1"
+FLOORMAX = f"floormax:{FLOOR}"
+ENTMAX = "entmax:1.2@2.4"
+SOFTMAX = "entmax:1"
 CHECKED_ROWS = 256
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of the hidden states, the weight and the targets
 
@@ -98,7 +100,8 @@ def measure(work: Work, repeats: int) -> Cost:
 def table(title: str, rows: list[Method], run: Callable[[Method], tuple[Cost, str]]) -> dict[str, Cost]:
     """The peers come first. One that fails takes nothing else with it, as a GPU is not always at hand."""
     print(f"\n{title}\n\n| | ms | GB | ÷ the fastest peer | |\n|---|--:|--:|--:|---|")
-    costs, fastest = {}, float("inf")
+    costs = {}
+    fastest = float("inf")
     for method in rows:
         os.environ["SPARSETEXT_BACKEND"] = method.backend or "portable"
         try:
@@ -107,7 +110,8 @@ def table(title: str, rows: list[Method], run: Callable[[Method], tuple[Cost, st
             traceback.print_exc(limit=-3)
             print(f"| {method.name} | | | | failed: {type(error).__name__} |", flush=True)
             continue
-        costs[method.name], ratio = cost, f"{cost.milliseconds / fastest:.2f}×" if method.backend else ""
+        costs[method.name] = cost
+        ratio = f"{cost.milliseconds / fastest:.2f}×" if method.backend else ""
         fastest = fastest if method.backend else min(fastest, cost.milliseconds)
         print(f"| {method.name} | {cost.milliseconds:,.1f} | {cost.gigabytes:.2f} | {ratio} | {note} |", flush=True)
     return costs
@@ -124,28 +128,29 @@ def fused_losses(size: Size, rows: list[Method], hidden: Tensor, weight: Tensor,
         wide = hidden[:CHECKED_ROWS].double().requires_grad_(), weight.double().requires_grad_()
         exact = torch.autograd.grad(truth.loss_of(method.spec)(wide[0] @ wide[1].T, target[:CHECKED_ROWS]).mean(), wide)
         pairs = zip((in_hidden[:CHECKED_ROWS], in_weight), exact, strict=True)
-        errors = [float((true - own).norm() / true.norm()) for own, true in pairs]
+        errors = [float((true - actual).norm() / true.norm()) for actual, true in pairs]
         return cost, "relative error of the gradients: {:.1e} in the states, {:.1e} in the weight".format(*errors)
 
     return table("The fused loss, forward and backward (target: 0.8×, in at most twice Liger's memory)", rows, run)
 
 
-def language_model(size: Size, hidden: Tensor, weight: Tensor) -> Any:
+def language_model(size: Size, hidden: Tensor, weight: Tensor) -> LlamaForCausalLM:
     """A random Llama that does all its work, but whose last layer hands on the given states."""
     shape = {"hidden_size": size.width, "intermediate_size": 4 * size.width, "num_hidden_layers": size.layers}
     config = LlamaConfig(vocab_size=size.classes, num_attention_heads=size.width // 64, eos_token_id=None, **shape)
     model = LlamaForCausalLM(config).to(DTYPE)
     model.lm_head.weight.data = weight
 
-    def replaced(module: Any, inputs: Any, states: Tensor) -> Tensor:
+    def replaced(module: torch.nn.Module, inputs: tuple[Tensor], states: Tensor) -> Tensor:
         return states - states.detach() + hidden[: states.shape[:-1].numel()].view_as(states)
 
     model.model.norm.register_forward_hook(replaced)
     return model
 
 
-def training_steps(size: Size, rows: list[Method], model: Any, target: Tensor) -> dict[str, Cost]:
-    optimiser, tokens = torch.optim.AdamW(model.parameters(), 0, fused=True), target.view(4, -1)
+def training_steps(size: Size, rows: list[Method], model: LlamaForCausalLM, target: Tensor) -> dict[str, Cost]:
+    optimiser = torch.optim.AdamW(model.parameters(), 0, fused=True)
+    tokens = target.view(4, -1)
 
     def step(method: Method) -> None:
         optimiser.zero_grad()
@@ -166,7 +171,7 @@ def training_steps(size: Size, rows: list[Method], model: Any, target: Tensor) -
     return table(f"A whole training step, {size.layers} layers", rows, run)
 
 
-def generation(size: Size, rows: list[Method], model: Any, target: Tensor) -> dict[str, Cost]:
+def generation(size: Size, rows: list[Method], model: LlamaForCausalLM, target: Tensor) -> dict[str, Cost]:
     prompts = target[: min(16, len(target))][:, None]
     options = {"attention_mask": torch.ones_like(prompts), "do_sample": True, "max_new_tokens": size.new_tokens}
 
@@ -191,10 +196,12 @@ def main() -> None:
         print(f"Left out, for want of a GPU or of the package: {', '.join(absent)}.")
     torch.manual_seed(0)
     torch.set_default_device("cuda" if ON_GPU else "cpu")
-    rows, failed = list(methods()), set()
+    rows = list(methods())
+    failed = set()
     for size in sizes:
         hidden, weight, target = output_layer(size.tokens, size.width, size.classes)
-        hidden, weight = hidden.to(DTYPE), weight.to(DTYPE)
+        hidden = hidden.to(DTYPE)
+        weight = weight.to(DTYPE)
         print(f"\n## {size.tokens:,} tokens, vocabulary {size.classes:,}, width {size.width:,}\n")
         print(", ".join(f"{name} {value:.4g}" for name, value in overlap(hidden[:1024], weight).items()))
         model = language_model(size, hidden, weight)

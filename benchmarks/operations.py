@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 from unittest.mock import patch
 
 import entmax as package
@@ -20,8 +19,10 @@ from sparsetext.ops.backends import cpu
 
 SCALES = {"narrow": 1.0, "wide": 0.35}
 ALPHAS = 1.2, 1.3, 1.5
-ALIKE, DENSE = "`softmax`, allocated alike", "linear + `cross_entropy`"
+ALIKE = "`softmax`, allocated alike"
+DENSE = "linear + `cross_entropy`"
 ALIKE_DENSE = "our products + `cross_entropy`"
+Kind = str | tuple[float, str]  # floormax or a peer by name, or entmax by its alpha and scale
 MAIN_KINDS = {"floormax": "floormax", "α = 1.2, wide": (1.2, "wide")}
 
 
@@ -37,30 +38,34 @@ def mapping() -> None:
 def _mappings(usual: Tensor, real: Tensor) -> None:
     larger = (real - real.amax(-1, keepdim=True)).view(256, -1)[:, :150_000].contiguous()  # three rows end to end
     for values, alphas in ((usual, ALPHAS), (larger, ALPHAS[:1])):
-        inputs, out = {name: values * scale for name, scale in SCALES.items()}, torch.zeros_like(values)
-        works: dict[Any, Work] = {(a, name): partial(entmax, inputs[name], a) for a in alphas for name in SCALES}
+        inputs = {name: values * scale for name, scale in SCALES.items()}
+        out = torch.zeros_like(values)
+        works: dict[Kind, Work] = {(a, name): partial(entmax, inputs[name], a) for a in alphas for name in SCALES}
         # Our results lie in huge pages, which alone would make them several times as fast as a plain `softmax`.
         peers = {
             "new": lambda values=values: torch.softmax(values, -1, out=cpu.zeros(values.shape, values.dtype, "cpu")),
             "reused": partial(torch.softmax, values, -1, out=out),
         }
         floored = partial(floormax, values, FLOOR)
-        times, shape = race({"floormax": floored, **works, **peers}, 15), f"256 × {values.shape[1]:,}"
-        label, target = f"`floormax`, {shape} ({support(floored())})", {"at_most": 1.2}
+        times = race({"floormax": floored, **works, **peers}, 15)
+        shape = f"256 × {values.shape[1]:,}"
+        label = f"`floormax`, {shape} ({support(floored())})"
         row(label, times["floormax"], ALIKE, times["new"], at_most=1)
         row(label, times["floormax"], "`softmax` into a reused output", times["reused"])
         for alpha, name in works:
             label = f"`entmax`, {shape}, α = {alpha:g}, {name} ({support(works[alpha, name]())})"
-            row(label, times[alpha, name], ALIKE, times["new"], **target)
-        for name in ["wide"] if len(alphas) > 1 else ():
-            label, ours = f"`entmax`, {shape}, α = 1.2, {name}", times[1.2, name]
+            row(label, times[alpha, name], ALIKE, times["new"], at_most=1.2)
+        if len(alphas) > 1:
+            label = f"`entmax`, {shape}, α = 1.2, wide"
+            ours = times[1.2, "wide"]
             row(label, ours, "`softmax` into a reused output", times["reused"])
-            bisect = 1e3 * seconds(partial(package.entmax_bisect, inputs[name], 1.2))
+            bisect = 1e3 * seconds(partial(package.entmax_bisect, inputs["wide"], 1.2))
             row(label, ours, "`entmax_bisect` (one run)", bisect, at_most=0.01)
 
 
 def attention() -> None:
-    scores, upstream = torch.randn(8, 12, 128, 128, requires_grad=True), torch.randn(8, 12, 128, 128)
+    scores = torch.randn(8, 12, 128, 128, requires_grad=True)
+    upstream = torch.randn(8, 12, 128, 128)
 
     def both_ways(function: Callable[[Tensor], Tensor]) -> Work:
         return lambda: torch.autograd.grad(function(scores), scores, upstream)
@@ -85,17 +90,17 @@ class _Linear(torch.autograd.Function):
     """All three products by the back end's library, which on AMD's processors is faster than PyTorch's default."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: torch.autograd.function.FunctionCtx, hidden: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(hidden, weight)
         return cpu.product(hidden, weight)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: torch.autograd.function.FunctionCtx, upstream: Tensor) -> tuple[Tensor, Tensor]:
         hidden, weight = ctx.saved_tensors
         return cpu.product(upstream, weight.T), cpu.product(upstream.T, hidden.T)
 
 
-def _loss_work(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor, bf16: bool = False) -> Work:
+def _loss_work(kind: Kind, hidden: Tensor, weight: Tensor, target: Tensor, bf16: bool = False) -> Work:
     inputs = hidden.detach().requires_grad_(), weight.detach().requires_grad_()
 
     def loss() -> Tensor:
@@ -126,9 +131,11 @@ def fused_loss() -> None:
         works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds.values(), *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
         times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, 5)
-        peer, precision = min(peers, key=times.get), str(dtype).removeprefix("torch.")
+        peer = min(peers, key=times.get)
+        precision = str(dtype).removeprefix("torch.")
         for name, kind in kinds.items():
-            label, most = f"fused loss, {precision}, {name}", 1.5 if kind == (1.05, "wide") else limit
+            label = f"fused loss, {precision}, {name}"
+            most = 1.5 if kind == (1.05, "wide") else limit
             row(label, times[kind], peer, times[peer], at_most=most)
             if name in MAIN_KINDS and dtype == torch.float32:
                 row(label, times[kind], "its forward product alone", times["product"], at_most=1.4)
@@ -142,7 +149,7 @@ def portable_loss() -> None:
         row(f"portable fused loss, {name}", times[kind], DENSE, times[DENSE], at_most=0.7)
 
 
-def _extra_memory(kind: Any, hidden: Tensor, weight: Tensor, target: Tensor) -> float:
+def _extra_memory(kind: Kind, hidden: Tensor, weight: Tensor, target: Tensor) -> float:
     _loss_work(kind, hidden[:8], weight, target[:8])()
     before, peak = resident_megabytes(_loss_work(kind, hidden.repeat(8, 1), weight, target.repeat(8)))
     return peak - before

@@ -8,7 +8,6 @@ import tempfile
 import time
 from contextlib import redirect_stdout
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,11 +36,11 @@ def _update(loss: Tensor, optimiser: torch.optim.Optimizer) -> None:
     optimiser.zero_grad()
 
 
-def _adam(model: Any) -> torch.optim.Optimizer:
+def _adam(model: torch.nn.Module) -> torch.optim.Optimizer:
     return torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
 
 
-def _step(model: Any, tokens: Tensor, optimiser: torch.optim.Optimizer) -> Work:
+def _step(model: torch.nn.Module, tokens: Tensor, optimiser: torch.optim.Optimizer) -> Work:
     model.train()
     return lambda: _update(model(tokens, labels=tokens, use_cache=False).loss, optimiser)
 
@@ -76,10 +75,11 @@ def head_share() -> None:
         return source
 
     medium = partial(LanguageModel, "openai-community/gpt2-medium", "cpu")
-    for name, made in {"distilgpt2 with 150,000 tokens": with_150_000_tokens, "gpt2-medium": medium}.items():
-        source = made()
+    for name, load in {"distilgpt2 with 150,000 tokens": with_150_000_tokens, "gpt2-medium": medium}.items():
+        source = load()
         # The two sides share their weights and optimiser, as two of each would take 16 GB.
-        stock, tokens = source.model, blocks(source.tokenizer, 1)
+        stock = source.model
+        tokens = blocks(source.tokenizer, 1)
         ours = sparsetext.enable(copy.deepcopy(stock, {id(each): each for each in stock.parameters()}), _FLOORMAX)
         optimiser = _adam(stock)
         times = race({"ours": _step(ours, tokens, optimiser), "stock": _step(stock, tokens, optimiser)}, 3)
@@ -97,7 +97,8 @@ def _lora_cost(is_ours: bool, texts: list[str]) -> tuple[float, float]:
     ends: list[float] = []
     register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter()))
     prompts = {"prompt": [each[:1] for each in texts], "completion": [each[1:] for each in texts]}
-    data, sizes = datasets.Dataset.from_dict(prompts), {"max_steps": 4, "gradient_checkpointing": True}
+    data = datasets.Dataset.from_dict(prompts)
+    sizes = {"max_steps": 4, "gradient_checkpointing": True}
     with tempfile.TemporaryDirectory() as out, redirect_stdout(sys.stderr):
         if is_ours:
             work = partial(
@@ -145,10 +146,13 @@ def unlikelihood_run() -> None:
 
 def dp_gan_step() -> None:
     """Its parts are our sampling, the discriminator's step, and a stock step on the samples."""
-    source, stock = LanguageModel(DISTILGPT2, "cpu"), LanguageModel(DISTILGPT2, "cpu").model.eval()
-    model, tokens = sparsetext.enable(source.model, _FLOORMAX), blocks(source.tokenizer, 1)
+    source = LanguageModel(DISTILGPT2, "cpu")
+    stock = LanguageModel(DISTILGPT2, "cpu").model.eval()
+    model = sparsetext.enable(source.model, _FLOORMAX)
+    tokens = blocks(source.tokenizer, 1)
     objective = DpGan(model, source, 0, has_replies=False, step=lambda: 0)
-    ours_adam, stock_adam = _adam(model), _adam(stock)
+    ours_adam = _adam(model)
+    stock_adam = _adam(stock)
 
     def ours() -> None:
         (batch,) = objective.batches([{"input_ids": tokens, "labels": tokens}])
@@ -157,9 +161,9 @@ def dp_gan_step() -> None:
 
     def parts() -> None:
         stretches = tokens.view(2, -1)
-        drafts = objective.sample(stretches[:, :32].tolist())
-        objective.judge_and_learn([[draft.tokens for draft in drafts]], [stretches[:, 32:64].tolist()])
-        _update(stock(**collate([draft.example for draft in drafts]), use_cache=False).loss, stock_adam)
+        samples = objective.sample(stretches[:, :32].tolist())
+        objective.judge_and_learn([[sample.tokens for sample in samples]], [stretches[:, 32:64].tolist()])
+        _update(stock(**collate([sample.example for sample in samples]), use_cache=False).loss, stock_adam)
 
     times = race({"ours": ours, "peer": parts}, 3)
     row("DP-GAN step, distilgpt2, floormax, 8 × 32 tokens", times["ours"], "its parts", times["peer"], at_most=1.3)

@@ -14,11 +14,11 @@ from scipy.special import softmax
 
 import sparsetext
 from sparsetext import InputError
-from tests import tiny, truth
+from tests import forked, tiny, truth
 
 TEXT = [tiny.text(12, seed=7)]
 PAIR = tiny.model(initializer_range=0.5), tiny.tokenizer()
-FIGURES = "sparsemax_score", "js", "support_mean", "coverage"
+METRICS = "sparsemax_score", "js", "support_mean", "coverage"
 
 
 def top_n_sigma(z, n):
@@ -36,9 +36,9 @@ def top_h(z, share):
     return kept
 
 
-def figures(decoder):
+def metrics(decoder):
     (row,) = sparsetext.evaluate(PAIR, TEXT, decoders=decoder)["decoders"]
-    return [row[key] for key in FIGURES]
+    return [row[key] for key in METRICS]
 
 
 @pytest.mark.parametrize("temperature", [1, 1.6])
@@ -81,7 +81,7 @@ def test_mirostat_follows_its_definition_in_each_row_of_a_batch():
             limit -= 0.1 * (surprise - 3)
 
 
-def test_mirostat_on_true_text_is_refused_with_the_reason():
+def test_mirostat_on_reference_text_is_refused_with_the_reason():
     for job in (
         lambda: sparsetext.evaluate(PAIR, TEXT, decoders="mirostat:3"),
         lambda: sparsetext.tune(PAIR, TEXT, families=["mirostat"]),
@@ -117,7 +117,7 @@ def test_any_callable_is_a_decoder_and_several_of_a_kind_get_distinct_names(make
     decoders = [make(k) for k in (2, 5, 9)]
     result = sparsetext.evaluate(PAIR, TEXT, decoders=decoders, baseline=decoders[1])
     assert ([row["decoder"] for row in result["decoders"]], result["baseline"]) == (names, names[1])
-    assert [result["decoders"][1][key] for key in FIGURES] == pytest.approx(figures("top-k:5"))
+    assert [result["decoders"][1][key] for key in METRICS] == pytest.approx(metrics("top-k:5"))
     ours, built_in = (sparsetext.generate(PAIR, "The", decoder=d, seed=0)[0] for d in (decoders[1], "top-k:5"))
     assert ours["token_ids"] == built_in["token_ids"]
 
@@ -128,7 +128,7 @@ def test_a_processor_gets_each_rows_own_context():
     logits = model(tokens).logits[0].detach().double()
     p = torch.cat([penalty(tokens[:, :at], logits[at - 1 : at]).softmax(-1) for at in range(1, tokens.shape[1])])
     expected = (p.gather(1, tokens[0, 1:, None])[:, 0] + (1 - p.square().sum(-1)) / 2).mean()
-    assert figures(penalty)[0] == pytest.approx(float(expected), abs=1e-5)
+    assert metrics(penalty)[0] == pytest.approx(float(expected), abs=1e-5)
 
     chain = transformers.LogitsProcessorList([penalty, transformers.TopKLogitsWarper(1)])
     for sample in sparsetext.generate(PAIR, ["The", "A dog paints"], decoder=chain, max_new_tokens=9):
@@ -171,13 +171,52 @@ def test_tune_sweeps_and_matches_own_families():
     assert [row["support_mean"] for row in rows.values()] == pytest.approx([30] * 4, rel=0.011)
     assert rows["keep_best"]["decoder"] == "keep_best:30"
     gap = float(rows["within"]["decoder"].partition(":")[2])
-    assert figures(families[0](gap)) == pytest.approx(figures(f"min-p:{math.exp(-gap)}"))
+    assert metrics(families[0](gap)) == pytest.approx(metrics(f"min-p:{math.exp(-gap)}"))
 
 
 def test_tune_sweeps_a_plain_function_by_temperature():
     result = sparsetext.tune(PAIR, TEXT, families=[functools.partial(within, gap=3)], match_support=30)
     assert result["decoders"][0]["decoder"].startswith("within@")
     assert result["decoders"][0]["support_mean"] == pytest.approx(30, rel=0.011)
+
+
+WITH_NEW_SAMPLERS = """
+import json, sys
+from sparsetext.decoding.families import Values, sampler
+
+@sampler("by-bound", Values(lambda ratio: 0 < ratio <= 1, "a ratio", "0.9"), sweep=(0.95, 0.9, 0.8))
+def by_bound(softmax, ratio):
+    return softmax.at_least(ratio / softmax.total)
+
+@sampler("by-mask")
+def by_mask(softmax, _):
+    return softmax.reweighted(softmax.dense >= 0.9 / softmax.total)
+
+from sparsetext.cli import app
+for command in json.loads(sys.argv[1]):
+    app(command, standalone_mode=False)
+    print("=====")
+"""
+
+
+def test_a_new_built_in_sampler_is_one_function(base, corpus):
+    """Both are min-p:0.9 by another name."""
+    data = "--data", str(corpus), "--max-tokens", "90", "--json"
+    specs = "min-p:0.9", "by-bound:0.9", "by-mask"
+    commands = [
+        ["generate", "--help"],
+        ["tune", str(base), *data],
+        ["evaluate", str(base), *data, *(f"--decoder={spec}" for spec in specs)],
+        *(["generate", str(base), "--prompt=The", "--seed=1", "--max-new-tokens=8", f"--decoder={s}"] for s in specs),
+    ]
+    run = forked.run("-c", WITH_NEW_SAMPLERS, json.dumps(commands), COLUMNS="400")
+    assert run.returncode == 0, run.stderr
+    usage, tuned, evaluated, *texts, _ = run.stdout.split("=====")
+    assert "by-bound:0.9, by-mask" in usage
+    assert {"by-bound", "by-mask"} <= {row["family"] for row in json.loads(tuned)["decoders"]}
+    min_p, *others = ([row[key] for key in METRICS] for row in json.loads(evaluated)["decoders"])
+    assert others == [pytest.approx(min_p)] * 2
+    assert texts == texts[:1] * 3
 
 
 OWN = """
@@ -210,7 +249,7 @@ def test_the_command_line_loads_a_sampler_only_when_it_is_named(cli, base, corpu
         assert (refused.status, message in refused.err) == (2, True)
 
 
-def test_each_tokens_figures_go_to_parquet(cli, base, corpus, tmp_path):
+def test_each_tokens_metrics_go_to_parquet(cli, base, corpus, tmp_path):
     path, specs = tmp_path / "tokens.parquet", ["floormax:0.003", "greedy"]
     flags = "--data", corpus, "--max-tokens", 100, "--block-size", 60, "--decoder", specs[0], "--decoder", specs[1]
     for _ in "a new file", "which may be replaced":

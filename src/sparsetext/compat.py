@@ -68,7 +68,8 @@ def _losses(X: Tensor, target: Tensor, alpha: float | Tensor, ignore_index: int 
     flat = flat_targets(target, X, "none")
     alpha = float(alpha)
     if 0 < alpha < 1:
-        losses, support = _loss_of_small_alpha(rows, flat, alpha, ignore_index), rows.isfinite().sum(-1)
+        losses = _loss_of_small_alpha(rows, flat, alpha, ignore_index)
+        support = rows.isfinite().sum(-1)
     else:
         losses, support = native_loss(Head(rows), flat, Entmax(alpha), ignore_index, summed=False)
     return losses.view(target.shape), support.view(*target.shape, 1)

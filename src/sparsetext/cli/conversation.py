@@ -18,9 +18,10 @@ _HELP = """/reset          forget the conversation
 /quit           leave, as Ctrl-D does. Ctrl-C stops a reply"""
 
 
-class Conversation:
+class ChatTerminal:
     def __init__(self, chat: Chat, shade: bool) -> None:
-        self.chat, self.shade = chat, shade
+        self.chat = chat
+        self.shade = shade
         self.console = Console(soft_wrap=True)
         self.interactive = sys.stdin.isatty()
 
@@ -33,8 +34,9 @@ class Conversation:
             self._legend()
         while (line := self._read()) is not None and line.lower() not in ("/quit", "/exit"):
             try:
-                if line.startswith("/") and line[1:].partition(" ")[0].isalpha():
-                    self._command(*line.partition(" ")[::2])
+                command, _, argument = line.partition(" ")
+                if command.startswith("/") and command[1:].isalpha():
+                    self._command(command, argument)
                 elif line:
                     self._reply(line)
             except InputError as error:
@@ -75,13 +77,13 @@ class Conversation:
 
     def _legend(self) -> None:
         if self.shade and self.interactive:
-            self.console.print(
-                "Tokens to choose from:", *(Text(f" {s.label} ", f"black on {s.colour}") for s in SHADES)
-            )
+            swatches = [Text(f" {shade.label} ", f"black on {shade.colour}") for shade in SHADES]
+            self.console.print("Tokens to choose from:", *swatches)
 
     def _reply(self, line: str) -> None:
         def show(text: str, support: int) -> None:
-            self.console.print(Text(printable(text), f"black on {shade_of(support).colour}" * self.shade), end="")
+            style = f"black on {shade_of(support).colour}" if self.shade else ""
+            self.console.print(Text(printable(text), style), end="")
 
         if self.interactive:
             self.console.print(Text("model> ", "bold"), end="")

@@ -38,11 +38,13 @@ def generate(
     settings = GenerateSettings(**flags)
     from sparsetext.data.prompts import as_prompts, read_prompts
 
-    asked = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
-    as_turns, total = settings.chat or bool(settings.system), len(asked) * settings.samples
-    streams, numbers = total == 1 and not json, count(1)
+    cases = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
+    as_turns = settings.chat or bool(settings.system)
+    total = len(cases) * settings.samples
+    streams = total == 1 and not json
+    numbers = count(1)
     # Held back until the model has loaded and accepted it.
-    unshown = [asked[0].prompt] if isinstance(asked[0].prompt, str) and not as_turns else []
+    unshown = [cases[0].prompt] if isinstance(cases[0].prompt, str) and not as_turns else []
 
     def show_text(text: str) -> None:
         output.say((unshown.pop() if unshown else "") + text, end="")
@@ -55,11 +57,12 @@ def generate(
         else:
             given = sample["prompt"]
             output.heading(f"{next(numbers)} of {total}" + (f", id {sample['id']}" if "id" in sample else ""))
-            lead = given + "\n" * as_turns if isinstance(given, str) else given[-1]["content"] + "\n"
-            output.say(lead + sample["text"])
+            opening = given if isinstance(given, str) else given[-1]["content"]
+            separator = "" if isinstance(given, str) and not as_turns else "\n"
+            output.say(opening + separator + sample["text"])
 
     flags |= {"on_text": show_text if streams else None, "on_sample": show_sample}
-    results = sparsetext.generate(model, asked, decoder=from_file.decoder(decoder), **flags)
+    results = sparsetext.generate(model, cases, decoder=from_file.decoder(decoder), **flags)
     if json:
         return
     sizes = [size for result in results for size in result["support"]]
@@ -78,11 +81,11 @@ def chat(
     device: o.Device = None,
 ) -> None:
     """Talk with a model. Type /help for the commands."""
-    from sparsetext.cli.conversation import Conversation
+    from sparsetext.cli.conversation import ChatTerminal
     from sparsetext.dialogue.chat import Chat
 
     chosen = from_file.decoder(decoder)
-    Conversation(Chat(model, " ".join(system or ()), chosen, max_new_tokens, seed, device), shade).run()
+    ChatTerminal(Chat(model, " ".join(system or ()), chosen, max_new_tokens, seed, device), shade).run()
 
 
 @with_flags(SelfPlaySettings)

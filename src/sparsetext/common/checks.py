@@ -39,7 +39,8 @@ def check_floor(floor: float) -> float:
 
 def check_positive(**values: float | None) -> None:
     for name, value in values.items():
-        if isinstance(value, int) and value > (limit := LIMITS.get(name, sys.maxsize)):
+        limit = LIMITS.get(name, sys.maxsize)
+        if isinstance(value, int) and value > limit:
             raise InputError(f"{name.replace('_', ' ')} can be at most {limit:,}, not {value:,}.")
         if value is not None and not 0 < value < math.inf:
             raise InputError(f"{name.replace('_', ' ')} must be a finite number above 0, not {value}.")

@@ -26,7 +26,7 @@ def sole_writer(folder: Path, fix: str = "Wait for it, or choose another --out."
     """The system holds the lock, so it ends with the process. A job that writes nothing leaves no folder behind."""
     from filelock import FileLock, Timeout
 
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -42,7 +42,7 @@ def sole_writer(folder: Path, fix: str = "Wait for it, or choose another --out."
             (folder / _LOCK).unlink()
         lock.release()
         with suppress(OSError):
-            for path in made:
+            for path in created:
                 path.rmdir()
 
 

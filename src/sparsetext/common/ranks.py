@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import distributed
 
 from sparsetext.common.errors import InputError
+
+T = TypeVar("T")
 
 
 def join() -> None:
@@ -27,11 +29,11 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: T) -> list[T]:
     """Every rank's value, on every rank. It also serves as a barrier."""
     if count() == 1:
         return [value]
-    values = [None] * count()
+    values = [value] * count()
     distributed.all_gather_object(values, value)
     return values
 

@@ -64,19 +64,15 @@ class TextSampler:
     ) -> TextGeneration:
         """A reply also ends at the token that closes a turn."""
         stream = TextStream(self.source.tokenizer, prompt, self.stops, is_reply=is_chat)
-        ends = self._reply_ends if is_chat else self._text_ends
+        ends = self._reply_ends if is_chat else self.source.stop_tokens
         return TextGeneration(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
 
     def run(self, generations: list[TextGeneration], on_finish: Callback = lambda _: None) -> None:
         write_together([(self, generations)], on_finish)
 
     @cached_property
-    def _text_ends(self) -> set[int]:
-        return self.source.stop_tokens
-
-    @cached_property
     def _reply_ends(self) -> set[int]:
-        return self._text_ends | ChatFormat(self.source.tokenizer).end_tokens()
+        return self.source.stop_tokens | ChatFormat(self.source.tokenizer).end_tokens()
 
 
 def write_together(

@@ -24,7 +24,8 @@ def solve(tile: tl.tuple, floor: tl.tensor, scale: tl.tensor, BLOCKS: tl.constex
     """The curve to `weigh` the rows with, and their total weights: NaN for an invalid row."""
     top, first, second, third = best_of_lanes(tile, BLOCKS)
     valid = tl.abs(top) < INF
-    source, settings = (tile, first, second, third), (top, scale, floor)
+    source = tile, first, second, third
+    settings = top, scale, floor
     low = top + (tl.log(floor) - 1) / scale
     # What does not fit among the lanes' best does not fit in the row either. These cost no reading.
     cut, mass, edge, ties = _find_edge(source, settings, low, low, valid, False, BLOCKS)
@@ -62,7 +63,8 @@ def _find_edge(
         moving = moving & (too_low | too_high)
         high = tl.where(too_low, high, tl.where(too_high, edge, high))
         low = tl.where(too_low, least, low)
-        guess, middle = top + tl.log(floor * mass) / scale, low / 2 + high / 2
+        guess = top + tl.log(floor * mass) / scale
+        middle = low / 2 + high / 2
         usable = (low < guess) & (guess <= high) & (steps < _GUESSES)
         cut = tl.where(moving, tl.where(usable, guess, tl.where(middle > low, middle, high)), cut)
         steps += 1

@@ -74,7 +74,8 @@ def thresholds(
     tl.store(curves + row * 6, total, present)
     for part in tl.static_range(4 if FLOORMAX else 5):
         tl.store(curves + row * 6 + 1 + part, curve[part], present)
-    target, listed = tl.load(targets + row, present), tl.full((ROWS, LANES), 0, tl.int32)
+    target = tl.load(targets + row, present)
+    listed = tl.full((ROWS, LANES), 0, tl.int32)
     for done in tl.range(BLOCKS, num_stages=STAGES):
         values, columns, inside = load_block(tile, BLOCKS - 1 - done)
         p = _weigh(values, curve, FLOORMAX, POWER) / total
@@ -132,12 +133,14 @@ def add_rows(
     bag = tl.program_id(0).to(tl.int64) * BAGS + tl.arange(0, BAGS)[:, None, None]
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, None, :]
     first, end = tl.load(starts + bag, bag < bags, other=0), tl.load(starts + bag + 1, bag < bags, other=0)
-    entries, sums = first + tl.arange(0, STEP)[None, :, None], tl.full((BAGS, STEP, COLUMNS), 0, tl.float32)
+    entries = first + tl.arange(0, STEP)[None, :, None]
+    sums = tl.full((BAGS, STEP, COLUMNS), 0, tl.float32)
     while tl.max(end - entries) > 0:
         row = tl.load(rows + entries, entries < end, other=0)
         factor = tl.load(factors + entries, entries < end, other=0)
         values = tl.load(source + row * width + columns, (entries < end) & (columns < width), other=0)
         sums += values.to(tl.float32) * factor.to(tl.float32)
         entries += STEP
-    places, is_changed = into + bag * width + columns, (first < end) & (columns < width)
+    places = into + bag * width + columns
+    is_changed = (first < end) & (columns < width)
     tl.store(places, tl.load(places, is_changed) + tl.sum(sums, 1, keep_dims=True), is_changed)
