@@ -1,6 +1,7 @@
 """Nothing imports from a layer above its own, and no imports form a circle."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -11,13 +12,13 @@ LAYERS = [
     ["common"],
     ["ops.backends"],
     ["ops"],
-    ["decoding", "answers", "metrics", "compat"],
+    ["decoding", "answers", "compat"],
     ["models", "data", "integrations.trl"],  # an enabled model guards itself against trainers
     ["generation"],
-    ["training", "evaluation", "dialogue", "integrations"],
-    ["studies"],
-    ["report", "serving", "rating"],
-    ["workflows"],
+    ["studies", "dialogue"],
+    ["training", "integrations", "serving", "studies.report"],
+    ["rating"],
+    ["studies.study", "studies.demo"],  # these also rate, report or train
     [""],  # the package's own __init__
     ["cli", "__main__"],
 ]
@@ -58,15 +59,10 @@ def test_imports_point_down_and_form_no_circle():
     TopologicalSorter(graph).prepare()
 
 
-def test_reports_and_ratings_know_nothing_of_each_other():
-    pairs = {
-        (name.split(".")[1], other.split(".")[1])
-        for name, others in imports().items()
-        for other in own(others)
-        if "." in name and "." in other
-    }
-    assert ("report", "common") in pairs
-    assert not pairs & {("report", "rating"), ("rating", "report")}
+def test_reports_read_the_result_and_know_nothing_of_ratings_or_how_a_study_runs():
+    used = {other for name, others in imports().items() if "studies.report" in name for other in own(others)}
+    assert "sparsetext.studies.result" in used
+    assert not [module for module in used if re.search(r"\.(rating|providers|scorers|run)\b", module.replace("report.", "_"))]
 
 
 def test_operations_know_nothing_of_transformers():

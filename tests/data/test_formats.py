@@ -121,7 +121,7 @@ def test_the_real_personachat_files_agree(split, name):
 
 
 def prompt_texts(path):
-    return [case.prompt for case in read_prompts(path)]
+    return [prompt.content for prompt in read_prompts(path)]
 
 
 def test_prompts_come_from_lines_or_records(tmp_path):

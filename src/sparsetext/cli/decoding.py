@@ -39,13 +39,13 @@ def generate(
     settings = GenerateSettings(**flags)
     from sparsetext.data.prompts import as_prompts, read_prompts
 
-    cases = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
+    asked = read_prompts(prompts, encoding, text_column) if prompts else as_prompts(prompt)
     as_turns = settings.chat or bool(settings.system)
-    total = len(cases) * settings.samples
+    total = len(asked) * settings.samples
     streams = total == 1 and not json
     numbers = count(1)
     # Held back until the model has loaded and accepted it.
-    unshown = [cases[0].prompt] if isinstance(cases[0].prompt, str) and not as_turns else []
+    unshown = [asked[0].content] if isinstance(asked[0].content, str) and not as_turns else []
 
     def show_text(text: str) -> None:
         output.say((unshown.pop() if unshown else "") + text, end="")
@@ -63,7 +63,7 @@ def generate(
             output.say(opening + separator + sample["text"])
 
     flags |= {"on_text": show_text if streams else None, "on_sample": show_sample}
-    results = sparsetext.generate(model, cases, decoder=from_file.decoder(decoder), **flags)
+    results = sparsetext.generate(model, asked, decoder=from_file.decoder(decoder), **flags)
     if json:
         return
     sizes = [size for result in results for size in result["support"]]

@@ -19,7 +19,7 @@ from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
 from sparsetext.data.settings_file import read_settings
 from sparsetext.decoding import from_file
-from sparsetext.report import tables
+from sparsetext.studies.report import tables
 from sparsetext.training.settings import CalibrateSettings, TrainSettings
 
 

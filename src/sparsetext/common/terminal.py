@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 
 logger = logging.getLogger("sparsetext")
 
@@ -41,14 +42,17 @@ def progress(label: str, total: float | None, done: int = 0, shown: bool = True)
         *columns, console=Console(stderr=True), transient=True, disable=not live, redirect_stdout=sys.stdout.isatty()
     )
     task = display.add_task(label, total=total, completed=done, note="")
-    last_line = time.monotonic()
+    start = last_line = time.monotonic()
 
     def advance(amount: float = 1, note: str = "") -> None:
         nonlocal last_line
         display.update(task, advance=amount, note=note)
         if shown and not live and total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            logger.info("%s: %.0f%%  %s", label, display.tasks[0].percentage, note)
+            completed = display.tasks[0].completed
+            seconds_left = (last_line - start) * (total - completed) / max(completed - done, 1)
+            left = timedelta(seconds=round(max(seconds_left, 0)))
+            logger.info("%s: %.0f%%, about %s left  %s", label, display.tasks[0].percentage, left, note)
 
     with display if live else nullcontext():
         yield advance

@@ -1,14 +1,13 @@
 """Prompts: texts, lists of turns, and records or files of either."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparsetext.common.checks import check_unicode
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
 from sparsetext.data import values
-from sparsetext.data.cases import Case
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.description import counted, note_unused
@@ -22,7 +21,13 @@ _OPTIONS = ReadOptions(layouts=(_PROMPT, MESSAGES, PERSONACHAT, TEXT, SHAREGPT, 
 _ANSWERS = "completion", "output", "reference"
 
 
-def as_prompts(given: object) -> list[Case]:
+@dataclass(frozen=True)
+class GivenPrompt:
+    id: object  # its record's, or None
+    content: str | Conversation
+
+
+def as_prompts(given: object) -> list[GivenPrompt]:
     """One prompt or several, as Python callers pass them."""
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
     if items and all(isinstance(item, Mapping) and "role" in item for item in items):
@@ -31,8 +36,8 @@ def as_prompts(given: object) -> list[Case]:
     for number, item in enumerate(items, 1):
         if isinstance(item, str):
             check_unicode(item)
-            prompts.append(Case(None, item))
-        elif isinstance(item, Case):
+            prompts.append(GivenPrompt(None, item))
+        elif isinstance(item, GivenPrompt):
             prompts.append(item)
         else:
             raw = {"messages": list(item)} if isinstance(item, list | tuple) else item
@@ -43,7 +48,7 @@ def as_prompts(given: object) -> list[Case]:
     return prompts
 
 
-def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[Case]:
+def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = None) -> list[GivenPrompt]:
     """One on each line, or one in each record."""
     findings = Findings()
     if format_of(path) in RECORD_SUFFIXES:
@@ -54,7 +59,7 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
             logger.warning("Records with an empty prompt are skipped: %d, the first in %s.", len(blank), blank[0])
     else:
         with open_text(path, encoding) as file:
-            prompts = [Case(None, line.removesuffix("\n")) for line in file]
+            prompts = [GivenPrompt(None, line.removesuffix("\n")) for line in file]
     prompts = [prompt for prompt in prompts if not _is_blank(prompt)]
     if not prompts:
         raise InputError(f"{path} is empty. Put one prompt on each line.")
@@ -65,11 +70,11 @@ def read_prompts(path: Path, encoding: str = "utf-8", text_column: str | None = 
     return prompts
 
 
-def _is_blank(case: Case) -> bool:
-    return isinstance(case.prompt, str) and not case.prompt.strip()
+def _is_blank(prompt: GivenPrompt) -> bool:
+    return isinstance(prompt.content, str) and not prompt.content.strip()
 
 
-def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -> Case:
+def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -> GivenPrompt:
     fields = values.keyed({"text": raw} if isinstance(raw, str) else raw, where)
     label = fields.pop("id", None)
     findings.unused.update(key for key in _ANSWERS if key != options.text_column and fields.pop(key, None) is not None)
@@ -77,10 +82,10 @@ def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -
     system = fields.pop("system", None) if isinstance(fields.get("prompt"), str) and not options.text_column else None
     record = to_record(fields, where, replace(options, text_column=None) if isinstance(raw, str) else options, findings)
     if isinstance(record, Document):
-        return Case(label, "".join(record.pieces))
+        return GivenPrompt(label, "".join(record.pieces))
     if isinstance(record, Completion):
         if not system:
-            return Case(label, record.prompt)
+            return GivenPrompt(label, record.prompt)
         record = Conversation([Turn("user", record.prompt)], where)
     assert record is not None
     record = record.with_system(values.text(system, where, "system"))
@@ -89,4 +94,4 @@ def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -
         record = record.with_turns(record.turns[:-1])
     if not record.turns:
         raise InputError(f"{where}: this conversation has no turn to reply to.")
-    return Case(label, record)
+    return GivenPrompt(label, record)

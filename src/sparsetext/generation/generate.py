@@ -9,9 +9,8 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
-from sparsetext.data.cases import Case
 from sparsetext.data.description import note_unused
-from sparsetext.data.prompts import as_prompts
+from sparsetext.data.prompts import GivenPrompt, as_prompts
 from sparsetext.data.reading import Findings
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Sampler
@@ -22,7 +21,7 @@ from sparsetext.generation.text_sampler import TextGeneration, TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
 
 # A text, a list of turns, or a record such as {"id": 7, "prompt": ...}.
-PromptLike = str | Sequence[Mapping[str, object]] | Mapping[str, object] | Case
+PromptLike = str | Sequence[Mapping[str, object]] | Mapping[str, object] | GivenPrompt
 
 
 @takes(GenerateSettings)
@@ -34,8 +33,8 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     `beams` searches the decoder's distribution in place of sampling it, and a folder of `discriminators` guides that.
     """
     stops = check_stops(settings.stop)
-    cases = as_prompts(prompts)
-    total = len(cases) * settings.samples
+    given = as_prompts(prompts)
+    total = len(given) * settings.samples
     if total > LIMITS["samples"]:
         raise InputError(f"One call makes at most {LIMITS['samples']:,} samples, not {total:,}. Split it.")
     if settings.on_text and total != 1:
@@ -46,7 +45,7 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     writer = TextSampler(source, decoder, settings.max_new_tokens, stops, search, settings.batch_size)
     encoder = PromptEncoder(source, settings.chat, settings.system)
     findings = Findings()
-    encoded = [encoder.tokens(case.prompt, findings) for case in cases]
+    encoded = [encoder.tokens(prompt.content, findings) for prompt in given]
     cramped = settings.samples * sum(writer.sampler.check_room(tokens) < settings.max_new_tokens for tokens in encoded)
     if cramped:
         logger.warning("%d of the samples may be cut short by the context of %d tokens.", cramped, source.context)
@@ -54,8 +53,8 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
 
     randoms = iter(np.random.default_rng(settings.seed).spawn(total))
     generations = [
-        writer.start(tokens, next(randoms), encoder.is_chat(case.prompt), settings.on_text)
-        for case, tokens in zip(cases, encoded, strict=True)
+        writer.start(tokens, next(randoms), encoder.is_chat(prompt.content), settings.on_text)
+        for prompt, tokens in zip(given, encoded, strict=True)
         for _ in range(settings.samples)
     ]
     finished: set[TextGeneration] = set()
@@ -65,7 +64,7 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
         finished.add(generation)
         advance()
         while len(results) < total and generations[len(results)] in finished:
-            results.append(_sample(cases[len(results) // settings.samples], generations[len(results)], writer.sampler))
+            results.append(_sample(given[len(results) // settings.samples], generations[len(results)], writer.sampler))
             if settings.on_sample:
                 settings.on_sample(results[-1])
 
@@ -74,9 +73,10 @@ def generate(model: ModelLike, prompts: PromptLike | Sequence[PromptLike], setti
     return results
 
 
-def _sample(case: Case, generation: TextGeneration, sampler: Sampler) -> Sample:
+def _sample(prompt: GivenPrompt, generation: TextGeneration, sampler: Sampler) -> Sample:
+    content = prompt.content
     sample: Sample = {
-        "prompt": case.shown_prompt,
+        "prompt": content if isinstance(content, str) else [turn.message for turn in content.turns],
         "text": generation.stream.text,
         "token_ids": generation.tokens,
         "support": generation.support,
@@ -86,4 +86,4 @@ def _sample(case: Case, generation: TextGeneration, sampler: Sampler) -> Sample:
     }
     if generation.stream.stopped or generation.ended:
         sample["finish"] = "stop" if generation.stream.stopped else "end"
-    return sample if case.id is None else {"id": case.id, **sample}
+    return sample if prompt.id is None else {"id": prompt.id, **sample}
