@@ -34,7 +34,7 @@ def test_stopping_rules(utterances, over):
     assert is_over(utterances) == over
 
 
-def test_an_empty_utterance_ends_it_and_the_figures_follow_the_transcript(base):
+def test_an_empty_utterance_ends_it_and_the_metrics_follow_the_transcript(base):
     (result,) = sparsetext.self_play(base, CHATS, conversations=1, decoders=speaking(["x y x", "y z", " "]))
     assert result["conversations"] == [[CHATS[0]["messages"][1]["content"], "x y x", "y z"]]
     assert [result[key] for key in ("mean_length", "unique_words", "distinct_1", "distinct_2")] == [3, 3, 3 / 5, 3 / 5]
@@ -67,3 +67,5 @@ def test_the_decoder_that_tune_saved_is_the_default(tmp_path):
     save_decoder(LanguageModel(tiny.save(tmp_path)), "top-k:3")
     (result,) = sparsetext.self_play(tmp_path, CHATS, conversations=1, max_new_tokens=3)
     assert result["decoder"] == "top-k:3"
+    results = sparsetext.self_play(tmp_path, CHATS, conversations=1, max_new_tokens=3, decoders=[None, "greedy"])
+    assert [result["decoder"] for result in results] == ["top-k:3", "greedy"]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.custom import as_family, with_distinct_names
+from sparsetext.decoding.custom import as_family
 from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec
 from sparsetext.decoding.logits import NOT_FINITE, Logits
 from sparsetext.decoding.rows import NativeRows, Rows
@@ -113,8 +113,3 @@ def sparse_value(family: Family, native: Distribution | None) -> float:
 def as_list(decoders: DecoderLike | Iterable[DecoderLike | None] | None) -> list[DecoderLike | None]:
     """One or several, as a list."""
     return [decoders] if isinstance(decoders, str | Spec) or callable(decoders) else list(decoders or ())
-
-
-def resolve_all(decoders: DecoderLike | Sequence[DecoderLike] | None, native: Distribution | None) -> list[Decoder]:
-    """In the order given, without repeats."""
-    return list(dict.fromkeys(resolve(each, native) for each in with_distinct_names(as_list(decoders) or [None])))

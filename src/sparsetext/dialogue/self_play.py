@@ -15,7 +15,8 @@ from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.description import note_unused
 from sparsetext.data.reading import Findings, ReadOptions
-from sparsetext.decoding.decoders import as_list, resolve_all
+from sparsetext.decoding.custom import with_distinct_names
+from sparsetext.decoding.decoders import as_list
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.text import diversity, words
@@ -47,9 +48,9 @@ def self_play(model: ModelLike, data: DataLike, settings: SelfPlaySettings) -> l
     corpus = Corpus(data, ReadOptions(settings.encoding, split=settings.split, held_out=True))
     scenes = _scenes(corpus, settings.conversations)
     source = LanguageModel(model, settings.device)
-    chosen = resolve_all(settings.decoders, source.native) if as_list(settings.decoders) else [source.decoder(None)]
+    decoders = [source.decoder(each) for each in with_distinct_names(as_list(settings.decoders) or [None])]
     results: list[SelfPlay] = []
-    for decoder in chosen:
+    for decoder in dict.fromkeys(decoders):
         writer = TextSampler(source, decoder, settings.max_new_tokens, batch_size=settings.batch_size)
         played = _play(writer, scenes, settings.seed)
         results.append(
