@@ -16,7 +16,7 @@ from tests.rating.running import rating
 from tests.serving.running import serving
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAMS = {
     "python": [],
     "torchrun": ["-m", "torch.distributed.run"],
@@ -96,7 +96,12 @@ def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli, servers):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
     monkeypatch.setattr("builtins.input", lambda _, lines=iter(["Hello", "/quit"]): next(lines))  # noqa: B008
     names, url = {}, None
+    if page.name == "contributing.md":  # its examples register themselves, which must not reach other tests
+        run = forked.run("-c", "\n".join(code for language, code in examples(page) if language == "python"))
+        assert run.returncode == 0, run.stderr
     for language, code in examples(page):
+        if language == "python" and page.name == "contributing.md":
+            continue
         if language == "python":
             if file := re.match(r"# (\w+\.py)\n", code):
                 Path(file[1]).write_text(code, encoding="utf-8")

@@ -40,6 +40,7 @@ class Provider(Generic[_System]):
 
     def __init__(self, study: Study, system: _System) -> None:
         self.study = study
+        self.system = system
         self.location = system.model_dump_json()
 
     def answered_ids(self) -> Set[str] | None:
