@@ -2,20 +2,22 @@
 
 import json
 import sys
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from sparsetext.common.results import Comparison, Scored, SelfPlay, is_tuning
 from sparsetext.common.terminal import is_first_rank, printable
-from sparsetext.studies.report.content import Report
+from sparsetext.studies.report.content import Report, Section
 from sparsetext.studies.report.tables import Cell, Table
 from sparsetext.studies.report.wording import one_line
+from sparsetext.studies.result import Result
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _UNLIMITED = 10_000
 _GAP = 3
+_SHOWN_TEXTS = 3
+_SECTIONS_OF_A_STUDY = "ranking", "temperature", "budget", "referee", "own", "ratings"
 
 
 def _console() -> "Console":
@@ -48,7 +50,8 @@ def show_table(table: Table) -> None:
     console = _console()
     names = [table.heading, *(one_line(row.label.name) for row in table.rows)]
     name_width = min(max(map(cell_len, names)), console.width // 2)
-    groups, room = list[list[list[str]]](), 0
+    groups: list[list[list[str]]] = []
+    room = 0
     for index, metric in enumerate(table.columns):
         cells = [row.cells[min(index, len(row.cells) - 1)] for row in table.rows]  # one that spans is repeated
         column = [one_line(metric.label), *(_brief(cell, any(other.mark for other in cells)) for cell in cells)]
@@ -70,64 +73,72 @@ def show_table(table: Table) -> None:
 
 def _brief(cell: Cell, has_marks: bool) -> str:
     text = " ".join(filter(None, (cell.word, cell.value, cell.margin and f"±{cell.margin}")))
-    return text + ("*" if cell.mark else " " * has_marks)
+    padding = " " if has_marks else ""
+    return text + ("*" if cell.mark else padding)
 
 
-def show_report(report: Report, sections: Container[str] | None = None, differences: bool = False) -> None:
+def show_result(result: Result) -> None:
     """The answer comes last, where the eye is when the command ends."""
+    from sparsetext.studies.report.build import build_report  # it loads NumPy
+
+    report = build_report(result)
+    _show_texts(result)
     heading(f"From {report.context}")
-    for section in report.sections:
-        if sections is None or section.id in sections:
-            tables = [*section.tables, *(section.differences if differences else ())]
-            for table in tables:
-                heading(table.title)
-                show_table(table)
-            if not tables:
-                heading(section.title)
-            for line in *section.warnings, *section.notes:
-                say(line)
+    tables = []
+    for section in _worth_printing(report):
+        shown = [*section.tables, *(section.differences if result.kind == "evaluate" else ())]
+        tables += shown
+        for table in shown:
+            _show_titled(table)
+        if not shown:
+            heading(section.title)
+        for line in *section.notes, *section.warnings:
+            say(line)
     if report.table:
-        heading(report.table.title)
-        show_table(report.table)
-    say("± is half of an interval's width, and * marks a difference that is told from zero.")
+        tables.append(report.table)
+        _show_titled(report.table)
+    if any(table.levels for table in tables):
+        say(
+            "± is half of an interval's width. * marks a significant difference, and n.s. is not significantly different."
+        )
     heading(report.answer[0])
-    for line in *report.answer[1:], *(f"- {doubt}" for doubt in report.doubts):
+    for line in *report.answer[1:], *(f"- {warning}" for warning in report.warnings):
         say(line)
 
 
-def show_scores(result: Scored) -> None:
-    from sparsetext.studies.report.scored_report import scored_report
-
-    if text := is_tuning(result) and result.get("text"):
-        heading(f"The first texts of the winner, {result['baseline']}:")
-        for sample in text["samples"][result["baseline"]]:
-            say(f"  {' '.join(sample.split())}")
-    report = scored_report(result)
-    by_text = [section.id for section in report.sections if section.id not in ("tokens", "coverage", "settings")]
-    show_report(report, by_text if text else None, differences=not is_tuning(result))
+def _worth_printing(report: Report) -> list[Section]:
+    """The page has all."""
+    result = report.result
+    if result.kind == "study" and report.table:
+        return [section for section in report.sections if section.id in _SECTIONS_OF_A_STUDY]
+    skipped = ("tokens", "coverage", "settings") if result.tuning and result.generation else ()
+    return [section for section in report.sections if section.id not in skipped]
 
 
-def show_comparison(result: Comparison) -> None:
-    names = [f"{model['model']} with {model['decoder']}" for model in result["models"]]
-    heading(f"Generalised JS {result['js']:.4f} over {result['tokens']:,} tokens of {result['data']}")
-    for number, name in enumerate(names, 1):
-        say(f"  {number}: {name}")
-    for passage in result["passages"]:
-        worst = passage["worst"]
-        heading(f"JS {passage['js']:.3f}")
-        say(" ".join(passage["text"].split()))
-        say(f"  Worst, at {worst['js']:.3f}: after {worst['context']!r} came {worst['token']!r}")
-        for number, tokens in enumerate(worst["top_tokens"], 1):
-            say(f"  {number}: " + ", ".join(f"{token!r} {p:.2f}" for token, p in tokens))
+def _show_titled(table: Table) -> None:
+    heading(f"{table.title}, with {table.levels}" if table.levels else table.title)
+    show_table(table)
 
 
-def show_self_play(results: list[SelfPlay]) -> None:
-    from sparsetext.studies.report.other_reports import self_play_report
-
-    for result in results:
-        heading(f"{result['decoder']}, the first conversation")
-        for turn, utterance in enumerate(result["conversations"][0]):
-            say(f"  {'AB'[turn % 2]}: {' '.join(utterance.split())}")
-    heading(f"{len(results[0]['conversations']):,} conversations for each decoder; --json prints them all")
-    for table in self_play_report(results).tables()[:1]:
-        show_table(table)
+def _show_texts(result: Result) -> None:
+    winner = result.verdict.leader if result.verdict else None
+    if result.tuning and result.samples and winner:
+        heading(f"The first texts of the winner, {winner}:")
+        texts = [sample.text for sample in result.samples if sample.decoder == winner and sample.seed == 0]
+        for text in texts[:_SHOWN_TEXTS]:
+            say(f"  {one_line(text)}")
+    for name, conversations in result.conversations.items():
+        heading(f"{name}, the first conversation (--json prints them all)")
+        for turn, utterance in enumerate(conversations.utterances[0]):
+            say(f"  {'AB'[turn % 2]}: {one_line(utterance)}")
+    if result.disagreement:
+        heading(f"Generalised JS {result.disagreement.js:.4f}")
+        for number, setting in enumerate(result.settings, 1):
+            say(f"  {number}: {setting.model} with {setting.decoder}")
+        for passage in result.disagreement.passages:
+            worst = passage.worst
+            heading(f"JS {passage.js:.3f}")
+            say(one_line(passage.text))
+            say(f"  Worst, at {worst.js:.3f}: after {worst.context!r} came {worst.token!r}")
+            for number, tokens in enumerate(worst.top_tokens, 1):
+                say(f"  {number}: " + ", ".join(f"{token!r} {p:.2f}" for token, p in tokens))

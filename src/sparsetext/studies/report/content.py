@@ -1,19 +1,19 @@
 """What a report says, before it is drawn as a page, as files for a paper, or in the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sparsetext.common.results import Interval
-from sparsetext.studies.report.labels import Label
+from sparsetext.studies.report.labels import REFERENCE_LABEL, Label, Palette, Settings
 from sparsetext.studies.report.tables import Table
+from sparsetext.studies.result import Interval, Result
 
 
 class Point(NamedTuple):
     x: float
     y: float
     name: str = ""  # among its curve's points
-    key: str = ""  # its row's, which stands in for the name where the curves are too many for a legend
+    key: str = ""  # its setting's, which stands in for the name where the curves are too many for a legend
     x_interval: Interval = None
     y_interval: Interval = None
 
@@ -71,22 +71,29 @@ class Section(NamedTuple):
 
 @dataclass
 class Report:
+    result: Result
+    settings: Settings  # those of the result
+    palette: Palette
     title: str
     context: str  # what was measured, short enough for every caption
-    answer: list[str]
-    doubts: list[str]  # the gravest first
+    method: str
+    key: Table  # every setting's letter, name, model and decoder
+    answer: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # the gravest first
     table: Table | None = None
     chart: Chart | None = None
     sections: list[Section] = field(default_factory=list)
-    key: Table | None = None  # every row's letter, name, model and decoder
-    method: str = ""
     spreadsheets: dict[str, bytes] = field(default_factory=dict)
-    samples: Mapping[str, Any] | None = None  # for the explorer
-    texts: tuple[str, Any] | None = None  # another way to show texts: its template, and what that is given
+    texts: str = ""  # the template that shows them
+
+    @property
+    def with_reference(self) -> Settings:
+        return {**self.settings, REFERENCE_LABEL: self.result.reference} if self.result.reference else self.settings
 
     def tables(self) -> list[Table]:
         below = (table for section in self.sections for table in (*section.tables, *section.differences))
         return [table for table in (self.table, *below, self.key) if table]
 
     def charts(self) -> list[Chart]:
-        return [chart for chart in (self.chart, *(c for section in self.sections for c in section.charts)) if chart]
+        below = (chart for section in self.sections for chart in section.charts)
+        return [chart for chart in (self.chart, *below) if chart]

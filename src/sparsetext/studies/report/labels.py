@@ -1,10 +1,13 @@
-"""How a row is known in tables and plots: by its name, by a letter, and by its family's colour and marker."""
+"""How a setting is known in tables and plots: by its name, by a letter, and by its family's colour and marker."""
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
 from sparsetext.decoding.families import FAMILIES
+from sparsetext.studies.report.wording import shortened
+from sparsetext.studies.result import Result, SettingResult
 
 # In the order of the families, and then for those that are not built in.
 _COLOURS = (
@@ -15,7 +18,7 @@ _COLOURS = (
 _MARKERS = "so<XP^Dp>vdx+1"
 _FILLS = "full", "none", "left", "right", "top", "bottom"
 _DASHES = "-", "--", ":", "-."
-LETTERS = "Letters refer to the table of all rows."
+LETTERS = "Letters refer to the table of all settings."
 
 
 class Look(NamedTuple):
@@ -40,7 +43,8 @@ class Label(NamedTuple):
     look: Look = Look()
 
 
-HUMAN = Label("human text")
+Settings = Mapping[Label, SettingResult]
+REFERENCE_LABEL = Label("reference")
 
 
 class Palette:
@@ -58,9 +62,51 @@ class Palette:
         rounds, marker = divmod(place, len(_MARKERS))  # a marker that comes round again gets another fill
         return Look(family, colours[place % len(colours)], _MARKERS[marker], rounds + curves.index(curve))
 
-    def own_look(self, name: str) -> Look:
-        """For texts that no known decoder wrote."""
-        return self.look(f"texts of {name}", name)._replace(family="")
+    def look_of(self, setting: SettingResult, curve: Hashable) -> Look:
+        if setting.family:
+            return self.look(setting.family.partition("@")[0], curve)
+        return self.look(f"texts of {setting.system}", curve)._replace(family="")
+
+
+def labelled(result: Result, palette: Palette) -> Settings:
+    """In a study, a curve is a system's family or, where that is crossed with temperatures, each of its values."""
+    rules = Counter((setting.system, rule_of(setting)) for setting in result.settings)
+    settings = {}
+    for place, setting in enumerate(result.settings):
+        rule = setting.system, rule_of(setting)
+        curve = rule if rules[rule] > 1 else setting.system
+        look = palette.look_of(setting, sweep_name(setting) if result.blocks else curve)
+        name = writer_of(setting) if result.disagreement else setting.name
+        # One model for all is named once, in the report's context.
+        about = (setting.decoder or "") if sole_model(result) else writer_of(setting)
+        settings[Label(name, key_of(place), "" if about in name else about, look)] = setting
+    return settings
+
+
+def rule_of(setting: SettingResult) -> str:
+    return setting.rule or (setting.decoder or "").partition("@")[0]
+
+
+def sweep_name(setting: SettingResult) -> str:
+    """A sweep varies one thing: the family's value or, for those that `tune` sweeps so, the temperature."""
+    name = setting.family or ""
+    rule, _, temperature = (setting.decoder or "").partition("@")
+    if name in FAMILIES and FAMILIES[name].temperatures:
+        name = rule
+    elif name in FAMILIES and temperature not in ("", "1"):
+        name = f"{name}@{temperature}"
+    return name + setting.name.removeprefix(setting.decoder or "")  # what tells several models apart
+
+
+def sole_model(result: Result) -> str:
+    is_sole = len({(setting.model, setting.url) for setting in result.settings}) == 1
+    return shortened(result.settings[0].model or "") if is_sole else ""
+
+
+def writer_of(setting: SettingResult) -> str:
+    if not setting.model:
+        return "given texts"
+    return shortened(f"{setting.model} with {setting.decoder}") + (", served" if setting.server else "")
 
 
 def key_of(index: int) -> str:
@@ -69,6 +115,6 @@ def key_of(index: int) -> str:
 
 
 def together(name: str, labels: Sequence[Label]) -> Label:
-    """Of a curve, from those of its rows."""
+    """Of a curve, from those of its settings."""
     first, last = labels[0], labels[-1]
     return Label(name, f"{first.key}–{last.key}" if labels[1:] else first.key, look=first.look)

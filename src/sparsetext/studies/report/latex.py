@@ -139,7 +139,7 @@ class _Part:
         meanings = defaultdict[str, list[str]](list)
         for at in self.columns:
             meanings[self.table.columns[at].reading].append(self.table.columns[at].label)
-        sentences = [f"{self.table.title}. From {context}.", self.table.note]
+        sentences = [f"{self.table.title}. From {context}.", self.table.caption]
         sentences += [f"{capitalised(', '.join(own))}: {reading}" for reading, own in meanings.items() if reading]
         if self.columns and any(own.key and name != own.name for own, name in zip(labels, names, strict=True)):
             sentences.append(LETTERS)

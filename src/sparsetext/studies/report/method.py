@@ -1,127 +1,126 @@
-"""How a result was made, as a paragraph for a paper."""
+"""How a result was made: in a few words for captions, and as a paragraph for a paper."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from sparsetext.common.results import Comparison, Run, Scored, SelfPlay, is_tuning
-from sparsetext.common.study_results import Study
-from sparsetext.studies.report.supports import EQUAL
-from sparsetext.studies.report.wording import counted, listed, shortened
-
-_JACKKNIFE = "from a jackknife that leaves out one prompt with all its seeds, and are Wilson's for shares"
+from sparsetext.studies.report.labels import sole_model
+from sparsetext.studies.report.wording import counted, listed, percent, shortened
+from sparsetext.studies.result import Blocks, Generation, Result
+from sparsetext.studies.statistics.verdict import SUPPORT_TOLERANCE
 
 
-def study_method(result: Study) -> str:
-    settings, referee, budget = result["settings"], result.get("referee"), result.get("equal_budget")
-    stops = f", or up to {' or '.join(map(repr, settings['stop']))}" if settings["stop"] else ""
-    models = list(dict.fromkeys(shortened(row["model"]) for row in result["rows"] if row.get("model")))
-    served = [row for row in result["rows"] if "server" in row]
-    return _joined(
-        f"We compared {counted(len(result['rows']), 'system')} on {counted(result['prompts'], 'prompt')} of "
-        f"{shortened(settings['data'])} (hash {result['data_hash'][:12]}).",
-        settings.get("template") and f"Prompts were made by the template {settings['template']!r}.",
-        _worked_examples(settings.get("examples"), settings.get("shots")),
-        settings["chat"] and "Each prompt was a user's turn in the model's chat template.",
-        models
-        and f"For each decoder and prompt, {listed(models)} wrote {counted(settings['seeds'], 'sample')} of at most "
-        f"{settings['max_new_tokens']:,} tokens{stops}.",
-        settings.get("dtype") and f"Local models ran in {settings['dtype']}.",
-        *(f"{row['name']} was served by {row['server']}, and was sent {_pairs(row['sent'])}." for row in served),
-        result.get("check") and f"Answers were checked by the rule {result['check']!r}.",
-        settings["judge"] and f"The judge was {shortened(settings['judge'])}, scored in nats for each UTF-8 byte.",
-        settings["mauve"] and f"MAUVE used the features of {shortened(settings['mauve'])}.",
-        referee and f"The referee was {shortened(referee['model'])}, asked in both orders: {referee['question']!r}",
-        f"Intervals are 95%, {_JACKKNIFE}." if "leader" in result else "Intervals are 95%, from a jackknife.",
-        result["comparisons"]
-        and f"Differences from {result['baseline']} are paired by prompt, with Bonferroni's correction over all "
-        f"{result['comparisons']:,} of them.",
-        result.get("leader_tests")
-        and "The leader was tested against every other row, with that correction over all pairs of rows.",
-        budget
-        and f"Families were compared by the best of {counted(budget['settings'], 'setting')} each, chosen on one half "
-        "of the prompts and scored on the other.",
-        *(
-            f"In the {task} task, {counted(own['raters'], 'rater')} gave {counted(own['answers'], 'answer')} that "
-            "count, without being told who wrote a text."
-            for task, own in (result["ratings"]["tasks"] if "ratings" in result else {}).items()
-        ),
-        "The variation between training runs is not included.",
-        result["revisions"]
-        and f"Model revisions: {_pairs({shortened(name): _short(r) for name, r in result['revisions'].items()})}.",
-        _versions(result.get("versions")),
-    )
+def context(result: Result) -> str:
+    generation = result.generation
+    if generation and result.kind != "evaluate":
+        writer = f", written by {sole_model(result)}" if sole_model(result) else ""
+        judge = f", judged by {shortened(generation.judge)}" if generation.judge else ""
+        return _prompts(result, generation) + writer + judge
+    return f"{_tokens(result, result.blocks)}, scored by {_models(result)}" if result.blocks else result.data
 
 
-def _worked_examples(examples: object, shots: int | None) -> str:
-    if not examples or shots == 0:
-        return ""
-    count = shots or (len(examples) if isinstance(examples, list) else None)
-    source = f" of {shortened(examples)}" if isinstance(examples, str) else ""
-    return f"Each prompt began with {counted(count, 'worked example') if count else 'the worked examples'}{source}."
+def method(result: Result) -> str:
+    sentences = list(_scoring(result, result.blocks)) if result.blocks else []
+    if result.generation:
+        sentences += _generation(result, result.generation)
+    sentences += _statistics(result)
+    if result.revisions:
+        revisions = {shortened(model): _short(revision) for model, revision in result.revisions.items()}
+        sentences.append(f"Model revisions: {_pairs(revisions)}.")
+    sentences.append(f"Versions: {_pairs(result.versions)}." if result.versions else "The result names no versions.")
+    return " ".join(sentences)
 
 
-def scored_method(run: Scored) -> str:
-    tuning = run if is_tuning(run) else None
-    text, generated, epsilon = tuning and tuning.get("text"), run.get("generated"), run.get("epsilon")
-    return _joined(
-        f"We scored {shortened(run['model'])} on {read_text(run)}, with the true text as context.",
-        "Each decoder's ε was its best on this text." if epsilon is None else f"ε was {epsilon:g}.",
-        tuning and f"We tried {counted(len(run['sweep']), 'setting')}, and show each family's best.",
-        tuning
-        and tuning["match_support"]
-        and f"Each family was first brought to a mean support of {tuning['match_support']:,g}.",
-        text
-        and f"Each setting wrote at most {text['max_new_tokens']:,} tokens after each of "
-        f"{counted(text['prompts'], 'prompt')}, with seed {text['seed']}.",
-        text and text["judge"] and f"The judge was {shortened(text['judge'])}.",
-        text and "The intervals of the texts' figures are 95%, from a jackknife over prompts.",
-        generated
-        and f"Each decoder wrote {generated['count']:,} {generated['kind']} of at most "
-        f"{generated['max_new_tokens']:,} tokens, with seed {generated['seed']}.",
-        f"The intervals of next-token figures are 95%, from a bootstrap over {run['blocks']:,} blocks, and "
-        "differences are paired by block."
-        if run["blocks"] > 1
-        else "There are no intervals of next-token figures, as the text is a single block.",
-        f"Supports count as equal if they are {EQUAL} of each other.",
-        _versions(run.get("versions")),
-    )
+def _scoring(result: Result, blocks: Blocks) -> Iterator[str]:
+    yield f"We scored {_models(result)} on {_tokens(result, blocks)}, with the reference as context."
+    if result.disagreement:
+        yield "At each token we took the mean Kullback-Leibler divergence of the distributions from their mean, in nats."
+        return
+    yield "Each decoder's ε was its best on this text." if blocks.epsilon is None else f"ε was {blocks.epsilon:g}."
+    if result.tuning:
+        yield f"We tried {counted(len(result.sweep), 'setting')}, and show each family's best."
+    if result.tuning and result.tuning.match_support:
+        yield f"Each family was first brought to a mean support of {result.tuning.match_support:,g}."
+    yield f"Supports count as equal if they are within {SUPPORT_TOLERANCE:.0%} of each other."
+    if blocks.blocks > 1:
+        yield f"Next-token metrics have 95% intervals from a {result.method} over {blocks.blocks:,} blocks."
 
 
-def comparison_method(result: Comparison) -> str:
-    models = [f"{shortened(each['model'])} with {each['decoder']}" for each in result["models"]]
-    return _joined(
-        f"We scored {listed(models)} on {read_text(result)}, with the true text as context.",
-        "At each token we took the mean Kullback-Leibler divergence of the decoders' distributions from their "
-        "mean, in nats.",
-        _versions(result.get("versions")),
-    )
+def _generation(result: Result, generation: Generation) -> Iterator[str]:
+    data_hash = f" (hash {generation.data_hash[:12]})" if generation.data_hash else ""
+    yield f"We compared the texts of {counted(len(result.settings), 'setting')} on {_prompts(result, generation)}{data_hash}."
+    if generation.prompts != generation.available_prompts:
+        yield "They were drawn at random." if generation.order == "random" else "They were taken in the data's order."
+    if generation.template:
+        yield f"Prompts were made by the template {generation.template!r}."
+    if examples := generation.examples:
+        count = generation.shots or (len(examples) if isinstance(examples, list) else 0)
+        source = f" of {shortened(examples)}" if isinstance(examples, str) else ""
+        yield f"Each prompt began with {counted(count, 'worked example') if count else 'the worked examples'}{source}."
+    if models := _models(result):
+        prompt = result.samples[0].prompt if result.samples else None
+        if generation.chat or generation.are_replies or (prompt and isinstance(prompt, list)):
+            yield "Prompts went through the model's chat template."
+        elif prompt:
+            yield "Prompts were continued as plain text, with no chat template."
+        length = f"at most {generation.max_new_tokens:,} tokens"
+        if generation.stop:
+            length += f", or up to {' or '.join(map(repr, generation.stop))}"
+        samples = f"both speakers' turns, each of {length}"
+        if not result.conversations:
+            samples = f"{counted(generation.seeds, 'sample')} of {length}"
+        yield f"For each decoder and prompt, {models} wrote {samples}, starting at seed {generation.seed}."
+    if generation.dtype:
+        yield f"Local models ran in {generation.dtype}."
+    for setting in result.settings:
+        if setting.server:
+            yield f"{setting.name} was served by {setting.server}, and was sent {_pairs(setting.sent or {})}."
+    if generation.check:
+        yield f"Answers were checked by the rule {generation.check!r}."
+    if generation.judge:
+        yield f"The judge, a scoring model, was {shortened(generation.judge)}, read in nats for each UTF-8 byte."
+    if generation.mauve:
+        yield f"MAUVE used the features of {shortened(generation.mauve)}."
+    if referee := generation.referee:
+        yield f"The referee, an LLM judge, was {shortened(referee.model)}, asked in both orders: {referee.question!r}"
 
 
-def self_play_method(result: SelfPlay) -> str:
-    return _joined(
-        f"{shortened(result['model'])} played both speakers of {counted(len(result['conversations']), 'conversation')} "
-        f"from the opening lines of {shortened(result['data'])}.",
-        f"An utterance had at most {result['max_new_tokens']:,} tokens, and the seed was {result['seed']}.",
-        _versions(result.get("versions")),
-    )
+def _statistics(result: Result) -> Iterator[str]:
+    keys = {key for setting in result.settings for key, score in setting.scores.items() if score.interval}
+    if groups := {result.metrics[key].group for key in keys if not result.metrics[key].is_next_token}:
+        shares = ", in Wilson's form for shares" if groups & {"task", "referee"} else ""
+        yield f"Metrics of texts have 95% intervals from a jackknife over prompts with all their seeds{shares}."
+    if result.verdict and (test := next(iter(result.verdict.tests.values()), None)):
+        yield f"Differences from the best setting have {percent(test.confidence)} intervals."
+    if result.comparisons:
+        yield f"All differences are paired, and {result.comparisons:,} are from {result.baseline}."
+        yield "Each table gives the level of its intervals, and any above 95% has Bonferroni's correction."
+        yield "The variation between training runs is not included."
+    if budget := result.equal_budget:
+        how = "chosen on one half of the prompts and scored on the other"
+        yield f"Families were compared by the best of {counted(budget.settings, 'setting')} each, {how}."
+    for name, task in result.ratings.tasks.items() if result.ratings else ():
+        answers = f"{counted(task.raters, 'rater')} gave {counted(task.answers, 'answer')} that count"
+        yield f"In the {name} task, {answers}, without being told who wrote a text."
 
 
-def read_text(run: Run) -> str:
-    return f"{run['tokens']:,} tokens of {shortened(run['data'])} in blocks of {run['block_size']}"
+def _prompts(result: Result, generation: Generation) -> str:
+    count, available = generation.prompts, generation.available_prompts or 0
+    prompts = f"{count:,} of {available:,} prompts" if available > count else counted(count, "prompt")
+    return f"{prompts} of {shortened(result.data)}"
 
 
-def _versions(versions: Mapping[str, str] | None) -> str:
-    return f"Versions: {_pairs(versions)}." if versions else "The result names no versions."
+def _tokens(result: Result, blocks: Blocks) -> str:
+    return f"{blocks.tokens:,} tokens of {shortened(result.data)} in blocks of {blocks.block_size}"
+
+
+def _models(result: Result) -> str:
+    models = list(dict.fromkeys(shortened(setting.model) for setting in result.settings if setting.model))
+    return listed(models) if models else ""
 
 
 def _short(revision: str) -> str:
-    kind, colon, digits = str(revision).rpartition(":")
+    kind, colon, digits = revision.rpartition(":")
     return kind + colon + digits[:12]
 
 
 def _pairs(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {value}" for name, value in values.items())
-
-
-def _joined(*sentences: object) -> str:
-    """One whose condition failed is that condition's value."""
-    return " ".join(str(sentence) for sentence in sentences if sentence)

@@ -1,66 +1,77 @@
-"""Samples as the page's explorer reads them: by prompt, then by row, then by seed."""
+"""Samples as the page's explorer reads them: by prompt, then by setting, then by seed."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
-from sparsetext.common.study_results import StudySample
 from sparsetext.common.terminal import printable
 from sparsetext.common.text import is_empty
-from sparsetext.studies.report.labels import Label
+from sparsetext.studies.report.labels import Settings
+from sparsetext.studies.result import SampleRecord
 
 MOST_CHARACTERS = 20_000_000  # of prompts and texts, which the browser must parse and search
 _OVERHEAD = 30  # the characters of a sample beside its text
-FILTERS = {
-    **{"w": "wrong", "n": "no answer found", "e": "empty", "c": "cut off", "r": "right"},
-    **{"v": "won with the referee", "l": "lost with the referee", "u": "referee's reply unread"},
-}
+_FILTERS = {"w": "wrong", "n": "no answer found", "e": "empty", "c": "cut off", "f": "failed", "r": "right"}
+_FILTERS |= {"v": "won with the referee", "l": "lost with the referee", "u": "referee's reply unread"}
+
+Placed = list[tuple[int, SampleRecord]]  # each with the place of its setting
 
 
-def explorer(labels: Sequence[Label], samples: Iterable[tuple[int, StudySample]]) -> dict[str, Any]:
-    """Each sample comes with the place of its row. Past the limit, the last prompts are left out."""
-    grouped: dict[str, list[tuple[int, StudySample]]] = {}
-    for row, sample in samples:
-        grouped.setdefault(repr(sample["id"]), []).append((row, sample))
-    prompts, size = list[dict[str, Any]](), 0
-    for own in grouped.values():
-        first = own[0][1]
-        size += len(str(first["prompt"])) + sum(len(sample["text"]) + _OVERHEAD for _, sample in own)
-        if prompts and size > MOST_CHARACTERS:
+def by_prompt(settings: Settings, samples: Iterable[SampleRecord]) -> list[Placed]:
+    places = {(setting.system, setting.decoder): place for place, setting in enumerate(settings.values())}
+    grouped = defaultdict[int | str, Placed](list)
+    for sample in samples:
+        if (sample.system, sample.decoder) in places:
+            grouped[sample.id].append((places[sample.system, sample.decoder], sample))
+    return list(grouped.values())
+
+
+def explorer(settings: Settings, samples: Iterable[SampleRecord]) -> dict[str, object]:
+    """Past the limit, the last prompts are left out."""
+    grouped = by_prompt(settings, samples)
+    shown: list[Placed] = []
+    size = 0
+    for placed in grouped:
+        size += len(str(placed[0][1].prompt)) + sum(len(sample.text) + _OVERHEAD for _, sample in placed)
+        if shown and size > MOST_CHARACTERS:
             break
-        turns = [{"role": "", "content": first["prompt"]}] if isinstance(first["prompt"], str) else first["prompt"]
-        prompts.append(
-            {
-                "id": _text(first["id"]),
-                "turns": [[_text(turn["role"]), _text(turn.get("content"))] for turn in turns],
-                "reference": _text(first.get("reference")),
-                "answer": _text(" or ".join(first.get("right_answers", ()))),
-                "samples": [
-                    [row, sample.get("seed", 0), _text(sample["text"]), _marks(sample), _text(sample.get("answer"))]
-                    for row, sample in own
-                ],
-            }
-        )
-    marks = [sample[3] for prompt in prompts for sample in prompt["samples"]]
-    counts = {mark: sum(mark in own for own in marks) for mark in FILTERS}
+        shown.append(placed)
+    counts = Counter(mark for placed in shown for _, sample in placed for mark in _marks(sample))
     return {
-        "rows": [[_text(label.name), label.key, _text(label.about), label.look.colour] for label in labels],
-        "filters": {mark: [FILTERS[mark], count] for mark, count in counts.items() if count or mark in "ec"},
-        "prompts": prompts,
-        "left_out": len(grouped) - len(prompts),
+        "rows": [[_text(label.name), label.key, _text(label.about), label.look.colour] for label in settings],
+        "filters": {mark: [word, counts[mark]] for mark, word in _FILTERS.items() if counts[mark] or mark in "ec"},
+        "prompts": list(map(_prompt, shown)),
+        "left_out": len(grouped) - len(shown),
     }
 
 
-def _marks(sample: StudySample) -> str:
-    is_checked = "correct" in sample
+def _prompt(placed: Placed) -> dict[str, object]:
+    first = placed[0][1]
+    turns = [{"content": first.prompt}] if isinstance(first.prompt, str) else first.prompt
+    return {
+        "id": _text(first.id),
+        "turns": [[_text(turn.get("role")), _text(turn.get("content"))] for turn in turns],
+        "reference": _text(first.reference),
+        "answer": _text(" or ".join(first.right_answers)),
+        "samples": [
+            [place, sample.seed, _text(sample.text), _marks(sample), _text(sample.answer), _text(sample.failure)]
+            for place, sample in placed
+        ],
+    }
+
+
+def _marks(sample: SampleRecord) -> str:
     holds = {
-        "w": is_checked and not sample["correct"],
-        "n": is_checked and sample.get("answer") is None,
-        "e": is_empty(sample["text"]),
-        "c": sample.get("ended") is False,
-        "r": is_checked and sample["correct"],
-        **{mark: sample.get("referee_outcome", "") == outcome for mark, outcome in (("v", 1), ("l", 0), ("u", None))},
+        "w": sample.correct is False,
+        "n": sample.correct is not None and sample.answer is None,
+        "e": is_empty(sample.text),
+        "c": sample.ended is False,
+        "f": sample.failure,
+        "r": sample.correct,
+        "v": sample.referee_outcome == 1,
+        "l": sample.referee_outcome == 0,
+        "u": sample.referee_outcome is None and "referee_outcome" in sample.model_fields_set,
     }
-    return "".join(mark for mark in FILTERS if holds[mark])
+    return "".join(filter(holds.get, holds))
 
 
 def _text(value: object) -> str:

@@ -1,23 +1,24 @@
 """Tables of text, which the page, LaTeX and the terminal each draw in their way."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypedDict, Unpack
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from sparsetext.common.results import Difference, Interval
 from sparsetext.common.training_results import DiscriminatorSummary
-from sparsetext.metrics.catalogue import Metric
-from sparsetext.studies.report.entries import Entry, numbers_in
-from sparsetext.studies.report.labels import Label
+from sparsetext.studies.report.labels import Label, Settings
+from sparsetext.studies.report.wording import percent
+from sparsetext.studies.result import Difference, Interval, MetricInfo, Score, SettingResult
 
-INTERVALS = "Brackets hold 95% intervals."
+Metrics = Mapping[str, MetricInfo]
 
 
 class Cell(NamedTuple):
     value: str = ""
     bounds: tuple[str, ...] = ()  # of its interval
     margin: str = ""  # half of that interval's width
-    mark: str = ""  # of a difference that is told from zero: better, worse or differs
+    confidence: float = 0.95
+    mark: str = ""  # of a significant difference: better, worse or differs
     is_bold: bool = False
     span: int = 1  # columns
     word: str = ""  # before the value
@@ -29,27 +30,50 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    columns: list[Metric]
+    name: str  # of its file
+    title: str
+    columns: list[MetricInfo]
     rows: list[Row]
-    heading: str = "decoder"
-    name: str = ""  # of its file
-    title: str = ""
     note: str = ""
+    heading: str = "setting"
     unfolded: int = 22  # how many rows the page shows before it is asked for all
 
+    @property
+    def levels(self) -> str:
+        """Of its intervals. They are read from the cells, so that no caption can name another."""
+        columns = defaultdict[str, dict[str, None]](dict)
+        for row in self.rows:
+            for column, cell in zip(self.columns, row.cells, strict=False):
+                if cell.bounds:
+                    columns[f"{percent(cell.confidence)} intervals"][column.label] = None
+        if len(columns) < 2:
+            return "".join(columns)
+        return " and ".join(f"{level} ({', '.join(labels)})" for level, labels in columns.items())
 
-class About(TypedDict, total=False):
-    heading: str
-    name: str
-    title: str
-    note: str
+    @property
+    def caption(self) -> str:
+        return f"Brackets hold {self.levels}. {self.note}" if self.levels else self.note
 
 
-def value_cell(metric: Metric, value: float | None, interval: Interval = None, sign: str = "") -> Cell:
-    signed = metric._replace(format=sign + metric.format)
+def column(label: str, reading: str = "", format: str = ".2f") -> MetricInfo:
+    return MetricInfo(label=label, format=format, reading=reading)
 
+
+def row_of(**values: float | Score | None) -> SettingResult:
+    """For a table of numbers that are not a setting's metrics."""
+    scores = {key: value if isinstance(value, Score) else Score(value=value) for key, value in values.items()}
+    return SettingResult(name="", system="", scores=scores)
+
+
+def measured(metrics: Metrics, settings: Settings, keys: Iterable[str] | None = None) -> Metrics:
+    """Those of the keys, by default all, that some setting has."""
+    wanted = metrics if keys is None else keys
+    return {key: metrics[key] for key in wanted if any(key in setting.scores for setting in settings.values())}
+
+
+def value_cell(metric: MetricInfo, value: float | None, interval: Interval = None, sign: str = "") -> Cell:
     def show(number: float | None) -> str:
-        text = signed.show(number)
+        text = "–" if number is None else format(number, sign + metric.format)
         return text.lstrip("+-") if _is_zero(text) else text
 
     if not interval:
@@ -59,29 +83,22 @@ def value_cell(metric: Metric, value: float | None, interval: Interval = None, s
     return Cell(show(value), (show(low), show(high)), margin[1:] if margin.startswith("0.") else margin)
 
 
-def figure_cell(metric: Metric, entry: Entry, key: str) -> Cell:
-    return value_cell(metric, entry.figures[key], entry.interval(key)) if key in entry.figures else Cell()
+def score_cell(metric: MetricInfo, score: Score | None) -> Cell:
+    return value_cell(metric, score.value, score.interval) if score else Cell()
 
 
-def is_told(gap: Difference) -> bool:
-    return gap.get("significant_corrected", gap["significant"])
-
-
-def difference_cell(metric: Metric, gap: Difference, base: float | None, is_comparable: bool = True) -> Cell:
-    """It is marked only if the reader can see it: in its own digits, and in those of the two figures."""
-    size = gap["difference"]
-    cell = value_cell(metric, size, gap["interval"], "+")
-    if not (is_comparable and is_told(gap) and size and base is not None):
+def difference_cell(metric: MetricInfo, gap: Difference, base: float | None, is_comparable: bool = True) -> Cell:
+    """It is marked only if the reader can see it: in its own digits, and in those of the two values."""
+    size = gap.difference
+    cell = value_cell(metric, size, gap.interval, "+")._replace(confidence=gap.confidence)
+    if not (is_comparable and gap.significant and size and base is not None):
         return cell
     if _is_zero(cell.value) or metric.show(base) == metric.show(base + size):
         return cell
-    bounds = tuple(
-        _first_digit(bound) if _is_zero(text) else text
-        for bound, text in zip(gap["interval"] or (), cell.bounds, strict=True)
-    )
-    return cell._replace(
-        bounds=bounds, mark="differs" if not metric.better else "better" if metric.better * size > 0 else "worse"
-    )
+    shown = zip(gap.interval or (), cell.bounds, strict=True)
+    bounds = tuple(_first_digit(bound) if _is_zero(text) else text for bound, text in shown)
+    mark = "better" if metric.better * size > 0 else "worse"
+    return cell._replace(bounds=bounds, mark=mark if metric.better else "differs")
 
 
 def _first_digit(number: float) -> str:
@@ -89,53 +106,24 @@ def _first_digit(number: float) -> str:
 
 
 def _is_zero(text: str) -> bool:
-    return text.strip("+-.%").replace(".", "").replace("0", "") == "" and "0" in text
+    return set(text) - set("+-.%") == {"0"}
 
 
-def held_by(entries: Sequence[Entry], figures: Mapping[str, Metric], keys: Iterable[str]) -> dict[str, Metric]:
-    return {key: figures[key] for key in keys if key in figures and any(key in entry.figures for entry in entries)}
-
-
-def figures_table(figures: Mapping[str, Metric], entries: Sequence[Entry], **about: Unpack[About]) -> Table:
-    """Of those figures and entries that meet."""
-    shown = held_by(entries, figures, figures)
+def metrics_table(name: str, title: str, metrics: Metrics, settings: Settings, note: str = "") -> Table:
+    """Of those metrics and settings that meet."""
+    shown = measured(metrics, settings)
     rows = [
-        Row(entry.label, [figure_cell(metric, entry, key) for key, metric in shown.items()])
-        for entry in entries
-        if shown.keys() & entry.figures.keys()
+        Row(label, [score_cell(metric, setting.scores.get(key)) for key, metric in shown.items()])
+        for label, setting in settings.items()
+        if shown.keys() & setting.scores.keys()
     ]
-    return Table(list(shown.values()), rows, **about)
-
-
-def differences_table(
-    figures: Mapping[str, Metric],
-    entries: Sequence[Entry],
-    base: Entry,
-    is_comparable: Callable[[Entry, Entry], bool] | None,
-    **about: Unpack[About],
-) -> Table:
-    paired = [entry for entry in entries if figures.keys() & entry.differences.keys()]
-    shown = {key: figures[key] for key in figures if any(key in entry.differences for entry in paired)}
-
-    def cell(entry: Entry, key: str) -> Cell:
-        gap = entry.differences.get(key)
-        return (
-            difference_cell(shown[key], gap, base.figures[key], not is_comparable or is_comparable(entry, base))
-            if gap
-            else Cell()
-        )
-
-    return Table(list(shown.values()), [Row(e.label, [cell(e, key) for key in shown]) for e in paired], **about)
-
-
-def key_table(labels: Sequence[Label], heading: str) -> Table:
-    note = "Where a table or a figure has no room for a name, its letter stands for it."
-    return Table([], [Row(label, []) for label in labels], heading, "systems", "All rows and their letters", note)
+    return Table(name, title, list(shown.values()), rows, note)
 
 
 def scorers(summary: DiscriminatorSummary) -> Table:
-    accuracy, weight = Metric("accuracy", ".2f", ""), Metric("weight λ", ".2f", "")
-    rows = [
-        Entry(Label(name), numbers_in(own), {"accuracy": own["interval"]}) for name, own in summary["scorers"].items()
-    ]
-    return figures_table({"accuracy": accuracy, "weight": weight}, rows, heading="scorer")
+    rows = {
+        Label(name): row_of(accuracy=Score(value=each["accuracy"], interval=each["interval"]), weight=each["weight"])
+        for name, each in summary["scorers"].items()
+    }
+    columns = {"accuracy": column("accuracy"), "weight": column("weight λ")}
+    return metrics_table("scorers", "The scorers", columns, rows)._replace(heading="scorer")

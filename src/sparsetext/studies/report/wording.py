@@ -1,8 +1,10 @@
-"""Small pieces of sentences."""
+"""Parts of sentences."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import accumulate
 
 from sparsetext.common.terminal import printable
 
@@ -11,14 +13,21 @@ _ROOM_FOR_NAMES = 150  # characters of a sentence
 
 def listed(names: Sequence[str]) -> str:
     """As many as a sentence can carry. Semicolons part them where they have commas of their own."""
-    count = max([1, *(n for n in range(len(names) + 1) if sum(len(name) + 2 for name in names[:n]) <= _ROOM_FOR_NAMES)])
-    shown = [*names[:count], *([f"{len(names) - count} more"] if names[count:] else [])]
-    comma = "; " if any("," in name for name in shown) else ", "
-    return f"{comma.join(shown[:-1])}{'; and' if comma == '; ' else ' and'} {shown[-1]}" if shown[1:] else shown[0]
+    lengths = accumulate(len(name) + 2 for name in names)
+    count = max(1, sum(length <= _ROOM_FOR_NAMES for length in lengths))
+    *others, last = [*names[:count], f"{len(names) - count} more"] if names[count:] else names
+    comma, conjunction = ("; ", "; and ") if "," in "".join(names[:count]) else (", ", " and ")
+    return comma.join(others) + conjunction + last if others else last
+
+
+def percent(confidence: float) -> str:
+    """With two digits of what it lacks of 100%."""
+    decimals = 1 - math.floor(math.log10(100 * (1 - confidence)))
+    return f"{round(100 * confidence, decimals):.10g}%"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def shortened(text: str) -> str:

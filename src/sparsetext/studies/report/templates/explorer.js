@@ -24,8 +24,8 @@ for (const root of document.querySelectorAll(".explorer")) {
     found = data.prompts.flatMap((prompt) => {
       const about = [prompt.id, prompt.reference, ...prompt.turns.map((turn) => turn[1])];
       const isAsked = !pattern || about.some((text) => pattern.test(text));
-      const samples = prompt.samples.filter(([own, , text, marks]) =>
-        (!row.value || own === Number(row.value)) && marks.includes(mark.value) && (isAsked || pattern.test(text)));
+      const samples = prompt.samples.filter(([place, , text, marks]) =>
+        (!row.value || place === Number(row.value)) && marks.includes(mark.value) && (isAsked || pattern.test(text)));
       return samples.length ? [[prompt, samples]] : [];
     });
     starts = [0];
@@ -61,7 +61,7 @@ for (const root of document.querySelectorAll(".explorer")) {
     const sides = element("div", "sides"), byRow = new Map();
     if (prompt.reference) {
       const text = element("p", "text", ...highlighted(prompt.reference, pattern));
-      sides.append(element("div", "true", element("h4", "", "true text"), text));
+      sides.append(element("div", "reference", element("h4", "", "reference"), text));
     }
     for (const sample of samples) {
       if (!byRow.has(sample[0])) byRow.set(sample[0], sides.appendChild(element("div", "", rowHeading(...data.rows[sample[0]]))));
@@ -78,9 +78,9 @@ for (const root of document.querySelectorAll(".explorer")) {
     return element("h4", "", letter, element("bdi", "name", name), element("small", "", about));
   }
 
-  function sampleCard(_, seed, text, marks, answer) {
-    const tags = [...marks].map((own) => element("span", `tag ${own}`, data.filters[own][0]));
-    const notes = [...(hasSeeds ? [`seed ${seed}${answer ? "," : ""} `] : []), ...(answer ? [`answered ${answer} `] : []), ...tags];
+  function sampleCard(_, seed, text, marks, answer, failure) {
+    const tags = [...marks].map((letter) => element("span", `tag ${letter}`, data.filters[letter][0]));
+    const notes = [...(hasSeeds ? [`seed ${seed}${answer ? "," : ""} `] : []), ...(answer ? [`answered ${answer} `] : []), ...tags, failure];
     return element("div", "sample", element("p", "text", ...highlighted(text, pattern)), element("small", "", ...notes));
   }
 
