@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from sparsetext.data.cases import Case
-from sparsetext.studies.scorers.judge import Judge
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler, write_together
 from sparsetext.models.loading import LanguageModel
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.scorers.judge import surprises
 from tests import tiny
 
 PROMPTS = [list(range(5, 5 + length)) for length in (7, 3, 9, 4)]
@@ -34,10 +35,10 @@ def runs(source, seeds):
 def test_samples_are_to_the_last_bit_those_of_each_decoder_alone(family):
     source, _ = counted(family)
     together, alone = list(runs(source, 2)), list(runs(source, 2))
-    write_together(together, lambda draft: None)
-    for (_, drafts), (sampler, own) in zip(together, alone, strict=True):
+    write_together(together, lambda generation: None)
+    for (_, generations), (sampler, own) in zip(together, alone, strict=True):
         sampler.run(own)
-        assert [(d.tokens, d.log_probs, d.stream.text) for d in drafts] == [
+        assert [(d.tokens, d.log_probs, d.stream.text) for d in generations] == [
             (d.tokens, d.log_probs, d.stream.text) for d in own
         ]
 
@@ -45,12 +46,14 @@ def test_samples_are_to_the_last_bit_those_of_each_decoder_alone(family):
 @pytest.mark.parametrize("seeds", [1, 3, 9])
 def test_a_prompt_is_read_once_and_no_batch_grows(seeds):
     source, read = counted("llama")
-    write_together([run for run in runs(source, seeds) if not hasattr(run[0].sampler, "beams")], lambda draft: None)
+    write_together(
+        [run for run in runs(source, seeds) if not hasattr(run[0].sampler, "beams")], lambda generation: None
+    )
     assert sum(rows for rows, length in read if length > 1) == len(PROMPTS)
     assert max(rows for rows, _ in read) == 4 - (seeds == 3)
 
 
 def test_the_judge_reads_a_prompt_once_and_equal_texts_once():
     source, read = counted("llama")
-    Judge(source, batch_size=2).nats(Case(1, tiny.text(9), ""), [" a", " b", " a", " c", " d", " e"])
+    surprises(PromptReader(source), Prompt(1, tiny.text(9)), [" a", " b", " a", " c", " d", " e"], batch_size=2)
     assert [(rows, length > 9) for rows, length in read] == [(1, True), (2, False), (2, False), (1, False)]

@@ -6,9 +6,9 @@ import pytest
 
 import sparsetext
 from sparsetext.rating.assigning import Assigner
-from sparsetext.rating.database import open_database
+from sparsetext.rating.folders import open_database
 from sparsetext.rating.items import Items
-from sparsetext.studies.folder import read_result, read_samples
+from sparsetext.studies.folder import read_result
 from tests import tiny
 from tests.browser import HOSTILE
 from tests.rating.running import rating
@@ -41,6 +41,6 @@ def site(folder):
 @pytest.fixture
 def assigner(folder):
     with open_database(folder) as database:
-        made = Assigner(database, Items(read_result(folder), read_samples(folder)))
+        made = Assigner(database, Items(read_result(folder)))
         made._random.seed(0)
         yield made

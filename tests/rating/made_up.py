@@ -1,11 +1,12 @@
 """Items from texts alone, and raters who use an assigner directly."""
 
-from sparsetext.rating.database import Rater
+from sparsetext.rating.database import Session, new_rater
 from sparsetext.rating.items import Items
+from sparsetext.studies.result import Result
 
 
 def items_of(cases, max_new_tokens=60, ended=True, **systems):
-    """A case is a prompt and its true text. A system is a model's text for each case, and the first is the baseline."""
+    """A case is a prompt and its reference. A system is a model's text for each case, and the first is the baseline."""
     rows = [{"name": name, "system": name, "decoder": None, "model": name} for name in systems]
     samples = [
         {"system": name, "decoder": None, "id": id, "seed": 0, "prompt": prompt, "reference": true}
@@ -13,13 +14,16 @@ def items_of(cases, max_new_tokens=60, ended=True, **systems):
         for name, texts in systems.items()
         for id, ((prompt, true), text) in enumerate(zip(cases, texts, strict=True))
     ]
-    return Items({"rows": rows, "baseline": rows[0]["name"], "settings": {"max_new_tokens": max_new_tokens}}, samples)
+    generation = {"prompts": len(cases), "max_new_tokens": max_new_tokens}
+    return Items(
+        Result(kind="study", data="", settings=rows, baseline=rows[0]["name"], generation=generation, samples=samples)
+    )
 
 
 def joined(assigner, name, **settings):
     with assigner.changing() as database:
-        database.put_rater(rater := Rater(str(name)))
-        database.set(assigner.settings.model_copy(update=settings))
+        database.put_rater(rater := new_rater(str(name)))
+        database.put_settings(assigner.settings.model_copy(update=settings))
     return rater
 
 
@@ -29,5 +33,5 @@ def work(assigner, rater, most=1000, choose=None):
         if not (due := assigner.due(rater)):
             break
         usual = choose(assigner.items.by_id[due.item]) if choose else "a" if due.task == "choice" else "3"
-        assigner.answer(rater, due, due.expected or usual, "token")
+        assigner.answer(Session(1, "token", rater), due, due.expected or usual)
     return [each for each in assigner.progress(rater).shown if not each.expected]

@@ -1,7 +1,7 @@
 import pytest
 
-from sparsetext.studies.scorers.judge import Judge
-from sparsetext.evaluation.writing import ModelWriter
+from sparsetext.studies.providers.local import LocalProvider
+from sparsetext.studies.scorers import judge as judging
 from tests import tiny
 
 
@@ -22,18 +22,18 @@ def plan(trained, base, judge, corpus):
 
 @pytest.fixture
 def work_done(monkeypatch):
-    """The decoder of each piece that is written, and each text that is judged."""
+    """The decoder of each sample that is written, and each text that is judged."""
     done = {"written": [], "judged": []}
-    write, nats = ModelWriter.write_part, Judge.nats
+    write, surprises = LocalProvider.write, judging.surprises
 
-    def noted_write(self, job, rows, *rest):
-        done["written"] += [row.decoder.spec for row in rows]
-        return write(self, job, rows, *rest)
+    def noted_write(self, requests, save):
+        done["written"] += [request.setting.decoder.spec for request in requests]
+        return write(self, requests, save)
 
-    def noted_nats(self, case, texts):
+    def noted_surprises(judge, prompt, texts, batch_size):
         done["judged"] += texts
-        return nats(self, case, texts)
+        return surprises(judge, prompt, texts, batch_size)
 
-    monkeypatch.setattr(ModelWriter, "write_part", noted_write)
-    monkeypatch.setattr(Judge, "nats", noted_nats)
+    monkeypatch.setattr(LocalProvider, "write", noted_write)
+    monkeypatch.setattr(judging, "surprises", noted_surprises)
     return done

@@ -60,7 +60,9 @@ def write_result(folder: Path, result: Result) -> None:
 
 def write_ratings(folder: Path, ratings: Ratings) -> None:
     """The rest of the result stays as its release wrote it."""
-    _write_json(folder, _read_json(folder) | {"ratings": ratings_json(ratings)})
+    stored = _read_json(folder)
+    if stored.get("ratings") != ratings_json(ratings):
+        _write_json(folder, stored | {"ratings": ratings_json(ratings)})
 
 
 def write_lines(path: Path, records: Iterable[Mapping[str, object]]) -> None:
@@ -76,7 +78,9 @@ def _read_json(folder: Path) -> Json:
     except (OSError, ValueError):
         stored = None
     if not isinstance(stored, dict) or stored.get("kind") != "study":
-        raise InputError(f"{folder} holds no finished study. Give the --out folder of `sparsetext study`, or a new one.")
+        raise InputError(
+            f"{folder} holds no finished study. Give the --out folder of `sparsetext study`, or a new one."
+        )
     return stored
 
 

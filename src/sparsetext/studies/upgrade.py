@@ -17,8 +17,8 @@ from sparsetext.studies import result as parts
 from sparsetext.studies.metrics.other import CONVERSATION_LENGTH, RATED
 from sparsetext.studies.metrics.registry import all_metrics
 from sparsetext.studies.prompts.prompt import content_hash
-from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.result import REFERENCE, Caveat, LeaderTest, MetricInfo, Result, Score, SettingResult, Verdict
+from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.studies.statistics.verdict import equal_support_group, is_equal_support
 from sparsetext.studies.views import STUDY_FORMAT, Json
@@ -91,7 +91,8 @@ class EarlierCache:
     def _layouts(self) -> Iterator[tuple[range, int, int]]:
         """Each shard's prompts, seeds and cap, by the keys of the last run and by today's."""
         today = dict(self.study.config, prompts=len(self.study.prompts))
-        for keys in today, today | (self.study.stored.config if self.study.stored else {}):
+        last: Json = self.study.stored.config if self.study.stored else {}
+        for keys in today, today | last:
             count = min(keys["prompts"], today["prompts"]) if isinstance(keys["prompts"], int) else today["prompts"]
             size = max(8 * keys["batch_size"] // keys["seeds"], 1)
             for start in range(0, count, size):
@@ -115,7 +116,9 @@ class EarlierCache:
         return [[Sample(text, ended) for text, ended in written] for written in shard]
 
     def _judged(self, judge: "JudgeScorer", places: range, samples: list[list[Sample]]) -> dict[str, object]:
-        texts = [[judge.as_read(place, each) for each in written] for place, written in zip(places, samples, strict=True)]
+        texts = [
+            [judge.as_read(place, each) for each in written] for place, written in zip(places, samples, strict=True)
+        ]
         data = content_hash([judge.prompts[place] for place in places])
         shard = self.shards.get(digest("judge", judge.model.revision, data, texts), ())
         return {
@@ -167,7 +170,7 @@ def _verdict_from_baseline(result: Result, key: str, settings: Sequence[SettingR
     elif verdict.best in gaps and result.baseline in scores:
         gap = gaps[verdict.best]
         swapped = {"difference": -(gap.difference or 0), "interval": [-bound for bound in reversed(gap.interval or ())]}
-        verdict.tests = {result.baseline: LeaderTest(**gap.model_dump() | swapped)}
+        verdict.tests = {result.baseline: LeaderTest.model_validate(gap.model_dump() | swapped)}
     if gaps and len(verdict.tests) < len(ranking) - 1:
         verdict.warnings.append(Caveat(kind="untested", message=_UNTESTED))
     return verdict
@@ -196,7 +199,7 @@ def _study(stored: Json) -> Result:
         if stored["format"] == 1:
             scores = {f"equal_{key}" if key.startswith("distinct_") else key: score for key, score in scores.items()}
         tokens = parts.TokenDetails(epsilon=row["epsilon"]) if "epsilon" in row else None
-        return SettingResult(**row | {"scores": scores, "tokens": tokens})
+        return SettingResult.model_validate(row | {"scores": scores, "tokens": tokens})
 
     asked = {key: value for key, value in config.items() if value is not None and key not in ("check", "referee")}
     result = Result(
@@ -272,7 +275,9 @@ def _add_continuations(result: Result, generated: Json, metrics: dict[str, Metri
     for setting, row in zip([*result.settings, result.reference], rows, strict=True):
         setting.seeds = 1
         setting.scores |= _scores(row, metrics)
-        shown = zip(generated.get("prompts", ()), generated["human"].get("texts", ()), row.get("samples", ()), strict=False)
+        shown = zip(
+            generated.get("prompts", ()), generated["human"].get("texts", ()), row.get("samples", ()), strict=False
+        )
         for number, (prompt, reference, tokens) in enumerate(shown):
             text = "".join(token["text"] for token in tokens)
             sample = _sample(setting, {"id": number, "prompt": prompt, "reference": reference}, text)

@@ -16,9 +16,9 @@ def as_json(result: Result) -> Json:
     version = STUDY_FORMAT if result.kind == "study" else RESULT_FORMAT
     stored = {"format": version, "kind": result.kind, **view(result), "versions": result.versions}
     if budget := result.equal_budget:
-        stored["equal_budget"] = _verdict(budget.verdict) | budget.model_dump(exclude={"verdict"})
+        stored["equal_budget"] = verdict_json(budget.verdict) | budget.model_dump(exclude={"verdict"})
     if result.verdict:
-        stored |= _verdict(result.verdict)
+        stored |= verdict_json(result.verdict)
         # A reader finds the other metrics in the manual.
         unlisted = {key: info for key, info in result.metrics.items() if key not in all_metrics()}
         stored["figures"] = {key: info.model_dump() for key, info in unlisted.items()}
@@ -43,7 +43,9 @@ def _study(result: Result) -> Json:
         "revisions": result.revisions,
         "baseline": result.baseline,
         "comparisons": result.comparisons,
-        **generation.model_dump(include={"data_hash", "prompts", "available_prompts", "distinct_words", "temperatures"}),
+        **generation.model_dump(
+            include={"data_hash", "prompts", "available_prompts", "distinct_words", "temperatures"}
+        ),
         **generation.model_dump(include={key for key in ("check", "referee") if getattr(generation, key)}),
         "true": _study_row(result.reference) if result.reference else None,
         "rows": [_study_row(setting) for setting in result.settings],
@@ -122,7 +124,7 @@ def _evaluation(result: Result) -> Json:
         "human": _text_row(result, result.reference) | {"texts": [sample.reference or "" for sample in shown]},
         "decoders": decoders,
         "figures": {},
-        **_verdict(result.text_verdict),
+        **verdict_json(result.text_verdict),
     }
     return stored
 
@@ -139,7 +141,9 @@ def _tuning(result: Result) -> Json:
         for samples in zip(*(_samples_of(result, best, _SHOWN_EXAMPLES) for best in result.settings), strict=True)
     ]
     stored["text"] = {
-        **result.generation.model_dump(include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge"}),
+        **result.generation.model_dump(
+            include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge"}
+        ),
         "true": _text_row(result, result.reference) if result.reference.seeds else {},
         "samples": {s.decoder: [sample.text for sample in _samples_of(result, s, SHOWN_SAMPLES)] for s in written},
         "examples": examples,
@@ -168,12 +172,16 @@ def _difference(difference: Difference) -> Json:
     return difference.model_dump() | {"significant_corrected": difference.significant}
 
 
-def _verdict(verdict: Verdict) -> Json:
-    stored: Json = {"leader": None, "level_with_leader": [], "warnings": [each.model_dump() for each in verdict.warnings]}
+def verdict_json(verdict: Verdict) -> Json:
+    stored: Json = {
+        "leader": None,
+        "level_with_leader": [],
+        "warnings": [each.model_dump() for each in verdict.warnings],
+    }
     if verdict.lead is None:
         return stored
     level = verdict.not_significantly_worse
-    standings = {
+    standings: Json = {
         "leader": verdict.best,
         "level_with_leader": level,
         "leader_tests": {name: _difference(test) for name, test in verdict.tests.items()},

@@ -38,7 +38,9 @@ _ALTERNATIVES = 5  # shown for each token of `evaluate`'s first samples
 def _decoders(given: object) -> list[object]:
     decoders = as_list(given)
     if not decoders or not all(each is None or isinstance(each, str | Spec) or callable(each) for each in decoders):
-        raise InputError("`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them.")
+        raise InputError(
+            "`decoder` must be a spec such as min-p:0.1, with no space after the colon, or a list of them."
+        )
     return decoders
 
 
@@ -55,7 +57,7 @@ def _temperatures(given: object) -> list[float]:
 
 
 class DecodedSystem(System):
-    decoder: Annotated[list[AsGiven[DecoderLike | None]], BeforeValidator(_decoders)] = [None]  # noqa: RUF012
+    decoder: Annotated[list[AsGiven[DecoderLike | None]], BeforeValidator(_decoders)] = [None]
     temperature: Annotated[list[float] | None, BeforeValidator(_temperatures)] = None
 
     def crossed(self, spec: Spec) -> list[Spec]:
@@ -169,6 +171,9 @@ class LocalProvider(Provider[LocalSystem]):
     def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
         stream = generation.stream
         sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
+        opening = self.model.source.tokenizer.decode(generation.prompt[-8:])
+        if prompt.is_chat and opening.rstrip().endswith("<think>"):  # or reasoning that is cut off has no mark at all
+            sample.text = "<think>" + sample.text
         if prompt.tokens:
             sample.token_ids = generation.content
             sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()
