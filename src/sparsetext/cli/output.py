@@ -79,7 +79,7 @@ def _brief(cell: Cell, has_marks: bool) -> str:
 
 def show_result(result: Result) -> None:
     """The answer comes last, where the eye is when the command ends."""
-    from sparsetext.studies.report.build import build_report  # it loads NumPy
+    from sparsetext.studies.report.builder import build_report  # it loads NumPy
 
     report = build_report(result)
     _show_texts(result)

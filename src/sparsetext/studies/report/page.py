@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sparsetext.common.folders import replace_file
 from sparsetext.common.templates import templates
 from sparsetext.common.terminal import is_first_rank, logger
-from sparsetext.studies.report.build import build_report
+from sparsetext.studies.report.builder import build_report
 from sparsetext.studies.report.content import Report
 from sparsetext.studies.report.files import PAGE_MARK
 from sparsetext.studies.report.labels import Palette

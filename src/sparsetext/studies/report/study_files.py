@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from sparsetext.common.folders import replace_file
-from sparsetext.studies.report.build import build_report
+from sparsetext.studies.report.builder import build_report
 from sparsetext.studies.report.page import drawn, render
 from sparsetext.studies.result import Result
 from sparsetext.studies.views import as_json
