@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sparsetext.common import ranks
 from sparsetext.common.cache import CACHE
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused, replace_file, sole_writer
@@ -23,6 +22,8 @@ RESULT, SAMPLES, PROMPTS, RATINGS = "result.json", "samples.jsonl", "prompts.jso
 @contextmanager
 def study_folder(out: str | Path) -> Iterator[tuple[Path, Result | None]]:
     """A new one, or that of an earlier study, with its result if it has finished."""
+    from sparsetext.common import ranks  # it loads PyTorch, which a page of saved results does without
+
     folder = Path(out).expanduser()
     with ranks.on_the_first(sole_writer(folder)):
         stored = read_result(folder, with_samples=False) if (folder / RESULT).is_file() else None
