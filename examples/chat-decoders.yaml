@@ -1,6 +1,7 @@
 # sparsetext study examples/chat-decoders.yaml --out runs/chat-decoders
 data: ../../shared/data/chat/sgd_valid.messages.jsonl
 prompts: 48
+order: file  # the first ones, as in docs/results.md
 max-new-tokens: 40
 judge: openai-community/gpt2-medium
 dtype: bfloat16  # drop this where the hardware has no bfloat16

@@ -1,6 +1,7 @@
 # sparsetext study examples/svamp.yaml --out runs/svamp
 data: ../../shared/data/tasks/svamp.jsonl
 prompts: 128
+order: file  # the first ones, as in docs/results.md
 template: "Q: {prompt}\nA: We compute"
 examples:
   - prompt: A shelf has 9 jars. Mira takes 5. How many are left?

@@ -1,6 +1,7 @@
 """docs/results.md and its plots, from the committed results."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from experiments.generated_text import TASKS
 from experiments.lab import RESULTS, Result
 from experiments.language_modelling import SEEDS
 from experiments.outside_check import PUBLISHED
-from experiments.verdicts import PPL, Seeds
-from sparsetext.metrics.catalogue import STUDIED
+from experiments.verdicts import METRICS, PPL, Seeds
+from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.content import Chart, Report
 from sparsetext.studies.report.labels import Palette
 from sparsetext.studies.report.plots import draw
-from sparsetext.studies.report.study_report import study_report
-from sparsetext.studies.report.supports import against_support, curves_of
+from sparsetext.studies.report.supports import against_support, support, sweeps_of
+from sparsetext.studies.upgrade import read_results
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -33,7 +35,7 @@ def scored(results: Result, arm: str, name: str, which: int = 0) -> Seeds:
 
 
 def show(row: Result, *keys: str) -> str:
-    return " | ".join(STUDIED[key].show(row[key]) for key in keys)
+    return " | ".join(METRICS[key].show(row[key]) for key in keys)
 
 
 def paired(row: Result, base: Result) -> str:
@@ -45,10 +47,10 @@ def paired(row: Result, base: Result) -> str:
 
 
 def ranged(row: Result, key: str) -> str:
-    return "{} ({} to {})".format(*map(STUDIED[key].show, (row[key], *row["intervals"][key])))
+    return "{} ({} to {})".format(*map(METRICS[key].show, (row[key], *row["intervals"][key])))
 
 
-def behind(verdict: Result) -> list[str]:
+def significantly_worse(verdict: Result) -> list[str]:
     return [name for name, test in verdict["leader_tests"].items() if test["significant"]]
 
 
@@ -63,7 +65,7 @@ def bold(cell: str, name: str, verdict: Result) -> str:
 
 def margin(row: Result, key: str) -> str:
     low, high = row["intervals"][key]
-    return f"{show(row, key)} ±{STUDIED[key].show((high - low) / 2)}"
+    return f"{show(row, key)} ±{METRICS[key].show((high - low) / 2)}"
 
 
 def changes(arm: Seeds, base: Seeds) -> str:
@@ -76,7 +78,7 @@ def rows_of(study: Result, system: str) -> list[Result]:
 
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    functions = zip, scored, show, paired, ranged, at_budget, bold, behind, margin, changes, rows_of
+    functions = zip, scored, show, paired, ranged, at_budget, bold, significantly_worse, margin, changes, rows_of
     helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
@@ -84,22 +86,30 @@ def page() -> str:
     return template.render({recipe.replace("-", "_"): load(recipe) for recipe in recipes})
 
 
-def figures() -> dict[str, bytes]:
-    tuned, studies = load("language-modelling"), load("generated-text")
-    truncated = [row for name in ("tune", "tune-unmatched") for row in tuned[f"cross-entropy-0.{name}"]["sweep"]]
-    curves = {name: rows for name, rows in curves_of(truncated).items() if name not in ("floormax", "softmax")}
+def report_of(recipe: str, name: str) -> Report:
+    return build_report(*read_results([load(recipe)[name]], name))
+
+
+def perplexity_by_support() -> Chart:
+    tuned, tempered = (
+        report_of("language-modelling", f"cross-entropy-0.{name}") for name in ("tune", "tune-unmatched")
+    )
+    truncations = [
+        each for each in tuned.result.sweep + tempered.result.sweep if each.family not in ("floormax", "softmax")
+    ]
+    sweeps = dict(sweeps_of(truncations))
     for arm in "floormax", "entmax-calibrated", "entmax-paper":
-        curves[arm] = tuned[f"{arm}-0.tune"]["sweep"]
-    wide = {
-        name: sorted((row for row in rows if row["support_mean"] >= 50), key=lambda row: row["support_mean"])
-        for name, rows in curves.items()
-    }
-    charts = {
-        "epsilon-perplexity": against_support({name: rows for name, rows in wide.items() if rows}, PPL, Palette())
-    }
+        sweeps[arm] = sorted(report_of("language-modelling", f"{arm}-0.tune").result.sweep, key=support)
+    wide = {name: [setting for setting in sweep if support(setting) >= 50] for name, sweep in sweeps.items()}
+    unmarked = replace(tuned, settings={}, palette=Palette())
+    return against_support(unmarked, {name: sweep for name, sweep in wide.items() if sweep}, PPL)
+
+
+def figures() -> dict[str, bytes]:
+    charts = {"epsilon-perplexity": perplexity_by_support()}
     for task in TASKS:
-        (charts[task],) = (c for c in study_report(studies[task]).charts() if c.name == "quality-self-bleu")
-    (charts["svamp"],) = (c for c in study_report(load("task-accuracy")["svamp"]).charts() if c.name == "temperature")
+        (charts[task],) = (c for c in report_of("generated-text", task).charts() if c.name == "quality-self-bleu")
+    (charts["svamp"],) = (c for c in report_of("task-accuracy", "svamp").charts() if c.name == "temperature")
     return {name: draw(chart).svg for name, chart in charts.items()}
 
 

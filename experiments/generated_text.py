@@ -7,7 +7,7 @@ sample their own model, and every truncation samples the cross-entropy model.
 
 The rules for the tasks, fixed before the runs:
 - A point is set beside min-p's curve, interpolated at the point's self-BLEU. It is better if that curve's judge NLL
-  lies above the point's 95% interval, worse if below, and else level. Beyond the curve's ends nothing is said.
+  lies above the point's 95% interval, worse if below, and else a tie. Beyond the curve's ends nothing is said.
 - The samples shown are those of each task's first prompt and first seed, at the middle value of each curve in SHOWN.
 """
 

@@ -75,8 +75,9 @@ class Lab:
         return train, test
 
     def study(self, name: str, plan: Result) -> Result:
+        """On the first prompts of the data, from which the committed results were made."""
         file = self.folder / f"{name}.yaml"
-        file.write_text(yaml.safe_dump({**plan, "judge": JUDGE}, sort_keys=False), encoding="utf-8")
+        file.write_text(yaml.safe_dump({**plan, "order": "file", "judge": JUDGE}, sort_keys=False), encoding="utf-8")
         return self.measure(name, f"study {file} --out {self.folder / name}")
 
     def train(self, name: str, flags: str) -> Path:

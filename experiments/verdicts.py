@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments.lab import Result
-from sparsetext.metrics.bootstrap import interval, resampled_means
-from sparsetext.metrics.catalogue import REAL_TEXT
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.statistics.estimates import ALPHA, ratio
+from sparsetext.studies.statistics.verdict import difference
 
 PPL = "epsilon_perplexity"
+METRICS = {key: metric.info for key, metric in all_metrics().items()}
+_NEXT_TOKEN = [key for key, metric in METRICS.items() if metric.is_next_token]
 _FREE = 1.01
 
 
@@ -23,8 +26,8 @@ class Seeds(NamedTuple):
     def mean(self) -> Result:
         """A row of its own, whose blocks can be paired. Perplexities are averaged as logarithms."""
         tokens = self.rows[0]["block_sums"]["tokens"]
-        sums = {key: np.mean([row["block_sums"][key] for row in self.rows], 0) for key in REAL_TEXT}
-        means = {key: float(sums[key].sum() / sum(tokens)) for key in REAL_TEXT}
+        sums = {key: np.mean([row["block_sums"][key] for row in self.rows], 0) for key in _NEXT_TOKEN}
+        means = {key: float(sums[key].sum() / sum(tokens)) for key in _NEXT_TOKEN}
         block_sums = {"tokens": tokens, **sums}
         return {**means, PPL: math.exp(means[PPL]), "decoder": self.rows[0]["decoder"], "block_sums": block_sums}
 
@@ -40,10 +43,11 @@ def paired_interval(row: Result, base: Result) -> list[float]:
     """Of the difference in ε-perplexity between rows of two runs, which scored the same blocks and kept their sums."""
     ours, theirs = row["block_sums"], base["block_sums"]
     assert ours["tokens"] == theirs["tokens"]
-    means = np.exp(resampled_means(np.array([ours[PPL], theirs[PPL]], float).T, np.array(ours["tokens"])))
-    bounds = interval(means[:, 0] - means[:, 1])
+    one, other = (ratio(np.array(sums[PPL], float), np.array(sums["tokens"])) for sums in (ours, theirs))
+    assert one and other
+    bounds = difference(METRICS[PPL], one, other, ALPHA).interval
     assert bounds
-    return list(bounds)
+    return bounds
 
 
 def is_free(arm: Seeds, rival: Seeds) -> bool:
@@ -58,7 +62,7 @@ def training_adds_quality(trained: Seeds, decoded: Seeds) -> bool:
 
 
 def on_curve(row: Result, curve: Sequence[Result], key: str) -> float:
-    """The curve's figure at the row's self-BLEU, or that of its nearer end."""
+    """The curve's value at the row's self-BLEU, or that of its nearer end."""
     places, values = zip(*sorted((point["self_bleu"], point[key]) for point in curve), strict=True)
     return float(np.interp(row["self_bleu"], places, values))
 
@@ -67,8 +71,11 @@ def beside(row: Result, curve: Sequence[Result]) -> str:
     places = [point["self_bleu"] for point in curve]
     if not min(places) <= row["self_bleu"] <= max(places):
         return "beyond"
-    (low, high), theirs = row["intervals"]["judge_nll"], on_curve(row, curve, "judge_nll")
-    return "better" if high < theirs else "worse" if low > theirs else "level"
+    low, high = row["intervals"]["judge_nll"]
+    theirs = on_curve(row, curve, "judge_nll")
+    if high < theirs:
+        return "better"
+    return "worse" if low > theirs else "level"
 
 
 def helps_against_dullness(row: Result, plain: Sequence[Result]) -> bool:

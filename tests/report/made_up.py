@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from experiments.lab import RESULTS
-from sparsetext.metrics.catalogue import STUDIED, Metric, described
-from sparsetext.studies.statistics.estimates import RISK, ratio
-from sparsetext.metrics.reported import difference
-from sparsetext.metrics.verdict import decide
-from sparsetext.studies.folder import STUDY_FORMAT
+from sparsetext.studies import result as parts
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.metrics.task import pass_at_k
+from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.result import REFERENCE, MetricInfo, Result, SettingResult
+from sparsetext.studies.statistics.estimates import ALPHA, ratio
+from sparsetext.studies.statistics.verdict import Candidate, decide, difference, lead_difference, score
+from sparsetext.studies.upgrade import read_results
 from tests.browser import HOSTILE
 
 AWKWARD = "β τ=0.7", "模型甲", "模型乙", HOSTILE, "[50% _a_ & #b] \\input{x} ~^ é `q` -- Жук", "W" * 40 + "1" + "W" * 39
@@ -46,6 +49,15 @@ def committed(name):
     return json.loads((RESULTS / "small" / f"{name}.json").read_text(encoding="utf-8"))
 
 
+def loaded(stored):
+    (result,) = read_results([stored], "The test's result")
+    return result
+
+
+def report_of(stored):
+    return build_report(loaded(stored))
+
+
 def long_rows(count):
     """Names of about 80 characters that differ in the middle, after a few in other scripts."""
     crossed = itertools.product(_MODELS, _SETTINGS, (0.7, 1, 1.5))
@@ -62,69 +74,74 @@ def grid_rows(settings=_SETTINGS):
 
 
 def study(rows, prompts=40, seeds=2, task=False, values=None):
-    """The result and the samples. `values` sets the deciding figure of the first rows."""
+    """`values` sets the deciding metric of the first settings."""
     random = np.random.default_rng(0)
     sizes, lead = (_TASK | _TEXT, "correct") if task else (_TEXT, "judge_distance")
-    figures = {key: Metric(key.replace("_", " "), ".3f", "A share.", 1) for key in _TASK} | STUDIED
-    figures = {key: figures[key]._replace(scale="plain") for key in sizes}
+    known = {key: metric.info for key, metric in (dict(all_metrics()) | {"pass_at_2": pass_at_k(2)}).items()}
+    known["rhymes"] = MetricInfo(label="rhymes", format=".3f", reading="A count.", better=1)
+    metrics = {key: known[key].model_copy(update={"scale": "plain"}) for key in sizes}
 
     def estimate(mean):
         noise = random.normal(0, 0.15 * mean, prompts)
         return ratio(mean + noise - noise.mean())
 
-    def filled(own):
-        return {**{key: e.value for key, e in own.items()}, "intervals": {key: e.interval() for key, e in own.items()}}
-
     estimates = {
         name: {key: estimate(size * random.uniform(0.7, 1.3)) for key, size in sizes.items()} for name, *_ in rows
     }
-    for own, value in zip(estimates.values(), values or (), strict=False):
-        own[lead] = estimate(value)
-    baseline, made = rows[-1][0], []
+    for by_key, value in zip(estimates.values(), values or (), strict=False):
+        by_key[lead] = estimate(value)
+    baseline, settings = rows[-1][0], []
     for name, system, model, decoder in rows:
-        setting, _, temperature = (decoder or "").partition("@")
-        row = {"name": name, "system": system, "decoder": decoder, "family": setting.partition(":")[0] or None}
-        row |= {"rule": setting or None, "temperature": float(temperature) if temperature else None}
-        row |= {"seeds": seeds, **filled(estimates[name]), **({"model": model} if model else {})}
-        if name != baseline:
-            pairs = ((key, one, estimates[baseline][key]) for key, one in estimates[name].items())
-            row["differences"] = {key: difference(figures[key], one, other, RISK / 100) for key, one, other in pairs}
-        if task:
-            row["referee"] = _REFEREE
-        made.append(row)
-    true = filled({key: estimate(_TEXT[key]) for key in ("judge_nll", "self_bleu", "equal_distinct_2", "mean_words")})
-    settings = {"data": "corpora/" + "a_long_folder/" * 8 + "prompts.jsonl", "judge": "openai-community/gpt2-medium"}
-    result = {
-        **{"format": STUDY_FORMAT, "kind": "study", "prompts": prompts, "distinct_words": 500, "data_hash": "0" * 64},
-        **decide(lead, figures[lead], {name: own[lead] for name, own in estimates.items()}, prompts),
-        "settings": {**settings, "seeds": seeds, "max_new_tokens": 60, "stop": ["\n"], "chat": False, "mauve": None},
-        **{"versions": {"sparsetext": "0.1.0"}, "revisions": {_MODELS[0]: "f" * 40}, "figures": described(figures)},
-        **{"baseline": baseline, "comparisons": 100, "rows": made},
-        "true": {"name": "true text", "system": "true text", "decoder": None, "family": None, **true},
-    }
+        setting = (
+            SettingResult.of_decoder(system, decoder, model) if decoder else SettingResult(name=name, system=system)
+        )
+        setting.name, setting.seeds = name, seeds
+        setting.referee = parts.RefereeCounts(**_REFEREE) if task else None
+        for key, one in estimates[name].items():
+            setting.scores[key] = score(metrics[key], one)
+            pair = metrics[key], one, estimates[baseline][key]
+            if name != baseline:
+                gap = lead_difference(*pair, len(rows)) if key == lead else difference(*pair, ALPHA / 100)
+                setting.scores[key].difference = gap
+        settings.append(setting)
+    aims = "judge_nll", "self_bleu", "equal_distinct_2", "mean_words"
+    aims = {key: score(metrics[key], estimate(_TEXT[key])) for key in aims}
+    generation = {"prompts": prompts, "seeds": seeds, "max_new_tokens": 60, "stop": ["\n"], "distinct_words": 500}
+    generation |= {"judge": "openai-community/gpt2-medium", "data_hash": "0" * 64}
     if task:
-        result |= {"equal_budget": _budget(made, figures[lead], estimate, prompts), "temperatures": [0.7, 1, 1.5]}
-        result["referee"] = {"model": _MODELS[1], "url": None, "question": "Which is better?"}
-        result["settings"] |= {"examples": [{}, {}], "dtype": "bfloat16"}
-    return result, [
-        _sample(random, row, at, seed, task) for row in made for at in range(prompts) for seed in range(seeds)
-    ]
+        generation |= {"temperatures": [0.7, 1, 1.5], "examples": [{}, {}], "dtype": "bfloat16"}
+        generation["referee"] = {"model": _MODELS[1], "question": "Which is better?"}
+    return Result(
+        kind="study",
+        data="corpora/" + "a_long_folder/" * 8 + "prompts.jsonl",
+        settings=settings,
+        reference=SettingResult(name=REFERENCE, system=REFERENCE, scores=aims),
+        baseline=baseline,
+        metrics=metrics,
+        comparisons=100,
+        verdict=decide(lead, metrics[lead], {name: Candidate(estimates[name][lead]) for name in estimates}, prompts),
+        equal_budget=_budget(settings, metrics[lead], estimate, prompts) if task else None,
+        generation=generation,
+        samples=[_sample(random, *each, task) for each in itertools.product(settings, range(prompts), range(seeds))],
+        revisions={_MODELS[0]: "f" * 40},
+        versions={"sparsetext": "0.1.0"},
+    )
 
 
-def _budget(rows, figure, estimate, prompts):
+def _budget(settings, metric, estimate, prompts):
     families, compared = [], {}
-    for at, (name, own) in enumerate(itertools.groupby(rows, lambda row: row["system"])):
-        names = [row["name"] for row in own]
+    for at, (name, members) in enumerate(itertools.groupby(settings, lambda setting: setting.system)):
+        names = [member.name for member in members]
         steps = [estimate(0.3 + 0.02 * at - 0.05 / n) for n in range(1, len(names) + 1)]
         curve = [{"settings": n, "value": step.value, "interval": step.interval()} for n, step in enumerate(steps, 1)]
         families.append({"name": name, "family": name, "rows": names, "curve": curve})
-        compared[name] = steps[:3][-1]
-    return {"settings": 3, "families": families, **decide("correct", figure, compared, prompts)}
+        compared[name] = Candidate(steps[:3][-1])
+    return parts.EqualBudget(settings=3, families=families, verdict=decide("correct", metric, compared, prompts))
 
 
-def _sample(random, row, prompt, seed, task):
+def _sample(random, setting, prompt, seed, task):
     text = "" if prompt == 3 and seed == 0 else " ".join(random.choice(_WORDS, 40)) + f" marker{prompt}x{seed}"
-    sample = {"system": row["system"], "decoder": row["decoder"], "id": f"p{prompt}", "seed": seed, "text": text}
+    sample = {"system": setting.system, "decoder": setting.decoder, "id": f"p{prompt}", "seed": seed, "text": text}
     sample |= {
         "prompt": f"Question {prompt}: </script>{HOSTILE}",
         "reference": "what a person wrote",
@@ -133,4 +150,5 @@ def _sample(random, row, prompt, seed, task):
     if task:
         sample |= {"right_answers": ["7"], "answer": "7" if prompt % 4 else "8", "correct": bool(prompt % 4)}
         sample["referee_outcome"] = (1, 0.5, 0, None)[prompt % 4]
-    return sample
+        sample["failure"] = None if text else f"Refused: {HOSTILE}"
+    return parts.SampleRecord(**sample)

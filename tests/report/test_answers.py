@@ -1,17 +1,17 @@
 """What reports say, and which differences they mark."""
 
-import copy
-
 import pytest
 
 import sparsetext
-from sparsetext.studies.report.labels import Palette
-from sparsetext.studies.report.overview_report import overview_report
-from sparsetext.studies.report.scored_report import scored_report
-from sparsetext.studies.report.study_report import study_report
-from sparsetext.studies.folder import upgraded
+from sparsetext.cli.output import show_result
+from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.overview import combined
+from sparsetext.studies.report.samples import explorer
+from sparsetext.studies.result import Caveat, MetricInfo, Ratings, Score, Verdict
+from sparsetext.studies.views import as_json
 from tests import tiny
 from tests.report import made_up
+from tests.report.made_up import loaded, report_of
 
 SMALL = {"block_size": 16, "max_tokens": 200}
 
@@ -34,28 +34,28 @@ def tuned():
 
 
 def test_a_near_tie_is_called_one_though_both_beat_the_baseline():
-    report = study_report(made_up.study(given("ours", "rival", "weak"), values=[0.196, 0.197, 0.4])[0])
+    report = build_report(made_up.study(given("ours", "rival", "weak"), values=[0.196, 0.197, 0.4]))
     assert report.answer == [
-        "ours is first by judge distance (0.196; lower is better), but it is a tie.",
-        "It is level with rival. It is clearly ahead of weak.",
+        "ours has the best judge distance (0.196; lower is better), but rival is not significantly worse.",
+        "weak is significantly worse.",
     ]
-    assert standings(report.table) == {"ours": "first", "rival": "level", "weak": "behind"}
-    assert "Too few prompts" in report.doubts[0]
+    assert standings(report.table) == {"ours": "best", "rival": "n.s.", "weak": "worse"}
+    assert "Too few prompts" in report.warnings[0]
 
 
 def test_a_clear_lead_is_called_one():
-    report = study_report(made_up.study(given("weak", "ours", "rival"), values=[0.4, 0.1, 0.3])[0])
+    report = build_report(made_up.study(given("weak", "ours", "rival"), values=[0.4, 0.1, 0.3]))
     assert report.answer == [
-        "ours leads by judge distance (0.100; lower is better).",
-        "It is clearly ahead of rival and weak.",
+        "ours has the best judge distance (0.100; lower is better).",
+        "rival and weak are significantly worse.",
     ]
 
 
 def test_an_earlier_releases_study_claims_no_test_that_it_lacks():
-    result = upgraded(made_up.earlier_study())
-    report = study_report(result)
+    result = loaded(made_up.earlier_study())
+    report = build_report(result)
     assert "not tested against" in report.answer[1]
-    assert list(standings(report.table).values()).count("not tested") == len(result["rows"]) - 2
+    assert list(standings(report.table).values()).count("not tested") == len(result.settings) - 2
 
 
 def test_unequal_supports_get_no_colour_and_an_answer_at_equal_support(tuned):
@@ -66,12 +66,12 @@ def test_unequal_supports_get_no_colour_and_an_answer_at_equal_support(tuned):
     assert wide["differences"]["epsilon_perplexity"]["significant"]
     narrow.pop("differences")
     run = {**tuned, "kind": "evaluate", "baseline": "min-p:0.1", "decoders": [narrow, wide]}
-    report = scored_report(run)
+    report = report_of(run)
     assert marked(report) == []
-    assert report.answer[0].startswith(f"At an equal support of {narrow['support_mean']:.1f}, min-p leads")
-    assert "their own figures do not compare" in report.answer[1]
+    assert report.answer[0].startswith(f"At an equal support of {narrow['support_mean']:.1f}, min-p has the best")
+    assert "their own metrics do not compare" in report.answer[1]
     del run["sweep"]
-    assert "cannot be ranked" in scored_report(run).answer[0]
+    assert "cannot be ranked" in report_of(run).answer[0]
 
 
 def test_evaluate_tests_the_leader_against_all_at_its_support(base):
@@ -82,7 +82,7 @@ def test_evaluate_tests_the_leader_against_all_at_its_support(base):
     assert result["leader"] == leader != result["baseline"]
     gaps = {name: value - perplexities[leader] for name, value in perplexities.items() if name != leader}
     assert {name: test["difference"] for name, test in result["leader_tests"].items()} == pytest.approx(gaps)
-    report = scored_report(result)
+    report = report_of(result)
     assert standings(report.table)["top-k:200"] == "other support"
     assert "not tested" not in standings(report.table).values()
     assert "top-k:200" not in dict(marked(report))
@@ -92,51 +92,52 @@ def test_evaluate_tests_the_leader_against_all_at_its_support(base):
 def test_a_family_that_cannot_reach_the_support_is_set_apart(tuned):
     short = tuned["decoders"][2]
     short |= {"support_mean": 99.0, "epsilon_perplexity": 1.0}
-    report = scored_report(tuned)
+    report = report_of(tuned)
     assert list(standings(report.table).items())[-1] == (short["decoder"], "unmatched")
-    assert f"{short['decoder']} at 99.0" in report.doubts[0]
+    assert f"{short['decoder']} at 99.0" in report.warnings[0]
     assert short["decoder"] not in [*dict(marked(report)), *(bar.label.name for bar in report.chart.bars)]
 
 
 def test_a_mark_needs_digits_that_show_the_difference(tuned):
     gaps = [gap for row in tuned["decoders"][1:] for gap in row["differences"].values()]
     assert any(gap["significant"] and abs(gap["difference"]) < 5e-5 for gap in gaps)
-    cells = [cell for _, cell in marked(scored_report(tuned))]
+    cells = [cell for _, cell in marked(report_of(tuned))]
     assert len(cells) > 20
     assert all(float(text.replace(",", "")) for cell in cells for text in (cell.value, *cell.bounds))
 
 
 def test_one_far_row_does_not_squeeze_the_plot(tuned):
-    chart = scored_report(tuned).chart
+    chart = report_of(tuned).chart
     assert [bar.label.name for bar in chart.bars] == [row["decoder"] for row in tuned["decoders"][:-1]]
     assert "first 8 of 9. The next is far off the scale" in chart.caption
 
 
-def test_tuning_by_text_leads_with_its_figure_and_shows_texts(base):
+def test_tuning_by_text_leads_with_its_metric_and_shows_texts(base):
     options = {"families": ["top-k", "min-p"], "prompts": 6, "max_new_tokens": 4}
     result = sparsetext.tune(base, [tiny.text(120)], metric="chrf", **options, **SMALL)
-    report = scored_report(result)
-    assert "by chrF" in report.answer[0]
-    assert [column.label for column in report.table.columns[:2]] == ["chrF", "standing"]
+    report = report_of(result)
+    assert "best chrF" in report.answer[0]
+    assert [column.label for column in report.table.columns[:2]] == ["chrF", "difference"]
     (test,) = result["leader_tests"].values()
     assert float(report.table.rows[1].cells[1].value) == pytest.approx(test["difference"], abs=0.05)
-    texts = [sample[2] for sample in report.samples["prompts"][0]["samples"]]
+    texts = [sample[2] for sample in explorer(report.settings, report.result.samples)["prompts"][0]["samples"]]
     assert len(texts) == 2
 
 
 def test_runs_on_one_text_are_ranked_together_and_others_are_not():
     runs = [made_up.committed(f"language-modelling/{arm}-0.test") for arm in ("cross-entropy", "floormax")]
-    found = standings(overview_report(runs, Palette()).table)
-    assert found["floormax:2e-5 on floormax-0"] in ("level", "behind")
+    found = standings(build_report(combined(list(map(loaded, runs)))).table)
+    assert found["floormax:2e-5 on floormax-0"] in ("n.s.", "worse")
     assert found["softmax on cross-entropy-0"] == "other support"
-    other = overview_report([runs[0], {**copy.deepcopy(runs[1]), "tokens": 5}], Palette())
+    other = build_report(combined([loaded(runs[0]), loaded({**runs[1], "tokens": 5})]))
     assert "do not compare" in other.answer[0]
     assert marked(other) == []
 
 
 def test_a_task_opens_with_the_equal_budget_and_the_table_by_temperature():
-    result = made_up.study(made_up.grid_rows(), task=True)[0]
-    report, rows = study_report(result), {row["name"]: row for row in result["rows"]}
+    report = build_report(made_up.study(made_up.grid_rows(), task=True))
+    result = as_json(report.result)
+    rows = {row["name"]: row for row in result["rows"]}
     assert report.answer[0].startswith(f"With 3 settings for each family, {result['equal_budget']['leader']} ")
     assert [column.label for column in report.table.columns] == ["T = 0.7", "T = 1", "T = 1.5"]
     greedy, *lines = report.table.rows
@@ -175,14 +176,81 @@ def test_a_task_opens_with_the_equal_budget_and_the_table_by_temperature():
     ],
 )
 def test_a_rated_study_opens_with_what_raters_say_too(margin, said):
-    result = made_up.study(given("weak", "ours", "base"))[0]
-    figures = {"weak": (2, 0.3), "ours": (5, 0.7), "base": (4, None), "true text": (6, 0.9)}
-    rows = [{"name": name, "rating": rating, "win_rate": wins} for name, (rating, wins) in figures.items()]
-    for row in rows:
-        row["intervals"] = {key: [row[key] - margin, row[key] + margin] for key in ("rating", "win_rate") if row[key]}
+    result = made_up.study(given("weak", "ours", "base"))
+    ratings = {"weak": (2, 0.3), "ours": (5, 0.7), "base": (4, None), "true text": (6, 0.9)}
+
+    def score(value):
+        return Score(value=value, interval=value and [value - margin, value + margin])
+
+    rows = [{"name": n, "scores": {"rating": score(r), "win_rate": score(wins)}} for n, (r, wins) in ratings.items()]
     tasks = {"choice": {"answers": 90, "raters": 3, "agreement": None}}
-    result["ratings"] = {"tasks": tasks, "left_out": 0, "unattached": 0, "rows": rows, "notes": []}
-    report = study_report(result)
+    result.ratings = Ratings(tasks=tasks, left_out=0, unattached=0, rows=rows, notes=[])
+    report = build_report(result)
     assert report.answer[-1].startswith("Raters find ours ")
     assert [words for words in said if words not in report.answer[-1]] == []
     assert "3 raters gave 90 answers" in report.method
+
+
+def test_one_difference_has_one_interval_with_its_true_level():
+    report = build_report(made_up.study(given("weak", "rival", "ours"), values=[0.4, 0.3, 0.1]))
+    tables = {table.name: table for table in report.tables()}
+    assert "95% intervals (judge distance) and 98.3% intervals (difference)" in report.table.caption
+    assert "98.3% interval of the difference" in report.chart.caption
+    from_baseline = tables["judge-differences"]
+    assert from_baseline.levels == "98.3% intervals (judge distance) and 99.95% intervals (judge gap, judge NLL)"
+    assert from_baseline.rows[0].cells[0].bounds == report.table.rows[2].cells[1].bounds
+    assert tables["text-differences"].levels == "99.95% intervals"
+
+
+@pytest.mark.parametrize("withheld", [("verdict",), ("budget",), ("verdict", "budget")])
+def test_a_withheld_verdict_opens_with_its_reason_and_crowns_nobody(withheld):
+    result = made_up.study(made_up.grid_rows(), task=True)
+    verdicts = {"verdict": result.verdict, "budget": result.equal_budget.verdict}
+    for name in withheld:
+        verdicts[name].is_withheld = True
+        verdicts[name].warnings.insert(0, Caveat(kind="undecided", message=f"No leader is named: {name}."))
+    report = build_report(result)
+    assert report.answer[0].endswith(f"o leader is named: {withheld[0]}.")
+    assert " ".join(report.answer).count("has the best") == 2 - len(withheld)
+    assert not [warning for warning in report.warnings if "No leader" in warning]
+    tables = {table.name: table for table in report.tables()}
+    for name, verdict in ("ranking", "verdict"), ("temperature", "verdict"), ("budget", "budget"):
+        is_crowned = any(cell.is_bold or cell.word for row in tables[name].rows for cell in row.cells)
+        assert is_crowned == (verdict not in withheld)
+    values = [float(row.cells[0].value) for row in tables["budget"].rows]
+    assert values == sorted(values, reverse=True)
+
+
+def test_a_new_metric_joins_its_groups_table_and_a_new_group_gets_one():
+    result = made_up.study(given("ours", "rival"))
+    for key, group in ("commas", "length"), ("insults", "safety"):
+        result.metrics[key] = MetricInfo(label=key, format=".1f", reading="", group=group)
+        result.settings[0].scores[key] = Score(value=7)
+    tables = {table.name: table for table in build_report(result).tables()}
+    assert [tables[group].columns[-1].label for group in ("length", "safety")] == ["commas", "insults"]
+    assert (tables["safety"].title, tables["safety"].rows[0].cells[0].value) == ("Safety", "7.0")
+
+
+def test_a_part_of_the_prompts_is_called_one_and_the_method_says_how_it_was_chosen():
+    result = made_up.study(given("ours") + made_up.grid_rows()[:1], prompts=8)
+    result.generation.available_prompts = 400
+    assert "8 of 400 prompts" in build_report(result).context
+    assert all(words in build_report(result).method for words in ("in the data's order", "no chat template"))
+    result.generation.order, result.generation.chat = "random", True
+    assert all(words in build_report(result).method for words in ("at random", "through the model's chat template"))
+
+
+def test_a_family_whose_curve_misses_the_support_is_named(tuned):
+    rows = {row["decoder"]: row for row in made_up.committed("language-modelling/cross-entropy-0.test")["decoders"]}
+    decoders = [{**rows[name], "differences": {}} for name in ("min-p:0.1", "top-p:0.9", "softmax")]
+    report = report_of({**tuned, "kind": "evaluate", "baseline": "min-p:0.1", "decoders": decoders})
+    assert report.answer[0].endswith("No curve gives a value there for softmax.")
+
+
+def test_a_study_with_no_lead_prints_its_diversity(capsys):
+    result = made_up.study(given("ours", "rival"))
+    result.verdict = Verdict()
+    show_result(result)
+    printed = capsys.readouterr().out
+    assert f"{result.settings[0].value('self_bleu'):.1f} ±" in printed.partition("Diversity")[2]
+    assert "No metric ranks these systems." in printed

@@ -43,14 +43,14 @@ def results(base, trained, tmp_path_factory):
 def pages(results, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     for kind, result in results.items():
-        write_page([result], folder / f"{kind}.html")
+        write_page([made_up.loaded(result)], folder / f"{kind}.html")
     studies = {
         "study": made_up.study(LARGE, prompts=42, seeds=4),
         "task": made_up.study(made_up.grid_rows(), prompts=8, task=True),
     }
     return {
         **{kind: folder / f"{kind}.html" for kind in results},
-        **{kind: write_files(tmp_path_factory.mktemp(kind), *study) for kind, study in studies.items()},
+        **{kind: write_files(tmp_path_factory.mktemp(kind), study) for kind, study in studies.items()},
     }
 
 
@@ -113,7 +113,7 @@ def test_a_page_opens_with_its_answer_and_tells_its_rows_apart(visit, results, k
 
 
 @pytest.mark.browser
-def test_on_a_phone_figures_scroll_under_the_names_and_a_tap_explains_them(visit):
+def test_on_a_phone_metrics_scroll_under_the_names_and_a_tap_explains_them(visit):
     with visit("study", PHONE) as page:
         table = page.locator("#ranking-table")
         assert table.locator(".scroll").evaluate("box => { box.scrollLeft = 1e4; return box.scrollLeft }") > 50
@@ -162,6 +162,9 @@ def test_wrong_answers_and_the_referees_losses_can_be_picked_out(visit):
             page.locator("[name=mark]").select_option(label=label)
             assert page.locator(".case h3").all_inner_texts() == [f"Prompt {prompt}" for prompt in prompts]
         assert "Right answer: 7" in page.locator(".case").first.inner_text()
+        page.locator("[name=mark]").select_option(label="failed (19)")
+        assert page.locator(".case h3").all_inner_texts() == ["Prompt p3"]
+        assert f"Refused: {HOSTILE}" in page.locator(".sample").first.inner_text()
 
 
 @pytest.mark.browser
@@ -204,7 +207,7 @@ def test_the_tables_and_figures_of_every_page_fit_an_article(pages, tmp_path):
 
 def test_a_page_from_saved_json_equals_the_direct_one(cli, results, tmp_path):
     some = [results[kind] for kind in ("tune", "compare", "self-play")]
-    write_page(some, tmp_path / "direct.html")
+    write_page(list(map(made_up.loaded, some)), tmp_path / "direct.html")
     (tmp_path / "one.json").write_bytes(("\ufeff" + json.dumps(some[0], indent=2).replace("\n", "\r\n")).encode())
     files = tmp_path / "one.json", tiny.write_lines(tmp_path / "rest.jsonl", some[1:])
     shutil.copy(tmp_path / "direct.html", tmp_path / "later.html")  # an earlier report may be replaced

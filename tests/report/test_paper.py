@@ -7,16 +7,14 @@ import re
 import pytest
 
 from sparsetext.studies.report import plots
+from sparsetext.studies.report.builder import build_report
 from sparsetext.studies.report.latex import as_latex
-from sparsetext.studies.report.scored_report import scored_report
-from sparsetext.studies.report.study_report import study_report
-from sparsetext.studies.folder import upgraded
 from tests.report import made_up
 from tests.report.paper import complaints
 
 
 def report_of(rows, **options):
-    return study_report(made_up.study(rows, seeds=0, **options)[0])
+    return build_report(made_up.study(rows, seeds=0, **options))
 
 
 def named(parts, name):
@@ -45,8 +43,8 @@ def figures(monkeypatch):
 def test_small_and_stored_results_fit_an_article_with_no_package(tmp_path):
     reports = [
         *(report_of(made_up.long_rows(count)) for count in (2, 15)),
-        study_report(upgraded(made_up.earlier_study())),
-        scored_report(made_up.committed("language-modelling/cross-entropy-0.test")),
+        made_up.report_of(made_up.earlier_study()),
+        made_up.report_of(made_up.committed("language-modelling/cross-entropy-0.test")),
     ]
     files = [path for at, report in enumerate(reports) for path in written(report, tmp_path, f"{at}-")]
     assert complaints(files, tmp_path) == []
@@ -59,7 +57,7 @@ def test_a_table_can_go_inside_the_papers_own_and_one_too_wide_would_be_noticed(
     assert "Overfull" in complaints(files[:1], tmp_path, r"\columnwidth=100pt %s")[0]
 
 
-def test_a_table_explains_itself_and_keeps_every_row_and_figure():
+def test_a_table_explains_itself_and_keeps_every_row_and_value():
     report = report_of(made_up.long_rows(60))
     table = named(report.tables(), "judge")
     source = as_latex(table, report.context)
@@ -88,7 +86,7 @@ def test_among_users_families_every_curve_has_a_name_or_a_letter(count):
     run = made_up.committed("language-modelling/cross-entropy-0.tune")
     names, first = [name for name, *_ in made_up.long_rows(count)], run["decoders"][0]
     own = [{**first, "family": name, "decoder": f"{name}:1"} for name in names]
-    report = scored_report({**run, "decoders": [*own, first]})
+    report = made_up.report_of({**run, "decoders": [*own, first]})
     texts = texts_in(named(report.charts(), "sparsemax-score-by-support"))
     assert {"top-k", "eta", "B", "C"} <= set(texts)
     assert "…" not in texts
@@ -104,7 +102,7 @@ def test_a_family_has_one_colour_and_marker_whatever_stands_beside_it():
     reports = (
         report_of(rows, task=True),
         report_of(rows[::-1]),
-        scored_report(made_up.committed("floormax/cross-entropy-0.tune")),
+        made_up.report_of(made_up.committed("floormax/cross-entropy-0.tune")),
     )
     charts = [chart for report in reports for chart in report.charts()]
     parts = [part for chart in charts for part in getattr(chart, "curves", None) or chart.bars]
