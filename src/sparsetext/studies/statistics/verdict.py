@@ -58,15 +58,18 @@ def difference(metric: MetricInfo, one: Estimate, other: Estimate, alpha: float)
     """`alpha` is the Bonferroni-adjusted significance level."""
     if metric.scale == "absolute":
         bounds = absolute_difference_interval(one, other, alpha)
+    elif metric.scale == "log":
+        bounds = _exponential(one).minus(_exponential(other)).interval(alpha)
     else:
         bounds = one.minus(other).interval(alpha)
     gap = value_of(metric, one) - value_of(metric, other)
-    if bounds and metric.scale == "log":
-        # Scaled by the geometric mean of the two, so that swapping them only changes the signs.
-        middle = math.exp((one.value + other.value) / 2)
-        bounds = [2 * middle * math.sinh(np.clip(bound, -_LARGEST_LOG, _LARGEST_LOG) / 2) for bound in bounds]
     significant = bounds is not None and (bounds[0] > _ROUNDING or bounds[1] < -_ROUNDING)
     return Difference(difference=gap, interval=bounds, confidence=1 - alpha, significant=significant)
+
+
+def _exponential(log: Estimate) -> Estimate:
+    """A difference of perplexities varies with their size, and not only with their ratio."""
+    return Estimate(math.exp(log.value), np.exp(log.without))
 
 
 def lead_difference(metric: MetricInfo, one: Estimate, other: Estimate, settings: int) -> Difference:
