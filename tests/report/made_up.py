@@ -1,5 +1,6 @@
 """Results of any size and with awkward names, from random numbers and no model."""
 
+import html
 import itertools
 import json
 from pathlib import Path
@@ -11,6 +12,7 @@ from sparsetext.studies import result as parts
 from sparsetext.studies.metrics.registry import all_metrics
 from sparsetext.studies.metrics.task import pass_at_k
 from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.page import TEMPLATES
 from sparsetext.studies.result import REFERENCE, MetricInfo, Result, SettingResult
 from sparsetext.studies.statistics.estimates import ALPHA, ratio
 from sparsetext.studies.statistics.verdict import Candidate, decide, difference, lead_difference, score
@@ -56,6 +58,10 @@ def loaded(stored):
 
 def report_of(stored):
     return build_report(loaded(stored))
+
+
+def method_of(report):
+    return " ".join(html.unescape(TEMPLATES.get_template("method.html").render(report=report)).split())
 
 
 def long_rows(count):

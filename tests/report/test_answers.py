@@ -4,14 +4,14 @@ import pytest
 
 import sparsetext
 from sparsetext.cli.output import show_result
+from sparsetext.studies.combine import combined
 from sparsetext.studies.report.builder import build_report
-from sparsetext.studies.report.overview import combined
 from sparsetext.studies.report.samples import explorer
 from sparsetext.studies.result import Caveat, MetricInfo, Ratings, Score, Verdict
 from sparsetext.studies.views import as_json
 from tests import tiny
 from tests.report import made_up
-from tests.report.made_up import loaded, report_of
+from tests.report.made_up import loaded, method_of, report_of
 
 SMALL = {"block_size": 16, "max_tokens": 200}
 
@@ -165,7 +165,7 @@ def test_a_task_opens_with_the_equal_budget_and_the_table_by_temperature():
     assert all(result["baseline"] in tables[name].note for name in ("referee", "referee-pairs", "referee-checks"))
     assert len(charts["own-rhymes"].bars) == len(rows)
     settings = "2 worked examples", "Llama-3.1-8B-Instruct wrote 2 samples", "bfloat16", "best of 3 settings", "Wilson"
-    assert [words for words in settings if words not in report.method] == []
+    assert [words for words in settings if words not in method_of(report)] == []
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_a_rated_study_opens_with_what_raters_say_too(margin, said):
     report = build_report(result)
     assert report.answer[-1].startswith("Raters find ours ")
     assert [words for words in said if words not in report.answer[-1]] == []
-    assert "3 raters gave 90 answers" in report.method
+    assert "3 raters gave 90 answers" in method_of(report)
 
 
 def test_one_difference_has_one_interval_with_its_true_level():
@@ -235,9 +235,9 @@ def test_a_part_of_the_prompts_is_called_one_and_the_method_says_how_it_was_chos
     result = made_up.study(given("ours") + made_up.grid_rows()[:1], prompts=8)
     result.generation.available_prompts = 400
     assert "8 of 400 prompts" in build_report(result).context
-    assert all(words in build_report(result).method for words in ("in the data's order", "no chat template"))
+    assert all(words in method_of(build_report(result)) for words in ("in the data's order", "no chat template"))
     result.generation.order, result.generation.chat = "random", True
-    assert all(words in build_report(result).method for words in ("at random", "through the model's chat template"))
+    assert all(words in method_of(build_report(result)) for words in ("at random", "through the model's chat template"))
 
 
 def test_a_family_whose_curve_misses_the_support_is_named(tuned):

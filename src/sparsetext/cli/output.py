@@ -98,9 +98,7 @@ def show_result(result: Result) -> None:
         tables.append(report.table)
         _show_titled(report.table)
     if any(table.levels for table in tables):
-        say(
-            "± is half of an interval's width. * marks a significant difference, and n.s. is not significantly different."
-        )
+        say("± is half of an interval's width. * marks a significant difference, and n.s. means not significant.")
     heading(report.answer[0])
     for line in *report.answer[1:], *(f"- {warning}" for warning in report.warnings):
         say(line)

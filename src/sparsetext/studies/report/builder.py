@@ -5,15 +5,13 @@ import math
 from sparsetext.studies.report import supports
 from sparsetext.studies.report.charts import by_temperature, lettered_curve, metric_bars
 from sparsetext.studies.report.content import Curves, Point, Report, Scale, Section
-from sparsetext.studies.report.labels import Label, Look, Palette, labelled, sole_model, together, writer_of
-from sparsetext.studies.report.method import context, method
+from sparsetext.studies.report.labels import Label, Look, Palette, labelled, row_of, sole_model, together, writer_of
 from sparsetext.studies.report.ranking import Ranking
-from sparsetext.studies.report.ratings import add_ratings
-from sparsetext.studies.report.sections import differences_csv, metric_sections, scores_csv
+from sparsetext.studies.report.sections import add_ratings, differences_csv, metric_sections, scores_csv
 from sparsetext.studies.report.supports import PERPLEXITY, SUPPORT, support
-from sparsetext.studies.report.tables import Row, Table, column, metrics_table, row_of
-from sparsetext.studies.report.wording import capitalised, counted, listed, one_line
-from sparsetext.studies.result import Disagreement, EqualBudget, Result, Score, Verdict
+from sparsetext.studies.report.tables import Row, Table, column, metrics_table
+from sparsetext.studies.report.wording import capitalised, counted, listed, one_line, shortened
+from sparsetext.studies.result import Disagreement, EqualBudget, Generation, Result, Score, Verdict
 from sparsetext.studies.statistics.verdict import equal_support_group, is_equal_support
 
 _TITLES = {
@@ -26,10 +24,8 @@ _TITLES = {
 _ENOUGH_PROMPTS, _ENOUGH_BLOCKS = 30, 10
 _SHOWN_PASSAGES, _PASSAGE_OPENING = 10, 40
 _DIVERGENCES = {
-    "js": column(
-        "generalised JS", "0 where the models agree, and the log of their number where they share no token.", ".3f"
-    ),
-    "worst": column("at its worst token", "The same at the token where it is highest, and not as a mean.", ".3f"),
+    "js": column("generalised JS", "Its mean, from 0 where the models agree to the log of their number.", ".3f"),
+    "worst": column("at its worst token", "The same at the token where it is highest.", ".3f"),
 }
 
 
@@ -40,7 +36,7 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
     letters = [Row(label._replace(about=writer_of(setting)), []) for label, setting in settings.items()]
     note = "Where a table or a plot has no room for a name, its letter stands for it."
     key = Table("systems", "All settings and their letters", [], letters, note)
-    report = Report(result, settings, palette, title, context(result), method(result), key)
+    report = Report(result, settings, palette, title, _context(result), key)
 
     if result.disagreement:
         _open_with_disagreement(report, result.disagreement)
@@ -65,6 +61,22 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
     if result.baseline:
         report.spreadsheets["differences"] = differences_csv(result)
     return report
+
+
+def _context(result: Result) -> str:
+    generation, blocks, model = result.generation, result.blocks, sole_model(result)
+    if generation and result.kind != "evaluate":
+        writer = f", written by {model}" if model else ""
+        judge = f", judged by {shortened(generation.judge)}" if generation.judge else ""
+        return prompts_of(result, generation) + writer + judge
+    text = f"{blocks.tokens:,} tokens of {result.data} in blocks of {blocks.block_size}" if blocks else result.data
+    return shortened(f"{text}, scored by {model}" if model else text)
+
+
+def prompts_of(result: Result, generation: Generation) -> str:
+    count, available = generation.prompts, generation.available_prompts or 0
+    prompts = f"{count:,} of {available:,} prompts" if available > count else counted(count, "prompt")
+    return f"{prompts} of {shortened(result.data)}"
 
 
 def _open_with_verdict(report: Report, verdict: Verdict) -> None:
@@ -97,10 +109,7 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
         left_out = {name: "other support" for name in sizes if name not in group}
         where = f" at a mean support of about {sizes[verdict.best]:,.0f}"
     beside = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
-    if is_by_token:
-        return Ranking(
-            report.settings, result.metrics, verdict, [SUPPORT, PERPLEXITY], result.reference, where, left_out
-        )
+    beside = [SUPPORT, PERPLEXITY] if is_by_token else beside
     return Ranking(report.settings, result.metrics, verdict, beside, result.reference, where, left_out)
 
 
@@ -108,9 +117,8 @@ def _open_with_ranking(report: Report, ranking: Ranking) -> None:
     result = report.result
     report.answer, report.warnings = ranking.answer(), ranking.warnings()
     report.table, report.chart = ranking.table(), ranking.chart()
-    if left_out := [
-        f"{each.name} at {support(each):,.1f}" for each in result.settings if each.name in ranking.left_out
-    ]:
+    left_out = [f"{each.name} at {support(each):,.1f}" for each in result.settings if each.name in ranking.left_out]
+    if left_out:
         report.warnings.insert(0, f"Left out, for keeping another number of tokens: {listed(left_out)}.")
     if result.tuning and left_out and not result.tuning.match_support:
         spread = supports.about_spread(result.settings)
@@ -205,8 +213,8 @@ def _open_with_conversations(report: Report) -> None:
     aim = result.reference.value(key)
     most = max(setting.value(key) or 0 for setting in result.settings)
     longest = listed([setting.name for setting in result.settings if setting.value(key) == most])
-    opening = "Conversations are longest with" if result.settings[1:] else "The mean length of a conversation with"
-    report.answer = [f"{opening} {longest}: {most:.1f} utterances, against {aim:.1f} in the references."]
+    length = f"{most:.1f} utterances, against {aim:.1f} in the references"
+    report.answer = [f"With {longest}, a conversation {'is longest, at' if result.settings[1:] else 'has'} {length}."]
     count = counted(result.generation.prompts, "conversation")
     report.warnings = [f"This rests on {count}, with no intervals. Nonsense never stalls, so read them."]
     report.table = metrics_table("self-play", "Self-play", result.metrics, report.with_reference)

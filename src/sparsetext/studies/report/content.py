@@ -76,7 +76,6 @@ class Report:
     palette: Palette
     title: str
     context: str  # what was measured, short enough for every caption
-    method: str
     key: Table  # every setting's letter, name, model and decoder
     answer: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # the gravest first
@@ -85,6 +84,7 @@ class Report:
     sections: list[Section] = field(default_factory=list)
     spreadsheets: dict[str, bytes] = field(default_factory=dict)
     texts: str = ""  # the template that shows them
+    has_method: bool = True
 
     @property
     def with_reference(self) -> Settings:

@@ -1,13 +1,15 @@
 """How a setting is known in tables and plots: by its name, by a letter, and by its family's colour and marker."""
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
 from sparsetext.decoding.families import FAMILIES
-from sparsetext.studies.report.wording import shortened
-from sparsetext.studies.result import Result, SettingResult
+from sparsetext.studies.report.wording import one_line, shortened
+from sparsetext.studies.result import Result, Score, SettingResult
 
 # In the order of the families, and then for those that are not built in.
 _COLOURS = (
@@ -18,6 +20,9 @@ _COLOURS = (
 _MARKERS = "so<XP^Dp>vdx+1"
 _FILLS = "full", "none", "left", "right", "top", "bottom"
 _DASHES = "-", "--", ":", "-."
+_GAP = "…"
+_WORD, _LONGEST_WORD = re.compile(r"[^\s/]+[\s/]*|[\s/]+"), 14
+_PART_OF_A_WORD = re.compile(r"[^-_,]{1,8}[-_,]?[\s/]*|.")
 LETTERS = "Letters refer to the table of all settings."
 
 
@@ -53,19 +58,16 @@ class Palette:
     def __init__(self) -> None:
         self._curves: dict[str, list[Hashable]] = {family: [] for family in FAMILIES}
 
-    def look(self, family: str, curve: Hashable) -> Look:
-        curves = self._curves.setdefault(family, [])
+    def look(self, setting: SettingResult, curve: Hashable) -> Look:
+        family = (setting.family or "").partition("@")[0]
+        group = family or f"texts of {setting.system}"
+        curves = self._curves.setdefault(group, [])
         if curve not in curves:
             curves.append(curve)
-        place = list(self._curves).index(family)
+        place = list(self._curves).index(group)
         colours = _COLOURS if place < len(_COLOURS) else _COLOURS[len(FAMILIES) :]
         rounds, marker = divmod(place, len(_MARKERS))  # a marker that comes round again gets another fill
         return Look(family, colours[place % len(colours)], _MARKERS[marker], rounds + curves.index(curve))
-
-    def look_of(self, setting: SettingResult, curve: Hashable) -> Look:
-        if setting.family:
-            return self.look(setting.family.partition("@")[0], curve)
-        return self.look(f"texts of {setting.system}", curve)._replace(family="")
 
 
 def labelled(result: Result, palette: Palette) -> Settings:
@@ -75,12 +77,18 @@ def labelled(result: Result, palette: Palette) -> Settings:
     for place, setting in enumerate(result.settings):
         rule = setting.system, rule_of(setting)
         curve = rule if rules[rule] > 1 else setting.system
-        look = palette.look_of(setting, sweep_name(setting) if result.blocks else curve)
+        look = palette.look(setting, sweep_name(setting) if result.blocks else curve)
         name = writer_of(setting) if result.disagreement else setting.name
         # One model for all is named once, in the report's context.
         about = (setting.decoder or "") if sole_model(result) else writer_of(setting)
         settings[Label(name, key_of(place), "" if about in name else about, look)] = setting
     return settings
+
+
+def row_of(**values: float | Score | None) -> SettingResult:
+    """For a table of numbers that are not a setting's metrics."""
+    scores = {key: value if isinstance(value, Score) else Score(value=value) for key, value in values.items()}
+    return SettingResult(name="", system="", scores=scores)
 
 
 def rule_of(setting: SettingResult) -> str:
@@ -118,3 +126,77 @@ def together(name: str, labels: Sequence[Label]) -> Label:
     """Of a curve, from those of its settings."""
     first, last = labels[0], labels[-1]
     return Label(name, f"{first.key}–{last.key}" if labels[1:] else first.key, look=first.look)
+
+
+class Font:
+    """It fits names to a plot or a paper's table, where room is short and some letters are missing."""
+
+    def __init__(self, letter_width: Callable[[str], float | None]) -> None:
+        self._letter_width = cache(letter_width)  # in points, or None for a missing letter
+
+    def legible(self, text: str) -> str:
+        return _one_gap("".join(_GAP if self._letter_width(letter) is None else letter for letter in one_line(text)))
+
+    def can_show(self, text: str) -> bool:
+        return all(self._letter_width(letter) is not None for letter in one_line(text))
+
+    def width(self, text: str) -> float:
+        return sum(self._letter_width(letter) or 0 for letter in text)
+
+    def wrapped(self, text: str, room: float) -> list[str]:
+        lines = [""]
+        for word in re.findall(r"[^ /-]+[ /-]?|.", self.legible(text)):
+            for part in word if self.width(word.rstrip()) > room else [word]:
+                if self.width((lines[-1] + part).rstrip()) > room:
+                    lines.append("")
+                lines[-1] += part
+        return [line.strip() for line in lines if line.strip()]
+
+    def short_names(self, labels: Sequence[Label], room: float) -> list[str]:
+        """The names, if all fit whole. Or else each one's letter, and what sets it apart from the others."""
+        names = [self.legible(label.name) for label in labels]
+        if all(name == label.name and self.width(name) <= room for name, label in zip(names, labels, strict=True)):
+            return names
+        split = [_parts(name) for name in names]
+        holders = defaultdict[str, set[int]](set)  # the names that have each part
+        for number, parts in enumerate(split):
+            for part in parts:
+                holders[part.strip(" ,")].add(number)
+        short = []
+        for label, parts in zip(labels, split, strict=True):
+            key = f"{label.key}: " if label.key else ""
+            shared = [holders[part.strip(" ,")] for part in parts]
+            short.append(key + self._telling(parts, shared, len(names), room - self.width(key)))
+        return short
+
+    def _telling(self, parts: list[str], holders: list[set[int]], count: int, room: float) -> str:
+        """First the rarest parts that each say something new, then the neighbours of those."""
+
+        def joined(kept: set[int]) -> str:
+            return _one_gap("".join(part if at in kept else _GAP for at, part in enumerate(parts))).strip()
+
+        def priority(at: int) -> tuple[bool, bool, int, bool, int]:
+            is_new = len(holders[at]) < count and all(holders[at] != holders[other] for other in kept)
+            is_beside = not kept or bool(kept & {at - 1, at + 1})
+            return not is_new, not (is_new or is_beside), len(holders[at]), at + 1 not in kept, at
+
+        if self.width("".join(parts)) <= room:
+            return "".join(parts)
+        kept, left = set[int](), set(range(len(parts)))
+        while left:
+            at = min(left, key=priority)
+            if priority(at)[1]:  # it says nothing new, and stands beside nothing that is kept
+                break
+            left.remove(at)
+            if self.width(joined(kept | {at})) <= room:
+                kept.add(at)
+        return joined(kept)
+
+
+def _parts(name: str) -> list[str]:
+    words = _WORD.findall(name)
+    return [part for word in words for part in (_PART_OF_A_WORD.findall(word) if word[_LONGEST_WORD:] else [word])]
+
+
+def _one_gap(text: str) -> str:
+    return re.sub(f"{_GAP}(?:[\\s,]*{_GAP})+", _GAP, text)

@@ -1,14 +1,14 @@
 """Tables for a plain `article`. With no package LaTeX neither shrinks nor splits a table, so they are cut to fit."""
 
-from bisect import bisect_left
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
-from sparsetext.studies.report.labels import LETTERS, Label
-from sparsetext.studies.report.latex_text import FONT, SIZE, escaped, paragraph
+from sparsetext.studies.report.labels import LETTERS, Font, Label
 from sparsetext.studies.report.tables import Cell, Row, Table
 from sparsetext.studies.report.wording import capitalised, one_line
 
@@ -39,6 +39,56 @@ _FLOAT = r"""\ifnum\deadcycles>40 \clearpage\fi %% LaTeX can hold only so many t
 \end{table}"""
 
 
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+_GREEK_NAMES = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon "
+_GREEK_NAMES += "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvc", strict=True))
+_SIGNS = {
+    **{sign: "\\" + sign for sign in "#$%&_{}"},
+    **{sign: f"\\{sign}{{}}" for sign in "^~`"},
+    **{sign: f"${sign}$" for sign in "|<>"},
+    **{"\\": r"\textbackslash{}", '"': "''", "–": "--", "—": "---", "…": r"\ldots{}"},
+    **{"−": "$-$", "×": r"$\times$", "±": r"$\pm$", "≈": r"$\approx$", "ς": r"$\varsigma$", "µ": r"$\mu$"},
+    **{"ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "Æ": r"\AE{}", "ł": r"\l{}", "Ł": r"\L{}"},
+    **{letter: f"$\\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES.split(), strict=True)},
+    **dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΧ", "oABEZHIKMNOPTX", strict=True)),  # noqa: RUF001 (these have no macro)
+}
+# Of Computer Modern, rounded up. A letter that is not here has at most the width of an m.
+_EMS = {".,:;!'il[]|": 0.28, " jf-": 0.34, "()rts": 0.4, "0123456789acegoz*/": 0.5, "bdhknpquvxy": 0.56, "MW—Æ": 1.03}
+_EMS["…"] = 1.34
+_SIZE = 9.3  # \small is 9 points, and drawn 3% wider than 10 points would be in proportion
+
+
+def _spelled(letter: str) -> str | None:
+    base, *accents = list(unicodedata.normalize("NFD", letter))
+    if letter in _SIGNS or letter.isascii():
+        return _SIGNS.get(letter, letter)
+    if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
+    return _SIGNS.get(base) if unicodedata.name(base, "").startswith("GREEK") else None
+
+
+def _letter_width(letter: str) -> float | None:
+    base = unicodedata.normalize("NFD", letter)[0].replace("\u039c", "M")
+    ems = next((ems for letters, ems in _EMS.items() if base in letters), 0.84)
+    return None if _spelled(letter) is None else _SIZE * (ems if base == letter else max(ems, 0.75))
+
+
+_FONT = Font(_letter_width)
+
+
+def _escaped(text: str) -> str:
+    """Users' text stays text. It must be legible in the font."""
+    return "".join("-{}" if pair == ("-", "-") else _spelled(pair[0]) or "" for pair in zip_longest(text, text[1:]))
+
+
+def _paragraph(text: str) -> str:
+    """A long path or name may break after a slash or an underscore, and anywhere if it has neither."""
+    words = (re.findall("[^/_]{1,20}[/_]?|.", word) for word in _FONT.legible(text).split())
+    return " ".join(r"\allowbreak{}".join(map(_escaped, parts)) for parts in words)
+
+
 def as_latex(table: Table, context: str) -> str:
     """One float, or as few as will do. Intervals stand beside their values, unless it takes fewer to set them below."""
     layouts = filter(None, (_parts(table, is_inline) for is_inline in (True, False)))
@@ -48,32 +98,24 @@ def as_latex(table: Table, context: str) -> str:
 
 
 def _parts(table: Table, is_inline: bool) -> list["_Part"] | None:
-    """As few as leave room for the names, which must fit on one line where the figures do."""
-    count, longest = len(table.columns), max((FONT.width(row.label.name) for row in table.rows), default=0)
+    """As few as leave room for the names, which must fit on one line where the values do."""
+    count, longest = len(table.columns), max((_FONT.width(row.label.name) for row in table.rows), default=0)
     needed = max(longest if is_inline else min(longest, _LEAST_FOR_NAMES), _MOST_FOR_HEADS)
     for number in range(1, max(count, 1) + 1):
         columns = (range(count * at // number, count * (at + 1) // number) for at in range(number))
-        parts = [_Part(table, own, is_inline) for own in columns]
+        parts = [_Part(table, each, is_inline) for each in columns]
         if all(part.room >= needed for part in parts):
             return parts
     return None if is_inline else parts
 
 
-def _paged(heights: list[int], most: float) -> list[range]:
-    """Rows for as few pages as will hold them, spread evenly."""
-
-    def starts(room: float) -> list[int]:
-        found, used = [0], 0
-        for at, height in enumerate(heights):
-            if used and used + height > room:
-                found.append(at)
-                used = 0
-            used += height
-        return found
-
-    fewest = len(starts(most))
-    room = bisect_left(range(int(most)), True, key=lambda room: len(starts(room)) <= fewest)
-    return [range(*ends) for ends in pairwise([*starts(room), len(heights)])]
+def _paged(heights: list[int], room: float) -> list[list[int]]:
+    pages: list[list[int]] = [[]]
+    for row, height in enumerate(heights):
+        if pages[-1] and sum(heights[at] for at in pages[-1]) + height > room:
+            pages.append([])
+        pages[-1].append(row)
+    return pages
 
 
 @dataclass
@@ -87,9 +129,9 @@ class _Part:
     @cached_property
     def widths(self) -> list[float]:
         def width(at: int, cells: list[Cell]) -> float:
-            value = max(FONT.width(_worded(cell)) * (_BOLDER if cell.is_bold else 1) for cell in [Cell(), *cells])
+            value = max(_FONT.width(_worded(cell)) * (_BOLDER if cell.is_bold else 1) for cell in [Cell(), *cells])
             interval = self._interval_widths[at]
-            head = min(FONT.width(FONT.legible(self.table.columns[self.columns[at]].label)), _MOST_FOR_HEADS)
+            head = min(_FONT.width(_FONT.legible(self.table.columns[self.columns[at]].label)), _MOST_FOR_HEADS)
             return max(head, value + interval) if self.is_inline else max(head, value, interval)
 
         return [width(at, cells) for at, cells in enumerate(self._by_column)]
@@ -103,7 +145,7 @@ class _Part:
     @cached_property
     def _interval_widths(self) -> list[float]:
         """Beside a value, with the gap that holds its star."""
-        widths = (max(FONT.width(_bracketed(cell)) for cell in [Cell(), *cells]) for cells in self._by_column)
+        widths = (max(_FONT.width(_bracketed(cell)) for cell in [Cell(), *cells]) for cells in self._by_column)
         return [width and width * _SMALLER + _STAR * self.is_inline for width in widths]
 
     @property
@@ -115,16 +157,16 @@ class _Part:
         rows = [row for row in self.table.rows if not self.columns or any(map(_worded, self._cells(row)))]
         labels = [row.label for row in rows]
         in_full = [f"{label.key}: {label.name}" for label in labels]
-        names = FONT.short_names(labels, 1.8 * self.room) if self.columns else in_full  # about two lines
+        names = _FONT.short_names(labels, 1.8 * self.room) if self.columns else in_full  # about two lines
         caption, head = self._caption(context, labels, names), self._head()
         blocks = [self._block(row, name) for row, name in zip(rows, names, strict=True)]
         heights = [len(block) * _LINE + _ROW_GAP for block in blocks]
-        most = _HEIGHT - _AROUND - (FONT.width(caption) * _LARGER / _WIDTH + 2) * _CAPTION_LINE - len(head) * _LINE
-        comments = ["" if FONT.can_show(own.name) else f"% {own.key}: {one_line(own.name)}\n" for own in labels]
+        most = _HEIGHT - _AROUND - (_FONT.width(caption) * _LARGER / _WIDTH + 2) * _CAPTION_LINE - len(head) * _LINE
+        comments = ["" if _FONT.can_show(each.name) else f"% {each.key}: {one_line(each.name)}\n" for each in labels]
         pages = _paged(heights, most)
         for number, page in enumerate(pages, 1):
             yield {
-                "caption": paragraph(caption + (f" Part {number} of {len(pages)}." if pages[1:] else "")),
+                "caption": _paragraph(caption + (f" Part {number} of {len(pages)}." if pages[1:] else "")),
                 "columns": "r" * len(self.columns),
                 "head": _lines(head),
                 "body": "\n".join(f"{comments[at]}{_lines(blocks[at])}[{_ROW_GAP}pt]" for at in page),
@@ -140,30 +182,30 @@ class _Part:
         for at in self.columns:
             meanings[self.table.columns[at].reading].append(self.table.columns[at].label)
         sentences = [f"{self.table.title}. From {context}.", self.table.caption]
-        sentences += [f"{capitalised(', '.join(own))}: {reading}" for reading, own in meanings.items() if reading]
-        if self.columns and any(own.key and name != own.name for own, name in zip(labels, names, strict=True)):
+        sentences += [f"{capitalised(', '.join(heads))}: {reading}" for reading, heads in meanings.items() if reading]
+        if self.columns and any(label.key and name != label.name for label, name in zip(labels, names, strict=True)):
             sentences.append(LETTERS)
-        elif not all(map(FONT.can_show, names)):
+        elif not all(map(_FONT.can_show, names)):
             sentences.append("Dots stand for letters that this font lacks. The report's page has them.")
         return " ".join(sentences)
 
     def _head(self) -> list[list[str]]:
         labels = [self.table.heading, *(self.table.columns[at].label for at in self.columns)]
-        lines = (FONT.wrapped(label, room)[::-1] for label, room in zip(labels, (self.room, *self.widths), strict=True))
-        return [list(map(escaped, line)) for line in zip_longest(*lines, fillvalue="")][::-1]
+        lines = (
+            _FONT.wrapped(label, room)[::-1] for label, room in zip(labels, (self.room, *self.widths), strict=True)
+        )
+        return [list(map(_escaped, line)) for line in zip_longest(*lines, fillvalue="")][::-1]
 
     def _block(self, row: Row, name: str) -> list[list[str]]:
         """A row's lines."""
-        left, cells = list(map(escaped, FONT.wrapped(name, self.room))), self._cells(row)
+        left, cells = list(map(_escaped, _FONT.wrapped(name, self.room))), self._cells(row)
         if not cells:
-            left += [rf"\quad {escaped(line)}" for line in FONT.wrapped(row.label.about, self.room - SIZE)]
+            left += [rf"\quad {_escaped(line)}" for line in _FONT.wrapped(row.label.about, self.room - _SIZE)]
         values = list(map(_value, cells))
-        intervals = [rf"{{\footnotesize {escaped(_bracketed(cell))}}}" if cell.bounds else "" for cell in cells]
+        intervals = [rf"{{\footnotesize {_escaped(_bracketed(cell))}}}" if cell.bounds else "" for cell in cells]
         if self.is_inline:
-            boxes = (
-                rf"\makebox[{w:.0f}pt][r]{{{text}}}" * bool(w)
-                for w, text in zip(self._interval_widths, intervals, strict=False)
-            )
+            widths = zip(self._interval_widths, intervals, strict=False)
+            boxes = (rf"\makebox[{width:.0f}pt][r]{{{text}}}" if width else "" for width, text in widths)
             right = [[value + box for value, box in zip(values, boxes, strict=True)]]
         else:
             right = [values, intervals] if any(intervals) else [values]
@@ -173,20 +215,16 @@ class _Part:
 
 
 def _value(cell: Cell) -> str:
-    text = escaped(_worded(cell)) + r"\rlap{$^*$}" * bool(cell.mark)
+    text = _escaped(_worded(cell)) + r"\rlap{$^*$}" * bool(cell.mark)
     return rf"\textbf{{{text}}}" if cell.is_bold else text
 
 
 def _worded(cell: Cell) -> str:
-    return f"{cell.word} {_signed(cell.value)}".strip()
+    return f"{cell.word} {cell.value}".replace("-", "−").strip()
 
 
 def _bracketed(cell: Cell) -> str:
-    return f"[{', '.join(map(_signed, cell.bounds))}]" if cell.bounds else ""
-
-
-def _signed(number: str) -> str:
-    return number.replace("-", "−")
+    return f"[{', '.join(cell.bounds)}]".replace("-", "−") if cell.bounds else ""
 
 
 def _lines(lines: list[list[str]]) -> str:

@@ -11,20 +11,24 @@ from typing import NamedTuple
 from sparsetext.common.folders import replace_file
 from sparsetext.common.templates import templates
 from sparsetext.common.terminal import is_first_rank, logger
-from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.combine import combined
+from sparsetext.studies.report.builder import build_report, prompts_of
 from sparsetext.studies.report.content import Report
 from sparsetext.studies.report.files import PAGE_MARK
 from sparsetext.studies.report.labels import Palette
 from sparsetext.studies.report.latex import as_latex
-from sparsetext.studies.report.overview import combined
 from sparsetext.studies.report.plots import Plot, draw
 from sparsetext.studies.report.samples import by_prompt, explorer
 from sparsetext.studies.report.shading import SHADES, shade_of
+from sparsetext.studies.report.wording import counted, listed, percent, shortened
 from sparsetext.studies.result import Result
+from sparsetext.studies.statistics.verdict import SUPPORT_TOLERANCE
 
-_TEMPLATES = templates("sparsetext.studies.report")
-_TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-_TEMPLATES.globals.update(mark=PAGE_MARK, shades=SHADES, shade_of=shade_of, by_prompt=by_prompt, explorer=explorer)
+TEMPLATES = templates("sparsetext.studies.report")
+TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+TEMPLATES.globals.update(mark=PAGE_MARK, shades=SHADES, shade_of=shade_of, by_prompt=by_prompt, explorer=explorer)
+TEMPLATES.globals.update(prompts_of=prompts_of, support_tolerance=SUPPORT_TOLERANCE)
+TEMPLATES.filters.update(counted=counted, listed=listed, percent=percent, shortened=shortened)
 
 
 class Drawn(NamedTuple):
@@ -44,7 +48,7 @@ def write_page(results: Sequence[Result], path: Path) -> None:
         for number, run in enumerate(runs, 1):
             run.title = f"Run {number}. {run.title}"
         overview = build_report(combined([run.result for run in runs]), palette)
-        reports.insert(0, replace(overview, title="All runs", method="", sections=[], spreadsheets={}))
+        reports.insert(0, replace(overview, title="All runs", has_method=False, sections=[], spreadsheets={}))
     replace_file(path, render(list(map(drawn, reports)), links=False))
     logger.info("Wrote %s.", path)
 
@@ -61,9 +65,9 @@ def drawn(report: Report) -> Drawn:
 def render(parts: Sequence[Drawn], links: bool) -> str:
     """With `links`, the files lie beside the page."""
     has_explorer = any(part.report.texts == "explorer.html" for part in parts)
-    script = _TEMPLATES.get_template("explorer.js").render() if has_explorer else ""
+    script = TEMPLATES.get_template("explorer.js").render() if has_explorer else ""
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = _TEMPLATES.get_template("page.html")
+    page = TEMPLATES.get_template("page.html")
     return page.render(parts=parts, links=links, script=script, script_hash=script_hash, data_url=_data_url)
 
 

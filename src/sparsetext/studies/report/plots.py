@@ -3,26 +3,28 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from sparsetext.studies.report.content import Bars, Chart, Curve, Curves, Scale
-from sparsetext.studies.report.fitting import Font
-from sparsetext.studies.report.labels import LETTERS, Label, Look
-from sparsetext.studies.report.point_names import SIZE, Named, name_points
+from sparsetext.studies.report.content import Bars, Chart, Curve, Curves, Point, Scale
+from sparsetext.studies.report.labels import LETTERS, Font, Label, Look
 
+_SIZE = 7
 _TYPEFACE = "DejaVu Sans"  # it comes with matplotlib
 _STYLE: Any = {
-    **{"font.family": _TYPEFACE, "font.size": 8, "xtick.labelsize": SIZE, "ytick.labelsize": SIZE},
+    **{"font.family": _TYPEFACE, "font.size": 8, "xtick.labelsize": _SIZE, "ytick.labelsize": _SIZE},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.linewidth": 0.6, "text.parse_math": False},
-    **{"legend.fontsize": SIZE, "legend.frameon": False, "legend.labelspacing": 0.3, "legend.columnspacing": 1},
+    **{"legend.fontsize": _SIZE, "legend.frameon": False, "legend.labelspacing": 0.3, "legend.columnspacing": 1},
     **{"legend.handletextpad": 0.4, "legend.borderaxespad": 0, "legend.borderpad": 0.2},
     **{"pdf.fonttype": 42, "svg.hashsalt": "sparsetext"},
 }
@@ -30,6 +32,16 @@ _WIDTH, _HEIGHT, _LINE = 3.3, 2.5, 0.135  # in inches: a column, its axes, and a
 _LEAST_HEIGHT = 1.5
 _ACROSS, _HANDLE, _BESIDE_AXES, _BESIDE_A_POINT = 228, 24, 95, 90  # the room for text, in points
 _MOST_LEGEND_LINES, _MOST_INTERVALS, _MANY_NAMES = 9, 24, 12
+_MARKER = 2.8  # half of its width
+_DISTANCES = 4, 9, 15, 22, 30, 40, 52, 66, 82  # of a name from its point
+_ANGLES = np.radians([45, 135, -45, -135, 0, 180, 90, -90, 22, 158, -22, -158, 68, 112, -68, -112])
+_BACKING = {"boxstyle": "square,pad=0.05", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
+
+
+class _Named(NamedTuple):
+    point: tuple[float, float]
+    name: str  # if empty, the point is only in the way
+    colour: str
 
 
 class Plot(NamedTuple):
@@ -40,7 +52,7 @@ class Plot(NamedTuple):
 
 def _letter_width(letter: str) -> float | None:
     face = get_font(findfont(_TYPEFACE))
-    face.set_size(SIZE, 72)
+    face.set_size(_SIZE, 72)
     return face.load_char(ord(letter)).linearHoriAdvance / 2**16 if face.get_char_index(ord(letter)) else None
 
 
@@ -56,13 +68,14 @@ def _curves(chart: Curves) -> Plot:
     curves = [curve for curve in chart.curves if curve.points]
     points, labels = [point for curve in curves for point in curve.points], [curve.label for curve in curves]
     is_crowded = _legend(labels)[1] > _MOST_LEGEND_LINES or len({_appearance(c, chart) for c in curves}) < len(curves)
-    if is_crowded := is_crowded and any(point.key for point in points):
+    is_crowded = is_crowded and any(point.key for point in points)
+    if is_crowded:
         labels = _families(labels)
-    named = [_named(curve, is_crowded) for curve in curves]
+    named = [_named(point, curve, is_crowded) for curve in curves for point in curve.points]
     texts, lines = _legend(labels)
     intervals = sum(bool(point.x_interval) + bool(point.y_interval) for point in points)
     has_intervals = 0 < intervals <= _MOST_INTERVALS
-    names = sum(bool(each.name) for own in named for each in own)
+    names = sum(bool(each.name) for each in named)
     with _axes(_HEIGHT + 0.6 * (names > _MANY_NAMES) + _LINE * lines) as axes:
         for curve in curves:
             _draw_curve(axes, curve, chart, has_intervals)
@@ -77,9 +90,9 @@ def _curves(chart: Curves) -> Plot:
             axes.figure.legend(handles, texts, loc="outside upper center", ncols=-(-len(texts) // lines))
         _settle(axes)
         if names:
-            name_points(axes, [each for own in named for each in own])
+            _name_points(axes, named)
         keys = {point.key for point in points if point.key}
-        has_letters = _has_letters(labels, texts) or any(each.name in keys for own in named for each in own)
+        has_letters = _has_letters(labels, texts) or any(each.name in keys for each in named)
         notes = ["Faint lines are 95% intervals."] * has_intervals + [LETTERS] * has_letters
         return _saved(axes, " ".join([chart.caption, *notes]))
 
@@ -92,26 +105,21 @@ def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
 
 def _families(labels: Sequence[Label]) -> list[Label]:
     """As many as a legend can hold. The first to go are those whose points carry letters anyway."""
-    families = [Label(own.look.family, look=own.look._replace(variant=0)) if own.look.family else own for own in labels]
-    shown = [own for own in dict.fromkeys(families) if own.key or _FONT.can_show(own.name)]
-    unlettered = [own for own in shown if not own.key]
-    short = [own for own in unlettered if _FONT.width(own.name) <= _BESIDE_A_POINT]
-    return next((own for own in (shown, unlettered, short) if _legend(own)[1] <= _MOST_LEGEND_LINES), [])
+    families = [Label(x.look.family, look=x.look._replace(variant=0)) if x.look.family else x for x in labels]
+    shown = [label for label in dict.fromkeys(families) if label.key or _FONT.can_show(label.name)]
+    unlettered = [label for label in shown if not label.key]
+    short = [label for label in unlettered if _FONT.width(label.name) <= _BESIDE_A_POINT]
+    return next((choice for choice in (shown, unlettered, short) if _legend(choice)[1] <= _MOST_LEGEND_LINES), [])
 
 
 def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:
     return any(label.key and text != label.name for label, text in zip(labels, texts, strict=True))
 
 
-def _named(curve: Curve, by_letter: bool) -> list[Named]:
-    def name(own: str, key: str) -> str:
-        return key if by_letter or not _FONT.can_show(own) or _FONT.width(own) > _BESIDE_A_POINT else _FONT.legible(own)
-
-    names = (name(point.name, point.key) for point in curve.points)
-    return [
-        Named((p.x, p.y), text, _FONT.width(text), curve.label.look.colour)
-        for p, text in zip(curve.points, names, strict=True)
-    ]
+def _named(point: Point, curve: Curve, by_letter: bool) -> _Named:
+    fits = _FONT.can_show(point.name) and _FONT.width(point.name) <= _BESIDE_A_POINT
+    name = _FONT.legible(point.name) if fits and not by_letter else point.key
+    return _Named((point.x, point.y), name, curve.label.look.colour)
 
 
 def _bars(chart: Bars) -> Plot:
@@ -125,8 +133,7 @@ def _bars(chart: Bars) -> Plot:
                 axes.plot(interval, [line] * 2, color=label.look.colour, linewidth=1.2)
             axes.plot(value, line, **_drawn_as(label.look, False))
             if not is_beside:
-                backing = {"boxstyle": "square,pad=0.05", "facecolor": "white", "linewidth": 0}
-                axes.text(0, line - 0.28, texts[line], size=SIZE, transform=axes.get_yaxis_transform(), bbox=backing)
+                axes.text(0, line - 0.28, texts[line], size=_SIZE, transform=axes.get_yaxis_transform(), bbox=_BACKING)
         if chart.scale.rule is not None:
             axes.axvline(chart.scale.rule, color="0.3", linewidth=0.6, zorder=1.8)
         axes.set_yticks(range(len(labels)), texts if is_beside else [])
@@ -177,7 +184,7 @@ def _drawn_as(look: Look, is_joined: bool, size: float = 4.5) -> dict[str, Any]:
         "linestyle": look.dashes if is_joined else "",
         "linewidth": 1,
         "marker": look.marker,
-        "markersize": size * (2 if look.marker == "*" else 1.2 if is_stroked else 1),
+        "markersize": size * {"*": 2, "x": 1.2, "+": 1.2, "1": 1.2}.get(look.marker, 1),
         "markeredgewidth": 1.1 if is_stroked else 0.7,
         "fillstyle": "full" if is_hollow else look.fill,
         "markerfacecolor": "white" if is_hollow else look.colour,
@@ -216,3 +223,44 @@ def _saved(axes: Any, caption: str) -> Plot:
         axes.figure.savefig(out := io.BytesIO(), format=kind, metadata={date: None, "Creator": None})
         files.append(out.getvalue())
     return Plot(caption, *files)
+
+
+def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
+    """Each name takes the nearest free place, the most crowded first. The axes must have their final size."""
+    scale = 72 / axes.figure.dpi
+    spots, frame = axes.transData.transform([each.point for each in named]) * scale, axes.bbox.get_points() * scale
+    on_lines = _along_lines(axes) * scale
+    centres, halves = spots, np.full_like(spots, _MARKER)  # of the boxes that are taken
+    crowding = (np.linalg.norm(spots[:, None] - spots, axis=-1) < 20).sum(1)
+    directions = np.tile(np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1), (len(_DISTANCES), 1))
+    distances = np.repeat(_DISTANCES, len(_ANGLES))
+    for at in np.argsort(-crowding, kind="stable"):
+        point, name, colour = named[at]
+        if not name:
+            continue
+        half = np.array([_FONT.width(name) / 2 + 1, _SIZE / 2 + 0.5])
+        places = spots[at] + directions * distances[:, None] + np.clip(directions * 1.5, -1, 1) * half
+        covered = np.clip(half + halves - abs(places[:, None] - centres), 0, None).prod(-1).sum(1)
+        outside = (np.clip(frame[0] - places + half, 0, None) + np.clip(places + half - frame[1], 0, None)).sum(1)
+        crossed = (abs(places[:, None] - on_lines) < half).all(-1).any(1)
+        # With no line to its point, a name must not stand as near to another.
+        reach = np.linalg.norm(np.clip(abs(places[:, None] - spots) - half, 0, None), axis=-1)
+        is_clear = (distances == _DISTANCES[0]) & ((reach < reach[:, at, None] + 2).sum(1) == 1)
+        costs = 100 * covered + 1000 * outside + np.where(is_clear, 0, abs(distances - 9) + 9) + 14 * crossed
+        best = int(costs.argmin())
+        darker = tuple(0.7 * share for share in to_rgb(colour))
+        if not is_clear[best]:
+            ends = [spots[at], np.clip(spots[at], places[best] - half, places[best] + half)]
+            axes.plot(*axes.transData.inverted().transform(np.array(ends) / scale).T, color="0.4", lw=0.4, zorder=1.5)
+        style: Any = {"size": _SIZE, "color": darker, "ha": "center", "va": "center_baseline", "bbox": _BACKING}
+        axes.annotate(name, point, tuple(places[best] - spots[at]), textcoords="offset points", **style)
+        centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
+
+
+def _along_lines(axes: Axes) -> np.ndarray:
+    """Places a few points apart on the curves, in pixels."""
+    curves = [line for line in axes.lines if line.get_linestyle() != "None" and line.get_alpha() is None]
+    corners = [line.get_transform().transform(line.get_xydata()) for line in curves]
+    segments = [ends for line in corners for ends in pairwise(line)]
+    steps = [np.linspace(start, end, int(np.linalg.norm(end - start) / 6) + 2) for start, end in segments]
+    return np.vstack([np.empty((0, 2)), *steps])

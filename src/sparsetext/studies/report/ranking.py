@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sparsetext.studies.report.content import Bar, Bars, Scale
 from sparsetext.studies.report.labels import REFERENCE_LABEL, Label, Settings
-from sparsetext.studies.report.tables import Cell, Metrics, Row, Table, column, difference_cell, measured, score_cell
+from sparsetext.studies.report.tables import Cell, Metrics, Table, column, difference_cell, score_cell, table_of
 from sparsetext.studies.report.wording import listed, percent
 from sparsetext.studies.result import MetricInfo, SettingResult, Verdict
 
@@ -16,6 +16,7 @@ DIRECTIONS = {1: "higher is better", -1: "lower is better", 0: "nearer to the re
 _UNFOLDED, _PLOTTED = 8, 15
 _FAR = 8  # a setting this many times as far from the first as all before it would squeeze them into one spot
 _BEST, _NOT_WORSE, _WORSE, _BARRED, _UNTESTED = "best", "n.s.", "worse", "barred", "not tested"
+_STANDING = "the standing"  # as a column's key, which no metric can have
 _DIFFERENCE = column(
     "difference",
     "From the best, by a paired test. Worse, with *, is significantly worse, and n.s. is not significantly different, "
@@ -38,6 +39,11 @@ class Ranking:
         self.values = {label.name: setting.value(self.key) for label, setting in self.settings.items()}
         self.best_value = self.values.get(self.verdict.best or "")
         self.ranked = sorted(self.settings, key=self._place)
+        self.title = f"Ranked by {self.metrics[self.key].label}{self.where}"
+        self.note = "Bold marks the best, and those that are not significantly different from it (n.s.)."
+        if self.verdict.is_withheld:
+            self.title += ", as the samples stand"
+            self.note = "No leader is named."
 
     def _place(self, label: Label) -> tuple[bool, bool, bool, float]:
         name, better = label.name, self.metrics[self.key].better
@@ -106,33 +112,19 @@ class Ranking:
         warnings = self.verdict.warnings[1:] if self.verdict.is_withheld else self.verdict.warnings
         return [each.message for each in sorted(warnings, key=lambda each: places.get(each.row or "", 0.5))]
 
-    @property
-    def title(self) -> str:
-        title = f"Ranked by {self.metric.label}{self.where}"
-        return f"{title}, as the samples stand" if self.verdict.is_withheld else title
-
-    @property
-    def note(self) -> str:
-        if self.verdict.is_withheld:
-            return "No leader is named."
-        return "Bold marks the best, and those that are not significantly different from it (n.s.)."
-
     def table(self) -> Table:
-        beside = measured(self.metrics, self.settings, (key for key in self.beside if key != self.key))
-        has_standings = any(map(self.standing, self.ranked))
+        columns = {self.key: self.metric, _STANDING: _DIFFERENCE}
+        columns |= {key: self.metrics[key] for key in self.beside if key in self.metrics and key != self.key}
 
-        def row(label: Label, setting: SettingResult, lead: Cell, standing: Cell) -> Row:
-            others = [Cell(score_cell(metric, setting.scores.get(key)).value) for key, metric in beside.items()]
-            return Row(label, [lead, standing, *others] if has_standings else [lead, *others])
+        def values(setting: SettingResult) -> dict[str, Cell]:
+            return {key: Cell(columns[key].show(setting.value(key))) for key in setting.scores if key in columns}
 
-        rows = [
-            row(label, self.settings[label], self.lead_cell(label), self._against_best(label)) for label in self.ranked
-        ]
-        if self.reference and self.reference.scores.keys() & {self.key, *beside}:
-            lead = score_cell(self.metric, self.reference.scores.get(self.key))
-            rows.append(row(REFERENCE_LABEL, self.reference, lead, Cell()))
-        columns = [self.metric, _DIFFERENCE] if has_standings else [self.metric]
-        return Table("ranking", self.title, [*columns, *beside.values()], rows, self.note, unfolded=_UNFOLDED)
+        cells = {label: values(self.settings[label]) | {self.key: self.lead_cell(label)} for label in self.ranked}
+        for label in filter(self.standing, self.ranked):
+            cells[label][_STANDING] = self._against_best(label)
+        if self.reference:
+            cells[REFERENCE_LABEL] = values(self.reference)
+        return table_of("ranking", self.title, columns, cells, self.note)._replace(unfolded=_UNFOLDED)
 
     def chart(self) -> Bars | None:
         bars = []

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import accumulate
 
 from sparsetext.common.terminal import printable
 from sparsetext.common.text import is_empty
@@ -28,13 +29,8 @@ def by_prompt(settings: Settings, samples: Iterable[SampleRecord]) -> list[Place
 def explorer(settings: Settings, samples: Iterable[SampleRecord]) -> dict[str, object]:
     """Past the limit, the last prompts are left out."""
     grouped = by_prompt(settings, samples)
-    shown: list[Placed] = []
-    size = 0
-    for placed in grouped:
-        size += len(str(placed[0][1].prompt)) + sum(len(sample.text) + _OVERHEAD for _, sample in placed)
-        if shown and size > MOST_CHARACTERS:
-            break
-        shown.append(placed)
+    sizes = (len(str(each[0][1].prompt)) + sum(len(sample.text) + _OVERHEAD for _, sample in each) for each in grouped)
+    shown = grouped[: max(1, sum(size <= MOST_CHARACTERS for size in accumulate(sizes)))]
     counts = Counter(mark for placed in shown for _, sample in placed for mark in _marks(sample))
     return {
         "rows": [[_text(label.name), label.key, _text(label.about), label.look.colour] for label in settings],

@@ -1,26 +1,17 @@
-"""Every metric of a result: a section for each group of them, and spreadsheets with all digits."""
+"""Every metric of a result: a section for each group of them, people's ratings, and spreadsheets with all digits."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from sparsetext.common.spreadsheets import as_csv
+from sparsetext.studies.metrics.other import RATED
 from sparsetext.studies.report.charts import metric_bars, quality_curves
-from sparsetext.studies.report.content import Chart, Report, Section
-from sparsetext.studies.report.labels import Settings
+from sparsetext.studies.report.content import Chart, Curve, Curves, Point, Report, Scale, Section
+from sparsetext.studies.report.labels import REFERENCE_LABEL, Label, Look, Settings, row_of
 from sparsetext.studies.report.supports import PERPLEXITY, against_support, all_sweeps, support, support_sizes
-from sparsetext.studies.report.tables import (
-    Cell,
-    Metrics,
-    Row,
-    Table,
-    column,
-    difference_cell,
-    measured,
-    metrics_table,
-    row_of,
-)
-from sparsetext.studies.report.wording import capitalised, shortened
-from sparsetext.studies.result import MetricInfo, Result, Score
+from sparsetext.studies.report.tables import Cell, Metrics, Table, column, difference_cell, metrics_table, table_of
+from sparsetext.studies.report.wording import capitalised, counted, listed, shortened
+from sparsetext.studies.result import REFERENCE, MetricInfo, RatedSetting, Ratings, Result, Score, SettingResult
 from sparsetext.studies.statistics.verdict import SUPPORT_TOLERANCE, is_equal_support
 
 _TITLES = {
@@ -52,8 +43,9 @@ _REFEREE_CHECKS = {
 def metric_sections(report: Report) -> Iterator[Section]:
     result = report.result
     hidden = _left_to_the_spreadsheet(result)
+    shown = {chart.name for chart in report.charts()}
     groups = defaultdict[str, dict[str, MetricInfo]](dict, {group: {} for group in _TITLES})
-    for key, metric in measured(result.metrics, report.settings).items():
+    for key, metric in result.metrics.items():
         if key not in hidden:
             groups[metric.group][key] = metric
     for group, metrics in groups.items():
@@ -61,12 +53,9 @@ def metric_sections(report: Report) -> Iterator[Section]:
             continue
         table = metrics_table(group, _TITLES.get(group, capitalised(group)), metrics, report.with_reference)
         tables = _referee_tables(report, table) if group == "referee" else [table]
-        charts = [
-            chart for chart in _charts(report, group, metrics) if not report.chart or chart.name != report.chart.name
-        ]
-        yield Section(
-            group, table.title, tables, charts, _notes(result, group), (), _differences(report, table, metrics)
-        )
+        charts = [chart for chart in _charts(report, group, metrics) if chart.name not in shown]
+        differences = _differences(report, table, metrics)
+        yield Section(group, table.title, tables, charts, _notes(result, group), differences=differences)
 
 
 def _left_to_the_spreadsheet(result: Result) -> set[str]:
@@ -103,10 +92,7 @@ def _notes(result: Result, group: str) -> list[str]:
     if group == "variety" and result.generation and result.generation.distinct_words and result.kind != "evaluate":
         return [f"Equal distinct-n is counted at {result.generation.distinct_words:,} words for every setting."]
     if group == "tokens" and not result.blocks:
-        return [
-            "These metrics are per token of the references, so they compare only between models with one tokenizer, "
-            "at equal support. They do not say how well a decoder writes."
-        ]
+        return ["These compare only at one tokenizer and equal support, and do not say how well a decoder writes."]
     return []
 
 
@@ -122,30 +108,90 @@ def _referee_tables(report: Report, win_rates: Table) -> list[Table]:
 
 
 def _differences(report: Report, twin: Table, metrics: Metrics) -> list[Table]:
-    gaps = {
-        label: {key: score.difference for key, score in setting.scores.items() if key in metrics and score.difference}
-        for label, setting in report.settings.items()
-    }
-    keys = [key for key in metrics if any(key in by_key for by_key in gaps.values())]
-    if not keys:
+    baseline = next((setting for setting in report.result.settings if setting.name == report.result.baseline), None)
+    if not baseline:
         return []
-    baseline = next(setting for setting in report.result.settings if setting.name == report.result.baseline)
     note = "* marks a significant difference, unless it is too small for the digits shown."
-    if needs_equal_support := metrics[keys[0]].is_next_token:
+    is_by_token = any(metric.is_next_token for metric in metrics.values())
+    if is_by_token:
         note += f" Only settings within {SUPPORT_TOLERANCE:.0%} of the baseline's support are marked."
-    rows = []
-    for label in filter(gaps.get, gaps):
-        is_comparable = not needs_equal_support or is_equal_support(support(report.settings[label]), support(baseline))
-        cells = {
-            k: difference_cell(metrics[k], gap, baseline.value(k), is_comparable) for k, gap in gaps[label].items()
-        }
-        rows.append(Row(label, [cells.get(key, Cell()) for key in keys]))
+    cells = defaultdict[Label, dict[str, Cell]](dict)
+    for label, setting in report.settings.items():
+        is_comparable = not is_by_token or is_equal_support(support(setting), support(baseline))
+        for key, score in setting.scores.items():
+            if key in metrics and score.difference:
+                cells[label][key] = difference_cell(metrics[key], score.difference, baseline.value(key), is_comparable)
     title = f"{twin.title}: paired differences from {baseline.name}"
-    return [Table(f"{twin.name}-differences", title, [metrics[key] for key in keys], rows, note)]
+    return [table_of(f"{twin.name}-differences", title, metrics, cells, note)] if cells else []
+
+
+def add_ratings(report: Report, ratings: Ratings) -> None:
+    labels = {setting.name: label for label, setting in report.with_reference.items()}
+    rows = ratings.rows if ratings.tasks else []
+    rated = {labels[row.name]: SettingResult(name=row.name, system=row.name, scores=row.scores) for row in rows}
+    note = "They allow for other raters and other prompts."
+    if any("win_rate" in row.scores for row in rows):
+        note += f" Win rates are against {report.result.baseline}."
+    table = metrics_table("ratings", "What raters say", RATED, rated, note)
+    charts = [_huse_scatter(number, labels[row.name], row) for number, row in enumerate(rows, 1) if row.points]
+    tables = [table] if table.rows else []
+    report.sections.append(
+        Section("ratings", table.title, tables, charts, list(_rating_notes(ratings)), ratings.warnings)
+    )
+    if rated:
+        report.warnings += ratings.warnings
+        report.spreadsheets["ratings"] = scores_csv(RATED, rated, ["name"])
+    if findings := " ".join(_findings([row for row in rows if row.name != REFERENCE], report.result.baseline)):
+        report.answer.append(findings)
+
+
+def _findings(rows: list[RatedSetting], baseline: str | None) -> Iterator[str]:
+    def intervals(key: str) -> dict[str, list[float]]:
+        return {row.name: bounds for row in rows if key in row.scores and (bounds := row.scores[key].interval)}
+
+    typicality = intervals("rating")
+    if len(typicality) > 1:
+        means = {row.name: row.scores["rating"].value or 0 for row in rows if row.name in typicality}
+        best, *others = sorted(means, key=lambda name: -means[name])
+        near = [name for name in others if typicality[name][1] >= typicality[best][0]]
+        margin = f"but its interval overlaps with {listed(near)}" if near else "by a clear margin"
+        yield f"Raters find {best} the most typical system ({means[best]:.2f} of 6), {margin}."
+    win_rates = intervals("win_rate")
+    preferences = []
+    if better := [name for name, (low, _) in win_rates.items() if low > 0.5]:
+        preferences.append(f"{listed(better)} to {baseline}")
+    if worse := [name for name, (_, high) in win_rates.items() if high < 0.5]:
+        preferences.append(f"{baseline} to {listed(worse)}")
+    if preferences:
+        yield f"In pairs, raters prefer {', and '.join(preferences)}."
+    elif win_rates:
+        yield f"In pairs, raters show no clear preference for or against {baseline}."
+
+
+def _huse_scatter(number: int, label: Label, row: RatedSetting) -> Curves:
+    circles = REFERENCE_LABEL._replace(look=Look(marker="o", variant=1))
+    crosses = label._replace(look=label.look._replace(marker="x", variant=0))
+    sides = zip((circles, crosses), zip(*row.points, strict=True), strict=True)
+    curves = [Curve(side, [Point(log_prob, rating) for rating, log_prob in points]) for side, points in sides]
+    caption = f"{label.name}: HUSE {row.scores['huse'].value:.2f}, at ε = {row.epsilon:.2g}."
+    caption += " Texts below the references are worse, and texts to their right lack diversity."
+    x, y = Scale("log-probability per word"), Scale("mean rating", ticks=range(1, 7))
+    return Curves(f"huse-{number}", caption, x, y, curves, is_joined=False)
+
+
+def _rating_notes(ratings: Ratings) -> Iterator[str]:
+    for name, task in ratings.tasks.items():
+        agreement = "" if task.agreement is None else f", with Krippendorff's α {task.agreement:.2f}"
+        yield f"{name.capitalize()}: {counted(task.answers, 'answer')} from {counted(task.raters, 'rater')}{agreement}."
+    if ratings.left_out:
+        yield f"Raters left out: {ratings.left_out:,}."
+    if ratings.unattached:
+        yield f"Answers about texts that the study no longer has, which do not count: {ratings.unattached:,}."
+    yield from ratings.notes
 
 
 def scores_csv(metrics: Metrics, settings: Settings, naming: Sequence[str] = ("system", "decoder")) -> bytes:
-    keys = list(measured(metrics, settings))
+    keys = [key for key in metrics if any(key in setting.scores for setting in settings.values())]
     lines = []
     for label, setting in settings.items():
         scores = [setting.scores.get(key, Score(value=None)) for key in keys]
@@ -155,18 +201,10 @@ def scores_csv(metrics: Metrics, settings: Settings, naming: Sequence[str] = ("s
 
 
 def differences_csv(result: Result) -> bytes:
-    lines = [
-        [
-            each.system,
-            each.decoder,
-            key,
-            gap.difference,
-            *(gap.interval or (None, None)),
-            gap.significant,
-            gap.confidence,
-        ]
-        for each in result.settings
-        for key, score in each.scores.items()
-        if (gap := score.difference)
-    ]
+    lines = []
+    for setting in result.settings:
+        for key, score in setting.scores.items():
+            if gap := score.difference:
+                test = gap.difference, *(gap.interval or (None, None)), gap.significant, gap.confidence
+                lines.append([setting.system, setting.decoder, key, *test])
     return as_csv(["system", "decoder", "figure", "difference", "low", "high", "significant", "confidence"], lines)

@@ -58,7 +58,7 @@ def against_support(report: Report, sweeps: Sweeps, key: str, at: float | None =
             if (value := setting.value(key)) is not None:
                 points.append(Point(support(setting), value, text, label.key))
         letters = ",".join(point.key for point in points if point.key)
-        curves.append(Curve(Label(name, letters, look=report.palette.look_of(sweep[0], name)), points))
+        curves.append(Curve(Label(name, letters, look=report.palette.look(sweep[0], name)), points))
     caption = f"{capitalised(metric.label)} against mean support. At one support, {DIRECTIONS[metric.better]}."
     caption += " The large points are the table's settings."
     x, y = Scale("mean support", is_log=True, rule=at), Scale(metric.label, is_log=key == PERPLEXITY)

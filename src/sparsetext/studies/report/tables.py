@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sparsetext.common.training_results import DiscriminatorSummary
-from sparsetext.studies.report.labels import Label, Settings
+from sparsetext.studies.report.labels import Label, Settings, row_of
 from sparsetext.studies.report.wording import percent
-from sparsetext.studies.result import Difference, Interval, MetricInfo, Score, SettingResult
+from sparsetext.studies.result import Difference, Interval, MetricInfo, Score
 
 Metrics = Mapping[str, MetricInfo]
 
@@ -59,18 +59,6 @@ def column(label: str, reading: str = "", format: str = ".2f") -> MetricInfo:
     return MetricInfo(label=label, format=format, reading=reading)
 
 
-def row_of(**values: float | Score | None) -> SettingResult:
-    """For a table of numbers that are not a setting's metrics."""
-    scores = {key: value if isinstance(value, Score) else Score(value=value) for key, value in values.items()}
-    return SettingResult(name="", system="", scores=scores)
-
-
-def measured(metrics: Metrics, settings: Settings, keys: Iterable[str] | None = None) -> Metrics:
-    """Those of the keys, by default all, that some setting has."""
-    wanted = metrics if keys is None else keys
-    return {key: metrics[key] for key in wanted if any(key in setting.scores for setting in settings.values())}
-
-
 def value_cell(metric: MetricInfo, value: float | None, interval: Interval = None, sign: str = "") -> Cell:
     def show(number: float | None) -> str:
         text = "–" if number is None else format(number, sign + metric.format)
@@ -109,15 +97,19 @@ def _is_zero(text: str) -> bool:
     return set(text) - set("+-.%") == {"0"}
 
 
+def table_of(name: str, title: str, metrics: Metrics, cells: Mapping[Label, dict[str, Cell]], note: str) -> Table:
+    """Of the rows and the columns that have a cell."""
+    keys = [key for key in metrics if any(key in row for row in cells.values())]
+    rows = [Row(label, [row.get(key, Cell()) for key in keys]) for label, row in cells.items() if row]
+    return Table(name, title, [metrics[key] for key in keys], rows, note)
+
+
 def metrics_table(name: str, title: str, metrics: Metrics, settings: Settings, note: str = "") -> Table:
-    """Of those metrics and settings that meet."""
-    shown = measured(metrics, settings)
-    rows = [
-        Row(label, [score_cell(metric, setting.scores.get(key)) for key, metric in shown.items()])
+    cells = {
+        label: {key: score_cell(metrics[key], score) for key, score in setting.scores.items() if key in metrics}
         for label, setting in settings.items()
-        if shown.keys() & setting.scores.keys()
-    ]
-    return Table(name, title, list(shown.values()), rows, note)
+    }
+    return table_of(name, title, metrics, cells, note)
 
 
 def scorers(summary: DiscriminatorSummary) -> Table:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sparsetext.studies.report.supports import PERPLEXITY, support
-from sparsetext.studies.result import Caveat, MetricInfo, Result, SettingResult, Verdict
+from sparsetext.studies.result import Caveat, MetricInfo, Result, Score, SettingResult, Verdict
 from sparsetext.studies.statistics.estimates import ratio
 from sparsetext.studies.statistics.verdict import Candidate, decide, equal_support_group
 
+_LEAD = "epsilon_perplexity"
 _OTHER_TEXTS = "These runs differ in their text, their tokens or their ε, so their metrics do not compare."
 _UNTESTED = "Settings of different runs are tested against each other only if all were saved with --per-block."
 _TRAINING = "The intervals leave out the variation between training runs."
@@ -22,18 +22,19 @@ def combined(runs: Sequence[Result]) -> Result:
     for number, (run, model) in enumerate(zip(runs, models, strict=True), 1):
         place = f"on {model}" if len(set(models)) == len(runs) else f"in run {number}"
         for setting in run.settings:
-            scores = {
-                k: score.model_copy(update={"difference": None}) for k, score in setting.scores.items() if k in metrics
-            }
+            scores = {key: Score(value=setting.value(key), interval=setting.scores[key].interval) for key in metrics}
             settings.append(setting.model_copy(update={"name": f"{setting.name} {place}", "scores": scores}))
     result = Result(kind="evaluate", data="different texts", settings=settings, metrics=metrics)
-    if len({(run.data, b.tokens, b.block_size, b.epsilon) for run in runs if (b := run.blocks)}) > 1:
+    texts = {(run.data, run.blocks.tokens, run.blocks.block_size, run.blocks.epsilon) for run in runs if run.blocks}
+    if len(texts) > 1:
         result.verdict = Verdict(is_withheld=True, warnings=[Caveat(kind="other_texts", message=_OTHER_TEXTS)])
         return result
     result.data, result.blocks, result.baseline = runs[0].data, runs[0].blocks, settings[0].name
-    names = equal_support_group({setting.name: support(setting) for setting in settings}, result.baseline)
+    names = equal_support_group(
+        {setting.name: setting.value("support_mean") or 1 for setting in settings}, result.baseline
+    )
     if len(names) > 1:
-        result.verdict = _verdict([setting for setting in settings if setting.name in names], metrics[PERPLEXITY])
+        result.verdict = _verdict([setting for setting in settings if setting.name in names], metrics[_LEAD])
         result.verdict.warnings.append(Caveat(kind="training", message=_TRAINING))
     return result
 
@@ -42,8 +43,8 @@ def _verdict(settings: Sequence[SettingResult], metric: MetricInfo) -> Verdict:
     sums = {each.name: each.tokens.block_sums for each in settings if each.tokens and each.tokens.block_sums}
     blocks = {tuple(by_key["tokens"]) for by_key in sums.values()}
     if len(sums) < len(settings) or len(blocks) > 1:
-        best = min(settings, key=lambda setting: setting.value(PERPLEXITY) or np.inf)
-        return Verdict(lead=PERPLEXITY, best=best.name, warnings=[Caveat(kind="untested", message=_UNTESTED)])
+        best = min(settings, key=lambda setting: setting.value(_LEAD) or np.inf)
+        return Verdict(lead=_LEAD, best=best.name, warnings=[Caveat(kind="untested", message=_UNTESTED)])
     tokens = np.array(blocks.pop())
-    candidates = {name: Candidate(ratio(np.array(by_key[PERPLEXITY], float), tokens)) for name, by_key in sums.items()}
-    return decide(PERPLEXITY, metric, candidates, len(tokens), unit="blocks")
+    candidates = {name: Candidate(ratio(np.array(by_key[_LEAD], float), tokens)) for name, by_key in sums.items()}
+    return decide(_LEAD, metric, candidates, len(tokens), unit="blocks")
