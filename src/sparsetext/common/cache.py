@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import progress
 
@@ -27,6 +26,8 @@ class Cache:
     """Values are JSON, or arrays. With a folder, each process appends them to a log of its own."""
 
     def __init__(self, folder: Path | None = None) -> None:
+        from sparsetext.common import ranks  # it loads PyTorch, which readers of `digest` and `CACHE` do without
+
         self.values: dict[str, Any] = {}
         self.folder = folder and folder / CACHE
         self._log = f"{_FORMAT}-{time.time_ns()}-{ranks.rank()}.jsonl"
@@ -62,6 +63,8 @@ class Cache:
 
         The ranks divide the shards among them. With no `shard_of`, they all compute every item together.
         """
+        from sparsetext.common import ranks
+
         missing: dict[str, _Item] = {}
         for item, key in keys.items():
             if key not in self.values:
@@ -84,6 +87,8 @@ class Cache:
 
 def _my_share(items: list[_Item], shard_of: Callable[[_Item], Hashable]) -> list[_Item]:
     """Neighbouring shards stay together, as they may share work. The first rank always gets one."""
+    from sparsetext.common import ranks
+
     shards = defaultdict(list)
     for item in items:
         shards[shard_of(item)].append(item)
