@@ -149,7 +149,13 @@ def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
     assert nats == pytest.approx(len(tokenizer(text).input_ids) * np.log(tiny.VOCABULARY), rel=1e-5)
 
 
-def test_perplexities_are_paired_by_their_ratio():
-    logs = np.random.default_rng(0).normal(4, 2, 30)
-    found = difference(all_metrics()["epsilon_perplexity"].info, ratio(logs - np.log(2)), ratio(logs), 0.05)
-    assert [found.difference, *found.interval] == pytest.approx([-np.exp(logs.mean()) / 2] * 3)
+@pytest.mark.parametrize("gap", [0.01, np.log(2)])
+def test_the_interval_of_a_difference_of_perplexities_covers_and_is_one_from_either_side(gap):
+    draw, metric, covered = np.random.default_rng(0), all_metrics()["epsilon_perplexity"].info, 0
+    for _ in range(500):
+        logs = draw.normal(4, 0.5, 30)
+        one, other = ratio(logs - gap + draw.normal(0, 0.02, 30)), ratio(logs)
+        low, high = difference(metric, one, other, 0.05).interval
+        covered += low <= np.exp(4 - gap) - np.exp(4) <= high
+    assert 0.92 <= covered / 500 <= 0.98
+    assert difference(metric, other, one, 0.05).interval == pytest.approx([-high, -low])
