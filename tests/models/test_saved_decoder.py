@@ -184,6 +184,17 @@ def test_a_decoder_that_cannot_be_honoured_is_refused(model, saved):
         decoder_of(model)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_generation_config_is_read_as_an_editor_saved_it_or_named_as_damaged(model, encoding):
+    path = model / "generation_config.json"
+    text = path.read_text()
+    path.write_text(text, encoding=encoding, newline="\r\n")
+    assert decoder_of(model) == "floormax:0.01"
+    path.write_text(text[:-9], encoding=encoding)
+    with pytest.raises(InputError, match=r"generation_config\.json of .* is damaged"):
+        decoder_of(model)
+
+
 @pytest.mark.shared
 @pytest.mark.download("distilbert/distilgpt2")
 def test_a_real_model_trained_twice_writes_likely_words_with_no_flag(tmp_path):

@@ -200,8 +200,8 @@ def test_the_trainer_is_given_the_device_that_was_named(base, corpus, tmp_path, 
 
     from sparsetext.data.corpus import Corpus
     from sparsetext.models.loading import LanguageModel
-    from sparsetext.training.arguments import trainer_arguments
     from sparsetext.training.settings import TrainSettings
+    from sparsetext.training.trainer import trainer_arguments
 
     source, selected = LanguageModel(base, "cpu"), []
     examples, source.device = source.prepare(Corpus(corpus), 32), torch.device("meta", 1)

@@ -110,7 +110,7 @@ def discriminators(
 
 
 def _tell(summary: ModelSummary, out: Path) -> None:
-    from sparsetext.training.card import settings_in_words
+    from sparsetext.training.publish import settings_in_words
 
     metrics, model = summary["metrics"], shlex.quote(str(out))
     text = "held-out text" if summary["metrics_are_held_out"] else "its own data"

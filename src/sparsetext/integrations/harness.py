@@ -10,6 +10,7 @@ from typing import Any
 import lm_eval.models  # noqa: F401  # its own model types load only while the registry is empty
 import numpy as np
 import torch
+from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import register_model
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
@@ -27,8 +28,8 @@ from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.metrics.perplexity import surprisals
-from sparsetext.models.loading import LanguageModel
-from sparsetext.models.reading import logits_of, read_batch
+from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.models.reading import Chunks, logits_of, read_batch
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
 _LENGTH_KEYS = "max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens"  # in the harness's own order
@@ -46,7 +47,7 @@ class SparsetextLM(TemplateLM):
 
     def __init__(
         self,
-        pretrained: Any,
+        pretrained: ModelLike,
         decoder: str | None = None,
         epsilon: float = 1e-6,
         seed: int = 0,
@@ -56,7 +57,8 @@ class SparsetextLM(TemplateLM):
         dtype: str | None = None,
     ) -> None:
         super().__init__()
-        self.epsilon, self.batch_size = float(epsilon), 1 if "auto" in str(batch_size) else int(batch_size)
+        self.epsilon = float(epsilon)
+        self.batch_size = 1 if "auto" in str(batch_size) else int(batch_size)
         check_epsilon(self.epsilon)
         check_positive(batch_size=self.batch_size)
         check_seed(seed)
@@ -66,7 +68,8 @@ class SparsetextLM(TemplateLM):
             raise InputError(f"dtype is for a model that is yet to be loaded, and is one of: {', '.join(_DTYPES)}.")
         named = from_file.decoder(decoder) if isinstance(decoder, str) else decoder
         self.source = LanguageModel(pretrained, device, dtype)
-        self.tokenizer, self.decoder = self.source.tokenizer, resolve(named, self.source.native)
+        self.tokenizer = self.source.tokenizer
+        self.decoder = resolve(named, self.source.native)
         self._writes_with = self.decoder if decoder is not None else self.source.decoder(None)
         self._decoder_is_named = decoder is not None
         self._generated_with: list[str] = []
@@ -95,12 +98,14 @@ class SparsetextLM(TemplateLM):
             continue_final_message=not add_generation_prompt,
         )
 
-    def tok_encode(self, string: str, add_special_tokens: bool | None = None, **kwargs: Any) -> list[int]:
+    def tok_encode(self, string: str, add_special_tokens: bool | None = None, **kwargs: object) -> list[int]:
         has_start = bool(self.tokenizer.bos_token) and string.startswith(self.tokenizer.bos_token)
         special = not has_start if add_special_tokens is None else add_special_tokens
         return self.tokenizer(string, add_special_tokens=special, verbose=False)["input_ids"]
 
-    def _loglikelihood_tokens(self, requests: list[Any], **kwargs: Any) -> list[tuple[float, bool]]:
+    def _loglikelihood_tokens(
+        self, requests: list[tuple[object, list[int], list[int]]], **kwargs: object
+    ) -> list[tuple[float, bool]]:
         check_scorable(self.decoder.family)
         examples = []
         for _, context, continuation in requests:
@@ -115,7 +120,7 @@ class SparsetextLM(TemplateLM):
                 advance(len(batch))
         return results
 
-    def _score(self, example: Example, chunks: Any) -> tuple[float, bool]:
+    def _score(self, example: Example, chunks: Chunks) -> tuple[float, bool]:
         total, is_greedy = 0.0, True
         for positions, values in chunks if example.scored_count() else ():
             p = self.decoder(logits_of(example, positions, values)).dense
@@ -129,7 +134,7 @@ class SparsetextLM(TemplateLM):
         start = self._start if tokens[: len(self._start)] == self._start else []
         return tokens if len(tokens) <= limit else start + tokens[len(tokens) - limit + len(start) :]
 
-    def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = False) -> list[float]:
+    def loglikelihood_rolling(self, requests: list[Instance], disable_tqdm: bool = False) -> list[float]:
         """Where the tokenizer has start tokens, they open every window, as in `evaluate`."""
         totals = []
         for request in requests:
@@ -142,14 +147,14 @@ class SparsetextLM(TemplateLM):
             totals.append(sum(score for score, _ in self._loglikelihood_tokens([(None, *each) for each in windows])))
         return totals
 
-    def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> list[str]:
+    def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
         texts: list[str] = []
         with progress("Generating", len(requests)) as advance:
             for options, alike in groupby(requests, key=lambda request: request.args[1]):
                 texts += self._continue([request.args[0] for request in alike], options, advance)
         return texts
 
-    def get_model_info(self) -> dict[str, Any]:
+    def get_model_info(self) -> dict[str, object]:
         """The harness adds this to the `config` of its results."""
         return {"decoder": self.decoder.spec, "epsilon": self.epsilon, "generated_with": self._generated_with}
 
@@ -159,7 +164,8 @@ class SparsetextLM(TemplateLM):
             raise InputError(
                 f"sparsetext cannot generate with {min(unknown)}. Remove it from the task or --gen_kwargs."
             )
-        until, beams = options.get("until", []), options.get("num_beams", 1)
+        until = options.get("until", [])
+        beams = options.get("num_beams", 1)
         stops = list(filter(None, [until] if isinstance(until, str) else until))
         length = int(next((options[key] for key in _LENGTH_KEYS if key in options), _USUAL_NEW_TOKENS))
         check_positive(max_gen_toks=length)
@@ -167,9 +173,9 @@ class SparsetextLM(TemplateLM):
         writer = TextSampler(self.source, self._decoder_for(options), length, stops, search, self.batch_size)
         limit = prompt_limit(self.max_length, length) or self.max_length
         prompts = (self._fitted(self.tok_encode(context), limit) or [self.prefix_token_id] for context in contexts)
-        drafts = [writer.start(prompt, self._random.spawn(1)[0]) for prompt in prompts]
-        writer.run(drafts, lambda draft: advance())
-        return [draft.stream.text for draft in drafts]
+        samples = [writer.start(prompt, self._random.spawn(1)[0]) for prompt in prompts]
+        writer.run(samples, lambda sample: advance())
+        return [sample.stream.text for sample in samples]
 
     def _decoder_for(self, options: dict[str, Any]) -> Decoder:
         """Most tasks ask for greedy text by default, so that gives way to a decoder that the caller named."""

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sparsetext.common.terminal import logger
 
@@ -68,7 +68,7 @@ def _adapt_vllm() -> None:
     stock_defaults, stock_check = ModelConfig.try_get_generation_config, VllmConfig.try_verify_and_update_config
 
     @functools.wraps(stock_defaults)
-    def chosen_only(config: "ModelConfig") -> dict[str, Any]:
+    def chosen_only(config: "ModelConfig") -> dict[str, object]:
         """vLLM fills these defaults into each request, where they look like the caller's choice."""
         defaults = stock_defaults(config)
         if config.generation_config != "auto" or not hasattr(config.hf_config, DECODER):

@@ -1,12 +1,13 @@
 """PEFT adapters: which kinds work, and adding a new one."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from safetensors import safe_open
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from sparsetext.common.errors import InputError
@@ -26,7 +27,7 @@ def import_peft() -> ModuleType:
     return peft
 
 
-def check_adapter(settings: dict[str, Any]) -> None:
+def check_adapter(settings: Mapping[str, object]) -> None:
     if key := next((key for key in _NEED_THE_WRAPPER if settings.get(key)), None):
         kind = getattr(settings["peft_type"], "value", settings["peft_type"])
         raise InputError(
@@ -35,7 +36,7 @@ def check_adapter(settings: dict[str, Any]) -> None:
         )
 
 
-def check_adapters(model: Any) -> None:
+def check_adapters(model: nn.Module) -> None:
     for config in getattr(model, "peft_config", {}).values():
         check_adapter(vars(config))
 
@@ -49,12 +50,15 @@ def saved_vocabulary(weights: Path | None) -> int | None:
         return next((int(file.get_slice(key).get_shape()[0]) for key in file.keys() if whole.search(key)), None)  # noqa: SIM118
 
 
-def with_lora(model: Any, rank: int, alpha: float | None, dropout: float, target_modules: str | None) -> Any:
-    peft, modules = import_peft(), dict(model.named_modules())
+def with_lora(
+    model: PreTrainedModel, rank: int, alpha: float | None, dropout: float, target_modules: str | None
+) -> PreTrainedModel:
+    peft = import_peft()
+    modules = dict(model.named_modules())
     state_spaces = [name for name, module in modules.items() if hasattr(module, "A_log") and hasattr(module, "D")]
     unreachable = {f"{name}.{layer}" for name in state_spaces for layer in _READ_DIRECTLY}
     layers = [name for name, each in modules.items() if isinstance(each, _ADAPTABLE) and name not in unreachable]
-    targets: Any = [name for name in re.split(r"[,\s]+", target_modules or "") if name not in ("", "all-linear")]
+    targets = [name for name in re.split(r"[,\s]+", target_modules or "") if name not in ("", "all-linear")]
     for target in targets:  # PEFT passes over a wrong name if another is right
         if not any(f".{name}".endswith(f".{target}") for name in layers):
             known = ", ".join(sorted({name.rpartition(".")[2] for name in layers}))

@@ -1,7 +1,5 @@
 """The native loss in the shape that `transformers` models call their `loss_function`."""
 
-from typing import Any
-
 from torch import Tensor, nn
 
 from sparsetext.models.head import DeferredLogits, is_untouched
@@ -26,7 +24,7 @@ class CausalLoss:
         """
         self.objective, self.scored, self.scale, self.per_token = objective, scored, scale, per_token
         self.losses: Tensor | None = None  # their sum, unless `per_token`
-        self.figures: Metrics = {}
+        self.metrics: Metrics = {}
         self.fused = False
 
     def compute(
@@ -38,7 +36,7 @@ class CausalLoss:
         vocab_size: int = 0,
         *,
         shift_labels: Tensor | None = None,
-        **_: Any,
+        **_: object,
     ) -> Tensor:
         target = (next_tokens(labels) if shift_labels is None else shift_labels).reshape(-1).to(logits.device)
         self.fused = is_untouched(logits)
@@ -47,14 +45,16 @@ class CausalLoss:
             rows, weight, bias = logits.hidden, logits.weight, logits.bias
         if self.scale is not None:
             rows, bias = rows * self.scale, None if bias is None else bias * self.scale
-        head, summed = Head(rows.flatten(0, -2), weight, bias), not self.per_token
+        head = Head(rows.flatten(0, -2), weight, bias)
+        summed = not self.per_token
         if self.objective:
-            self.losses, self.figures = objective_loss(head, target, native, self.objective, self.scored, summed)
+            self.losses, self.metrics = objective_loss(head, target, native, self.objective, self.scored, summed)
         else:
             self.losses = native_loss(head, target, native, summed=summed)[0]
         items = (target != IGNORED).sum() if items_in_batch is None else items_in_batch
         items = items.to(logits.device).clamp(min=1) if isinstance(items, Tensor) else max(items, 1)
-        self._value, self._share = self.losses.sum() / items, (target != IGNORED).sum() / items
+        self._value = self.losses.sum() / items
+        self._share = (target != IGNORED).sum() / items
         return self._value.clone()  # a model may add to it in place
 
     def with_share_of_the_rest(self, whole: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def generate(*args, model, **kwargs):
     if family not in (*SOLVERS, *WARPERS, "softmax"):  # the generation config has it, or the nearest to it
         return stock(*args, **kwargs)
     defaults = getattr(model.generation_config, "sparsetext", {}).get("defaults")
-    defaults = defaults or vars(model).setdefault("_sampling_defaults", sampling_settings(model.generation_config))
+    defaults = defaults or vars(model).setdefault("sampling_defaults", sampling_settings(model.generation_config))
     return generate_exactly(model, stock, processor_for, defaults, *args, **kwargs)
 """
 

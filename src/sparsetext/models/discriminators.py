@@ -4,13 +4,14 @@ import hashlib
 import json
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor
 from torch.nn.functional import logsigmoid
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.store import digest
@@ -25,7 +26,7 @@ FORMAT = 1
 _WEIGHTS = "scorers.safetensors"
 
 
-class _Read(NamedTuple):
+class _SearchState(NamedTuple):
     states: list[State]  # of each small scorer
     sequences: list[tuple[list[int], list[int]]]  # each prompt, and its continuation so far
 
@@ -33,23 +34,24 @@ class _Read(NamedTuple):
 class Discriminators:
     """They run on the CPU, where so small a step costs less than a launch."""
 
-    def __init__(self, scorers: Scorers, tokenizer: Any, entailment: Entailment | None) -> None:
+    def __init__(self, scorers: Scorers, tokenizer: PreTrainedTokenizerBase, entailment: Entailment | None) -> None:
         self.scorers, self.tokenizer, self.entailment = scorers, tokenizer, entailment
         self.names = [*scorers.each, *(["entailment"] if entailment else [])]
         self.weights = torch.zeros(len(self.names), dtype=torch.float64)
         self.revision = ""
 
     @torch.no_grad()
-    def start(self, prompts: list[list[int]]) -> _Read:
-        embedded, scorers = self.scorers.embed(prompts), list[Any](self.scorers.each.values())
-        return _Read([scorer.start(embedded) for scorer in scorers], [(prompt, []) for prompt in prompts])
+    def start(self, prompts: list[list[int]]) -> _SearchState:
+        embedded = self.scorers.embed(prompts)
+        states = [scorer.start(embedded) for scorer in self.scorers.by_name.values()]
+        return _SearchState(states, [(prompt, []) for prompt in prompts])
 
-    def select(self, state: _Read, rows: list[int]) -> _Read:
+    def select(self, state: _SearchState, rows: list[int]) -> _SearchState:
         index = torch.tensor(rows)
-        states = [tuple(part.index_select(0, index) for part in own) for own in state.states]
-        return _Read(states, [state.sequences[row] for row in rows])
+        states = [tuple(part.index_select(0, index) for part in parts) for parts in state.states]
+        return _SearchState(states, [state.sequences[row] for row in rows])
 
-    def extend(self, state: _Read, tokens: list[int]) -> tuple[list[float], _Read]:
+    def extend(self, state: _SearchState, tokens: list[int]) -> tuple[list[float], _SearchState]:
         terms, state = self._terms(state, [[token] for token in tokens])
         return (terms @ self.weights).tolist(), state
 
@@ -58,15 +60,16 @@ class Discriminators:
         return self._terms(self.start(prompts), continuations)[0]
 
     @torch.no_grad()
-    def _terms(self, state: _Read, new: list[list[int]]) -> tuple[Tensor, _Read]:
-        embedded, last = self.scorers.embed(new), torch.tensor([[len(row) - 1] for row in new])
-        read = [scorer(embedded, own) for scorer, own in zip(self.scorers.each.values(), state.states, strict=True)]
+    def _terms(self, state: _SearchState, new: list[list[int]]) -> tuple[Tensor, _SearchState]:
+        embedded = self.scorers.embed(new)
+        last = torch.tensor([[len(row) - 1] for row in new])
+        read = [scorer(embedded, old) for scorer, old in zip(self.scorers.each.values(), state.states, strict=True)]
         terms = [logsigmoid(scores.gather(1, last)[:, 0].double()) for scores, _ in read]
         sequences = [(prompt, before + more) for (prompt, before), more in zip(state.sequences, new, strict=True)]
         if self.entailment:
-            texts = [(decode(self.tokenizer, p), decode(self.tokenizer, own, after=p)) for p, own in sequences]
+            texts = [(decode(self.tokenizer, p), decode(self.tokenizer, text, after=p)) for p, text in sequences]
             terms.append(torch.tensor(self.entailment.scores(texts), dtype=torch.float64))
-        return torch.stack(terms, 1), _Read([own for _, own in read], sequences)
+        return torch.stack(terms, 1), _SearchState([after for _, after in read], sequences)
 
     def save(self, folder: Path, summary: DiscriminatorSummary) -> None:
         with staged(folder) as staging:
@@ -76,19 +79,21 @@ class Discriminators:
     @classmethod
     def load(cls, folder: Path, source: LanguageModel) -> "Discriminators":
         try:
-            record = json.loads((folder.expanduser() / DISCRIMINATORS).read_text(encoding="utf-8-sig"))
-            if record["format"] != FORMAT:
+            summary = json.loads((folder.expanduser() / DISCRIMINATORS).read_text(encoding="utf-8-sig"))
+            if summary["format"] != FORMAT:
                 raise InputError(f"The discriminators in {folder} are from a newer sparsetext. Upgrade sparsetext.")
-            if record["tokenizer"] != vocabulary_hash(source.tokenizer):
+            if summary["tokenizer"] != vocabulary_hash(source.tokenizer):
                 raise InputError(
-                    f"The discriminators in {folder} are for the tokenizer of {record['model']}, and {source.name} has "
-                    "another. Train new ones for it."
+                    f"The discriminators in {folder} are for the tokenizer of {summary['model']}, and {source.name} "
+                    "has another. Train new ones for it."
                 )
-            tensors = load(stored := (folder.expanduser() / _WEIGHTS).read_bytes())
-            (scorers := Scorers(len(tensors["embeddings"]))).load_state_dict(tensors)
-            entailment = record["entailment"] and Entailment(record["entailment"], source.device)
-            made = cls(scorers, source.tokenizer, entailment)
-            weights = [float(record["scorers"][name]["weight"]) for name in made.names]
+            stored = (folder.expanduser() / _WEIGHTS).read_bytes()
+            tensors = load(stored)
+            scorers = Scorers(len(tensors["embeddings"]))
+            scorers.load_state_dict(tensors)
+            entailment = summary["entailment"] and Entailment(summary["entailment"], source.device)
+            guide = cls(scorers, source.tokenizer, entailment)
+            weights = [float(summary["scorers"][name]["weight"]) for name in guide.names]
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -96,10 +101,10 @@ class Discriminators:
             raise InputError(f"{folder} holds no discriminators, or damaged ones. {fix}") from error
         if not all(0 <= weight < math.inf for weight in weights):
             raise InputError(f"Each weight in {folder / DISCRIMINATORS} must be a number of at least 0.")
-        made.weights = torch.tensor(weights, dtype=torch.float64)
-        made.revision = digest(record, hashlib.sha256(stored).hexdigest())
-        return made
+        guide.weights = torch.tensor(weights, dtype=torch.float64)
+        guide.revision = digest(summary, hashlib.sha256(stored).hexdigest())
+        return guide
 
 
-def vocabulary_hash(tokenizer: Any) -> str:
+def vocabulary_hash(tokenizer: PreTrainedTokenizerBase) -> str:
     return digest(sorted(tokenizer.get_vocab().items()))

@@ -6,14 +6,16 @@ import inspect
 import json
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from types import MethodType
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
+from transformers.utils import ModelOutput
 
 from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
@@ -41,7 +43,7 @@ from sparsetext.models.stock_generate import SparseStep, generate_exactly, sampl
 from sparsetext.ops.distribution import Distribution
 
 _calls = threading.local()  # `losses` maps each model that this thread is running with labels to its loss function
-_told_of_real_logits = weakref.WeakSet[Any]()
+_told_of_real_logits = weakref.WeakSet[nn.Module]()
 
 
 def set_native(model: nn.Module, native: Distribution) -> None:
@@ -79,10 +81,10 @@ def unset_native(model: nn.Module) -> None:
 
 def note_sampling_defaults(core: PreTrainedModel) -> None:
     """What `generation_config` says now came with the model. A later change to it is someone's choice."""
-    core._sampling_defaults = sampling_settings(core.generation_config)
+    core.sampling_defaults = sampling_settings(core.generation_config)
 
 
-def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: object) -> Any:
+def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: object) -> Tensor | ModelOutput:
     decoder = settings_of_model(core).decoder
 
     def processor_for(temperature: float) -> SparseStep:
@@ -90,7 +92,7 @@ def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: obj
         return SparseStep(lambda scores: rule(Logits(scores, check=False)).dense)
 
     stock = MethodType(getattr(core, "_stock", type(core)).generate, core)
-    return generate_exactly(core, stock, processor_for, core._sampling_defaults, *args, **kwargs)
+    return generate_exactly(core, stock, processor_for, core.sampling_defaults, *args, **kwargs)
 
 
 def generation_config_to_save(core: PreTrainedModel) -> GenerationConfig:
@@ -105,16 +107,17 @@ class _Enabled:
     """Mixed into the model's own class. The model's forward still does all the work; only its loss is exchanged."""
 
     accepts_loss_kwargs = True
-    _stock: Any
+    _stock: type[PreTrainedModel]
 
-    def _loss_function_of_this_call(self: Any) -> Any:
+    def _loss_function_of_this_call(self) -> Callable[..., Tensor]:
         return getattr(_calls, "losses", {}).get(id(self)) or PreTrainedModel.loss_function.fget(self)
 
     loss_function = property(_loss_function_of_this_call, PreTrainedModel.loss_function.fset)
 
-    def forward_with_native_loss(self: Any, kwargs: dict[str, Any]) -> Any:
-        """A trainer may pass a `causal_loss` of its own, and read its figures afterwards."""
-        loss, outer = kwargs.pop("causal_loss", None) or CausalLoss(), getattr(_calls, "losses", {})
+    def forward_with_native_loss(self: PreTrainedModel, kwargs: dict[str, Any]) -> ModelOutput:
+        """A trainer may pass a `causal_loss` of its own, and read its metrics afterwards."""
+        loss = kwargs.pop("causal_loss", None) or CausalLoss()
+        outer = getattr(_calls, "losses", {})
         compute = functools.partial(loss.compute, enabled_native(self.config), kwargs.pop("num_items_in_batch", None))
         fuse = (torch.is_grad_enabled() or loss.per_token) and not torch.compiler.is_compiling()
         _calls.losses = {**outer, id(self): compute}
@@ -150,27 +153,28 @@ class _Enabled:
         finally:
             self.config.sparsetext, self.generation_config = in_use
 
-    def add_model_tags(self: Any, tags: list[str] | str) -> None:
+    def add_model_tags(self: PreTrainedModel, tags: list[str] | str) -> None:
         """The last thing that a trainer of TRL's does as it is built. By then it has set a softmax forward."""
-        trl.check_tags(listed := [tags] if isinstance(tags, str) else tags)
+        listed = [tags] if isinstance(tags, str) else tags
+        trl.check_tags(listed)
         self._stock.add_model_tags(self, tags)
         if "trl" in listed:
             reset_forward(self)
 
-    def train(self: Any, mode: bool = True) -> Any:
+    def train(self: PreTrainedModel, mode: bool = True) -> PreTrainedModel:
         if mode:
             trl.check_not_liger(self.forward)
         return self._stock.train(self, mode)
 
     @property
-    def peft_config(self) -> Any:
+    def peft_config(self) -> dict[str, object]:
         """PEFT sets it as it wraps a model. That is the only sign that the model gets."""
         if "peft_config" not in vars(self):
             raise AttributeError("peft_config")
         return vars(self)["peft_config"]
 
     @peft_config.setter
-    def peft_config(self, configs: Any) -> None:
+    def peft_config(self, configs: dict[str, object]) -> None:
         vars(self)["peft_config"] = configs
         _save_settings_with_adapters(self)
 
@@ -178,7 +182,7 @@ class _Enabled:
     def peft_config(self) -> None:
         del vars(self)["peft_config"]
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return _blank, (self._stock,), self.__getstate__()
 
 
@@ -191,7 +195,8 @@ def _save_settings_with_adapters(core: PreTrainedModel) -> None:
 
 
 def _save_adapter_config(core: PreTrainedModel, name: str, folder: str, **options: object) -> None:
-    config, path = core.peft_config[name], Path(folder, ADAPTER_SETTINGS)
+    config = core.peft_config[name]
+    path = Path(folder, ADAPTER_SETTINGS)
     type(config).save_pretrained(config, folder, **options)
     if hasattr(core.generation_config, "sparsetext") or Path(folder, GENERATION_CONFIG).exists():
         generation_config_to_save(core).save_pretrained(folder)
@@ -203,11 +208,11 @@ def _save_adapter_config(core: PreTrainedModel, name: str, folder: str, **option
 
 
 @functools.cache
-def _enabled_class(stock: Any) -> type:
+def _enabled_class(stock: type[PreTrainedModel]) -> type:
     signature = inspect.signature(stock.forward)
     names = list(signature.parameters)[1:]
 
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def forward(self: PreTrainedModel, *args: object, **kwargs: object) -> ModelOutput | tuple[Tensor, ...]:
         kwargs.update(zip(names, args, strict=False))
         if kwargs.pop(trl.TRL_KEYWORD, False):
             return trl.output_for_trl(self, kwargs)
@@ -224,14 +229,14 @@ def _enabled_class(stock: Any) -> type:
     return type(stock.__name__, (_Enabled, stock), members)
 
 
-def _blank(stock: Any) -> Any:
+def _blank(stock: type) -> object:
     return object.__new__(_enabled_class(stock))
 
 
-def _change_class(core: Any, new_class: type) -> None:
+def _change_class(core: PreTrainedModel, new_class: type) -> None:
     """Methods that other libraries have set on the instance would hide the new class's."""
     forward = vars(core).get("forward")
-    is_from_a_trainer = "trl" in (core.model_tags or ()) or _is_own_forward(core, forward)
+    is_from_a_trainer = "trl" in (core.model_tags or ()) or _is_class_forward(core, forward)
     if forward and not (is_from_a_trainer or is_dispatched(core)):
         raise InputError(
             "Another library has replaced this model's forward, which would keep its present loss. "
@@ -244,7 +249,7 @@ def _change_class(core: Any, new_class: type) -> None:
     rebind_dispatched_forward(core)
 
 
-def _is_own_forward(core: Any, forward: Any) -> bool:
+def _is_class_forward(core: PreTrainedModel, forward: object) -> bool:
     """The Trainer leaves the class's forward on the model, wrapped for mixed precision."""
-    own = inspect.unwrap(type(core).forward)
-    return isinstance(forward, MethodType) and inspect.unwrap(forward.__func__) is own
+    of_class = inspect.unwrap(type(core).forward)
+    return isinstance(forward, MethodType) and inspect.unwrap(forward.__func__) is of_class

@@ -4,10 +4,15 @@ import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.data.examples import batched
@@ -19,7 +24,8 @@ _REMEMBERED = 100_000
 
 class Entailment:
     def __init__(self, name: str, device: torch.device) -> None:
-        self.name, self.device, self._known = name, device, dict[tuple[str, str], float]()
+        self.name, self.device = name, device
+        self._known: dict[tuple[str, str], float] = {}
         try:
             labels = AutoConfig.from_pretrained(name, trust_remote_code=False).id2label
         except (OSError, ValueError) as error:
@@ -29,7 +35,7 @@ class Entailment:
             raise InputError(f"{name} has no label 'neutral'. Try cross-encoder/nli-MiniLM2-L6-H768.")
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _loaded(self) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
         model = AutoModelForSequenceClassification.from_pretrained(
             self.name, trust_remote_code=False, use_safetensors=True
         )
@@ -41,12 +47,12 @@ class Entailment:
         pairs = [_pairs(*each) for each in texts]
         if len(self._known) > _REMEMBERED:
             self._known = {}
-        for batch in batched(dict.fromkeys(pair for own in pairs for pair in own if pair not in self._known), 64):
+        for batch in batched(dict.fromkeys(pair for text in pairs for pair in text if pair not in self._known), 64):
             model, tokenizer = self._loaded
             inputs = tokenizer(*map(list, zip(*batch, strict=True)), padding=True, truncation=True, return_tensors="pt")
             logs = model(**inputs.to(self.device)).logits.float().log_softmax(-1)[:, self._neutral]
             self._known.update(zip(batch, logs.tolist(), strict=True))
-        return [min((self._known[pair] for pair in own), default=_NO_SENTENCE_YET) for own in pairs]
+        return [min((self._known[pair] for pair in text), default=_NO_SENTENCE_YET) for text in pairs]
 
 
 def _pairs(prompt: str, continuation: str) -> list[tuple[str, str]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from safetensors import safe_open
 from transformers.utils import logging
 
@@ -27,6 +28,7 @@ ADAPTER_SETTINGS = "sparsetext.json"
 OLD_DECODER_FILE = "sparsetext-decoder.json"  # where earlier releases kept a tuned decoder
 DISCRIMINATORS = "discriminators.json"
 _MARKS_OF_A_MODEL = CONFIG, ADAPTER_CONFIG
+_JSON_OBJECT = TypeAdapter(dict[str, Any])
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,10 @@ class ModelFiles:
     def read_json(self, name: str) -> dict[str, Any]:
         """Empty if there is no such file."""
         path = self.find(name)
-        content = json.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        if not isinstance(content, dict):
-            raise InputError(f"The {name} of {self.location} is damaged: it must hold a JSON object.")
-        return content
+        try:
+            return _JSON_OBJECT.validate_python(json.loads(path.read_bytes()) if path else {})
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The {name} of {self.location} is damaged: it must hold a JSON object.") from error
 
     @property
     def is_adapter(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.internals.pytorch import LazyTensor, count_of_changes, has_hooks, is_sharded
@@ -61,7 +62,7 @@ class DeferredLogits(LazyTensor):
         return self._real
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(cls, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.float and is_untouched(args[0]):  # mixed precision widens every output of a model
             return cls(args[0].hidden, args[0].weight, args[0].bias, torch.float32)
         return super().__torch_function__(func, types, args, kwargs)
@@ -104,17 +105,19 @@ class _Deferral:
 
 
 @contextmanager
-def deferred_head(model: Any, wide: bool = False) -> Iterator[None]:
+def deferred_head(model: PreTrainedModel, wide: bool = False) -> Iterator[None]:
     """Within this, a plain linear output layer returns DeferredLogits. Any other kind runs as usual.
 
     With `wide` they have at least 32 bits and no gradient. In 16 bits so many tie that a truncation keeps too many.
     """
-    head, thread = model.get_output_embeddings(), threading.get_ident()
+    head = model.get_output_embeddings()
+    thread = threading.get_ident()
     with _Deferral.lock:
         # An adapter, a quantiser, a hook or a shard of its own makes the layer more than its weight.
         is_plain = type(head) is nn.Linear and type(head.weight) is nn.Parameter and not has_hooks(head)
         deferral: Any = vars(head).setdefault("forward", _Deferral(head)) if is_plain else None
-        if entered := isinstance(deferral, _Deferral) and thread not in deferral.wide_by_thread:
+        entered = isinstance(deferral, _Deferral) and thread not in deferral.wide_by_thread
+        if entered:
             deferral.wide_by_thread[thread] = wide
     try:
         yield
@@ -126,7 +129,7 @@ def deferred_head(model: Any, wide: bool = False) -> Iterator[None]:
                     del vars(head)["forward"]
 
 
-def for_reading(model: Any) -> AbstractContextManager[None]:
+def for_reading(model: PreTrainedModel) -> AbstractContextManager[None]:
     """A sharded weight is whole only inside the forward pass."""
     return nullcontext() if is_sharded(model) else deferred_head(model, wide=True)
 

@@ -1,23 +1,23 @@
 """What kind of model an object is."""
 
-from typing import Any
-
 import torch
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedModel
+from torch import nn
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, PreTrainedConfig, PreTrainedModel
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import execution_device
 
 
-def core_model(model: Any) -> Any:
+def core_model(model: nn.Module) -> PreTrainedModel:
     """The `transformers` model inside any wrappers."""
-    for module in model.modules() if isinstance(model, torch.nn.Module) else ():
-        if isinstance(module, PreTrainedModel):
-            return module
+    if isinstance(model, nn.Module):
+        for module in model.modules():
+            if isinstance(module, PreTrainedModel):
+                return module
     raise InputError(f"Expected a transformers model, not {type(model).__name__}.")
 
 
-def check_causal(config: Any, name: str) -> None:
+def check_causal(config: PreTrainedConfig, name: str) -> None:
     if getattr(config, "is_encoder_decoder", False):
         kind = "an encoder-decoder"
     elif type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
@@ -27,7 +27,7 @@ def check_causal(config: Any, name: str) -> None:
     raise InputError(f"{name} is {kind} model. Use a causal (decoder-only) one, such as openai-community/gpt2.")
 
 
-def input_device(model: Any) -> torch.device:
+def input_device(model: nn.Module) -> torch.device:
     """Offloaded weights lie on the meta device, and a hook of theirs knows where they run."""
     embeddings = core_model(model).get_input_embeddings()
     device = next(embeddings.parameters()).device

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from pathlib import Path
 
 from sparsetext.common.errors import InputError
@@ -85,8 +84,8 @@ def _changing(folder: Path) -> Iterator[Path]:
     try:
         with sole_writer(folder, "Wait for it."), scratch(folder) as staging:
             yield staging
-    except (OSError, JSONDecodeError) as error:
-        raise InputError(f"Cannot change the decoder of {folder}: {error}. Check its files and its disk.") from error
+    except OSError as error:
+        raise InputError(f"Cannot change the decoder of {folder}: {error.strerror}. Check its disk.") from error
 
 
 def _commit(folder: Path, staging: Path, new_config: Path) -> None:

@@ -87,12 +87,18 @@ class Scorers(nn.Module):
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
         self.register_buffer("embeddings", torch.zeros(vocabulary, WIDTH, dtype=torch.float16))
-        self.each = nn.ModuleDict({"repetition": Repetition(), "relevance": Relevance(), "style": Style()})
+        self.by_name: dict[str, Repetition | Relevance | Style] = {
+            "repetition": Repetition(),
+            "relevance": Relevance(),
+            "style": Style(),
+        }
+        self.each = nn.ModuleDict(self.by_name)
 
     @torch.no_grad()
     def take_embeddings(self, weight: Tensor, tokens: Iterable[int]) -> None:
         """Whitened over these tokens, at unit length. As they come, all common words point much the same way."""
-        weight, used = weight.float().cpu(), torch.tensor(sorted(set(tokens)))
+        weight = weight.float().cpu()
+        used = torch.tensor(sorted(set(tokens)))
         centred = weight - weight[used].mean(0)
         spreads, directions = (part[..., -WIDTH:] for part in torch.linalg.eigh(centred[used].T @ centred[used]))
         main = centred @ directions / (spreads + spreads.mean() / 10 + 1e-12).sqrt()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, TypeAdapter, ValidationError
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from sparsetext.common.checks import check_finite_value
@@ -22,6 +22,7 @@ from sparsetext.ops.distribution import Distribution
 
 FORMAT = 2  # format 1 names no distribution, and means entmax
 WRITING_FLOOR = 0.01  # docs/training.md gives the evidence
+_FINGERPRINT = TypeAdapter(Fingerprint)
 
 
 class SavedDecoder(BaseModel):
@@ -93,7 +94,7 @@ def _still_fitting(
 
 def _fingerprint_in(config: PreTrainedConfig) -> Fingerprint:
     try:
-        return SavedDecoder(decoder="", weights=config.sparsetext.get("weights", {})).weights
+        return _FINGERPRINT.validate_python(config.sparsetext.get("weights", {}))
     except ValidationError as error:
         raise InputError("The `weights` of the model's sparse settings are damaged. Remove that key.") from error
 

@@ -1,10 +1,12 @@
 """Making `transformers`' generate sample one distribution and nothing else."""
 
-# Checkpoints carry a copy of this file, so it imports nothing of sparsetext.
-from collections.abc import Callable
+# Model folders carry a copy of this file, so it imports nothing of sparsetext.
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, PreTrainedModel
+from transformers.utils import ModelOutput
 
 # `transformers` applies these after any processor of ours, with a hidden top_k of 50. None switches each off, but
 # only as a keyword: in a GenerationConfig it means "inherit".
@@ -17,29 +19,37 @@ _PENALTIES = (
 _SETTINGS = (*_SHAPING, *_PENALTIES, "do_sample", "num_beams")
 
 
-def sampling_settings(config: Any) -> dict[str, Any]:
+def sampling_settings(config: GenerationConfig) -> dict[str, Any]:
     return {key: getattr(config, key, None) for key in _SETTINGS}
 
 
-def chosen_settings(defaults: dict[str, Any], own: Any, config: Any, keywords: dict[str, Any]) -> dict[str, Any]:
+def chosen_settings(
+    defaults: Mapping[str, object],
+    model_config: GenerationConfig,
+    config: GenerationConfig | None,
+    keywords: Mapping[str, object],
+) -> dict[str, Any]:
     """The rule: a default that nobody chose never changes the distribution, and what the caller chose always does.
 
-    `defaults` came with the model, and `own` is its generation config now. A caller chooses by changing that, by
-    passing a `config`, or by `keywords`, each overriding the one before. A copy of the model's config, which servers
-    pass on as keywords, chooses only where it differs.
+    `defaults` came with the model, and `model_config` is its generation config now. A caller chooses by changing
+    that, by passing a `config`, or by `keywords`, each overriding the one before. A copy of the model's config, which
+    servers pass on as keywords, chooses only where it differs.
     """
-    current = sampling_settings(own)
+    current = sampling_settings(model_config)
     chosen = {key: value for key, value in current.items() if value not in (None, defaults.get(key))}
 
-    def same(given: dict[str, Any], *keys: str) -> bool:
-        return all(given.get(key) == getattr(own, key, None) for key in keys)
+    def same(given: Mapping[str, object], *keys: str) -> bool:
+        return all(given.get(key) == getattr(model_config, key, None) for key in keys)
 
     passed = vars(config) if config else {}
-    is_copy = config is own or (same(passed, "eos_token_id", "bos_token_id") and own.eos_token_id is not None)
+    is_copy = config is model_config or (
+        same(passed, "eos_token_id", "bos_token_id") and model_config.eos_token_id is not None
+    )
     hidden = GenerationConfig._get_default_generation_params()
     # An older pipeline passes a copy with every gap filled in.
     if all(passed.get(key) is not None for key, value in hidden.items() if value is not None):
-        is_copy, current = True, current | {key: hidden.get(key) for key, value in current.items() if value is None}
+        is_copy = True
+        current |= {key: hidden.get(key) for key, value in current.items() if value is None}
     is_passed_on = "tokenizer" in keywords and "do_sample" in keywords and same(keywords, "eos_token_id")
     for given, repeats_the_model in ((passed, is_copy), (keywords, is_passed_on)):
         for key in _SETTINGS:
@@ -49,24 +59,25 @@ def chosen_settings(defaults: dict[str, Any], own: Any, config: Any, keywords: d
 
 
 def generate_exactly(
-    model: Any,
-    stock_generate: Callable[..., Any],
-    processor_for: Callable[[float], Any],
-    defaults: dict[str, Any],
+    model: PreTrainedModel,
+    stock_generate: Callable[..., Tensor | ModelOutput],
+    processor_for: Callable[[float], LogitsProcessor],
+    defaults: Mapping[str, object],
     /,
-    *args: Any,
+    *args: object,
     **kwargs: Any,
-) -> Any:
+) -> Tensor | ModelOutput:
     """Call `stock_generate`, sampling from `processor_for(the caller's temperature)` after bans and penalties."""
     kwargs.update(zip(("inputs", "generation_config", "logits_processor", "stopping_criteria"), args, strict=False))
-    own, config = model.generation_config, kwargs.pop("generation_config", None)
-    chosen = chosen_settings(defaults, own, config, kwargs)
+    model_config = model.generation_config
+    config = kwargs.pop("generation_config", None)
+    chosen = chosen_settings(defaults, model_config, config, kwargs)
     switched_off = {key: None for key in _SETTINGS if key in kwargs and kwargs[key] is None and key != "do_sample"}
     kwargs = {key: value for key, value in kwargs.items() if value is not None}
     for key in vars(GenerationConfig()) if config else ():
         value = getattr(config, key, None)
         private = key.startswith("_") or key == "transformers_version"
-        if value is not None and not private and value != getattr(own, key, None):
+        if value is not None and not private and value != getattr(model_config, key, None):
             kwargs.setdefault(key, value)
     if not chosen.get("do_sample", True):  # a search has no distribution to keep, and stays as the model has it
         return stock_generate(**{**dict.fromkeys(_SHAPING), **kwargs})
@@ -75,9 +86,10 @@ def generate_exactly(
     kwargs["num_beams"] = kwargs["num_beams"] or 1
     if kwargs["num_beams"] > 1:
         raise ValueError("Sparse sampling can leave fewer tokens than beams. Use num_beams=1, or do_sample=False.")
-    if kwargs.get("cache_implementation", own.cache_implementation) == "paged":
+    if kwargs.get("cache_implementation", model_config.cache_implementation) == "paged":
         raise ValueError("A paged cache drops the sparse step. Use another cache_implementation.")
-    temperature, kwargs["temperature"] = kwargs["temperature"], None
+    temperature = kwargs["temperature"]
+    kwargs["temperature"] = None
     if temperature is not None and not temperature > 0:
         raise ValueError(f"temperature must be above 0, not {temperature}. For greedy, pass do_sample=False.")
     processors = LogitsProcessorList(kwargs.get("logits_processor", ()))
@@ -93,11 +105,11 @@ class SparseStep(LogitsProcessor):
 
     applies_entmax = True  # the copies in saved folders look for this name
 
-    def __init__(self, probabilities: Callable[[Any], Any]) -> None:
+    def __init__(self, probabilities: Callable[[Tensor], Tensor]) -> None:
         self._probabilities = probabilities
 
-    def probabilities(self, scores: Any) -> Any:
+    def probabilities(self, scores: Tensor) -> Tensor:
         return self._probabilities(scores)
 
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         return self.probabilities(scores.float()).log()

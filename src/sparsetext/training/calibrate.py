@@ -54,7 +54,8 @@ def calibrate(model: ModelLike, data: DataLike, settings: CalibrateSettings) -> 
 
 def calibrated(model: nn.Module, examples: Prepared, native: Distribution) -> Distribution:
     """The loss has one minimum in the temperature, so one pass over a grid and a spline through it find that."""
-    sample, centre = examples.spread(_TOKENS), np.log2(native.usual_temperature)
+    sample = examples.spread(_TOKENS)
+    centre = np.log2(native.usual_temperature)
     for _ in range(_PASSES):
         grid = centre + _OCTAVES
         losses = mean_losses(model, sample, [native.at(float(each)) for each in 2**grid], "Calibrating")

@@ -1,11 +1,16 @@
 """Making cooperative discriminators for a model: negative examples, the scorers, and their weights λ."""
 
+import math
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
@@ -29,16 +34,62 @@ from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.scorers import Scorers
+from sparsetext.models.scorers import FILTERS, Relevance, Scorers
 from sparsetext.training.publish import short_name
-from sparsetext.training.scorer_fitting import Pair, fit_scorers, negatives
 
 _PREFIX_WORDS, _NEW_TOKENS = 30, 40
 _LEAST_PAIRS, _ENOUGH_HELD_OUT = 5, 50
-_PIECE = 32
+_SHARD = 32
 # A search writes likelier text than sampling does, and that is what the scorers will have to judge.
 _CAREFUL_TEMPERATURE = 0.7
-_SEARCHES_IN_A_STEP, _MOST_STEPS, _RATE = 4, 10, 0.5
+_SEARCHES_IN_A_STEP, _MOST_STEPS, _WEIGHTS_RATE = 4, 10, 0.5
+_BATCH, _EPOCHS = 16, 12
+_SCORER_RATES = {"repetition": 1e-2, "relevance": 3e-4, "style": 3e-3}
+_CENTRING = 0.01  # ranking leaves the level of a score free, and ln σ is flat where that is high
+
+
+class Pair(NamedTuple):
+    prompt: list[int]
+    reference: list[int]
+    generated: list[int]
+
+
+def negatives(name: str, pairs: Sequence[Pair]) -> list[list[int]]:
+    """Neighbours may be of one text, so relevance takes the continuation that is farthest away."""
+    if name == "relevance":
+        return [pairs[at - len(pairs) // 2].reference for at in range(len(pairs))]
+    return [pair.generated for pair in pairs]
+
+
+def fit_scorers(scorers: Scorers, pairs: Sequence[Pair], generator: torch.Generator) -> None:
+    holders = Counter(token for pair in pairs for token in {*pair.prompt, *pair.reference}).most_common(FILTERS)
+    rarity = torch.tensor([math.log(len(pairs) / count) for _, count in holders])
+    relevance = scorers.by_name["relevance"]
+    assert isinstance(relevance, Relevance)
+    relevance.detect(scorers.embed([[token for token, _ in holders]])[0], rarity / 4)
+    optimiser = torch.optim.AdamW(
+        [{"params": scorers.each[name].parameters(), "lr": rate} for name, rate in _SCORER_RATES.items()]
+    )
+    with progress("Training the scorers", _EPOCHS) as advance:
+        for _ in range(_EPOCHS):
+            order = torch.randperm(len(pairs), generator=generator)
+            for places in order.tensor_split(max(len(pairs) // _BATCH, 1)):
+                batch = [pairs[place] for place in places.tolist()]
+                optimiser.zero_grad()
+                torch.stack([_loss(scorers, name, batch) for name in scorers.each]).sum().backward()
+                optimiser.step()
+            advance()
+
+
+def _loss(scorers: Scorers, name: str, batch: Sequence[Pair]) -> Tensor:
+    """On the prefixes of every length that both have, since a search asks about unfinished text."""
+    scorer = scorers.by_name[name]
+    sides = [pair.reference for pair in batch], negatives(name, batch)
+    lengths = [min(len(reference), len(negative)) for reference, negative in zip(*sides, strict=True)]
+    state = scorer.start(scorers.embed([pair.prompt for pair in batch]))
+    positive, negative = (scorer(scorers.embed(side), state)[0][:, : max(lengths)] for side in sides)
+    losses = _CENTRING * (positive + negative) ** 2 - logsigmoid(positive - negative)
+    return losses[torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]].mean()
 
 
 def train_discriminators(
@@ -58,93 +109,108 @@ def train_discriminators(
     with sole_writer(out):
         if (out / DISCRIMINATORS).exists() or not (out / STORE).is_dir():
             check_unused(out)
-        job = _Job(source, decoder, pick_cases(corpus, Picking(most_pairs, _NEW_TOKENS, _PREFIX_WORDS)), seed)
+        trainer = _Trainer(source, decoder, pick_cases(corpus, Picking(most_pairs, _NEW_TOKENS, _PREFIX_WORDS)), seed)
         store = FolderStore(out)
-        pairs = job.pairs(store)
-        held, mixing = max(len(pairs) // 6, 2), min(max(len(pairs) // 10, 1), _SEARCHES_IN_A_STEP * _MOST_STEPS)
+        pairs = trainer.pairs(store)
+        held = max(len(pairs) // 6, 2)
+        mixing = min(max(len(pairs) // 10, 1), _SEARCHES_IN_A_STEP * _MOST_STEPS)  # pairs that teach the weights
+        weight = source.model.get_input_embeddings().weight
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            scorers = Scorers(len(weight := source.model.get_input_embeddings().weight))
+            scorers = Scorers(len(weight))
         taught = pairs[: -held - mixing]
-        scorers.take_embeddings(weight, (token for pair in taught for token in pair.prompt + pair.true))
+        scorers.take_embeddings(weight, (token for pair in taught for token in pair.prompt + pair.reference))
         fit_scorers(scorers, taught, torch.Generator().manual_seed(seed))
-        made = Discriminators(scorers, source.tokenizer, inference)
-        job.learn_weights(made, pairs[-held - mixing : -held], store)
+        guide = Discriminators(scorers, source.tokenizer, inference)
+        trainer.learn_weights(guide, pairs[-held - mixing : -held], store)
         if held < _ENOUGH_HELD_OUT:
             logger.warning("Only %d pairs were held out, so the accuracies say little. More text would help.", held)
         summary: DiscriminatorSummary = {
             "format": FORMAT,
             "model": short_name(source.name),
             "tokenizer": vocabulary_hash(source.tokenizer),
-            "decoder": job.decoder.spec,
+            "decoder": trainer.decoder.spec,
             "entailment": entailment,
             "pairs": len(pairs),
             "held_out_pairs": held,
-            "scorers": {name: _figures(made, name, pairs[-held:]) for name in made.names},
+            "scorers": {name: _scorer_metrics(guide, name, pairs[-held:]) for name in guide.names},
         }
-        made.save(out, summary)
+        guide.save(out, summary)
         shutil.rmtree(out / STORE)
     return summary
 
 
-class _Job:
+class _Trainer:
     def __init__(self, source: LanguageModel, decoder: DecoderLike | None, cases: Sequence[Case], seed: int) -> None:
-        self.source, self.decoder, self.seed, reader = source, source.decoder(decoder), seed, CaseReader(source)
+        self.source, self.seed = source, seed
+        self.decoder = source.decoder(decoder)  # the one that the guided search will use
+        reader = CaseReader(source)
         check_scorable(self.decoder.family)
         # Those of one record stay together, so that the held-out ones are of other records.
         records = {name: at for at, name in enumerate(dict.fromkeys(map(_record, cases)))}
         examples = map(reader.reference, sorted(cases, key=lambda case: records[_record(case)]))
-        self.truths = [
+        self.references = [
             (e.tokens[: e.spans[0][0]], e.tokens[e.spans[0][0] :][:_NEW_TOKENS]) for e in examples if e.scored_count()
         ]
-        if len(self.truths) < _LEAST_PAIRS:
+        if len(self.references) < _LEAST_PAIRS:
             raise InputError(
-                f"Discriminators need {_LEAST_PAIRS} prompts with a true text, or about 300 words of plain text, and "
-                f"got {len(self.truths)}. Give more --data, or more --pairs."
+                f"Discriminators need {_LEAST_PAIRS} prompts with a reference, or about 300 words of plain text, and "
+                f"got {len(self.references)}. Give more --data, or more --pairs."
             )
         self.ends = reader.encoder.end_tokens(any(case.is_chat for case in cases))
-        self.identity = digest(source.revision(), self.decoder.spec, seed, self.truths)
+        self.identity = digest(source.revision(), self.decoder.spec, seed, self.references)
 
     def pairs(self, store: Store) -> list[Pair]:
         """Half of the model's continuations are greedy, and half are sampled."""
-        decoders, pairs = (resolve("greedy", None), tempered(self.decoder, _CAREFUL_TEMPERATURE)), list[Pair]()
-        with progress("Making negative examples", len(self.truths)) as advance:
-            for number, piece in enumerate(batched(self.truths, 2 * _PIECE)):
-                if (written := store.get(key := digest("negatives", self.identity, number))) is None:
-                    drafts = new_generations([prompt for prompt, _ in piece], [self.seed, number])
-                    for first, decoder in enumerate(decoders[: len(drafts)]):
-                        sampler = Sampler(decoder, _NEW_TOKENS, self.ends, self.source.context, _PIECE)
-                        sampler.run(self.source.model, drafts[first::2])
-                    store.put(key, written := [draft.tokens for draft in drafts])
-                pairs += [Pair(prompt, true, own) for (prompt, true), own in zip(piece, written, strict=True)]
-                advance(len(piece))
+        decoders = resolve("greedy", None), tempered(self.decoder, _CAREFUL_TEMPERATURE)
+        pairs = []
+        with progress("Making negative examples", len(self.references)) as advance:
+            for number, shard in enumerate(batched(self.references, 2 * _SHARD)):
+                key = digest("negatives", self.identity, number)
+                written = store.get(key)
+                if written is None:
+                    samples = new_generations([prompt for prompt, _ in shard], [self.seed, number])
+                    for first, decoder in enumerate(decoders[: len(samples)]):
+                        sampler = Sampler(decoder, _NEW_TOKENS, self.ends, self.source.context, _SHARD)
+                        sampler.run(self.source.model, samples[first::2])
+                    written = [sample.tokens for sample in samples]
+                    store.put(key, written)
+                pairs += [Pair(*given, generated) for given, generated in zip(shard, written, strict=True)]
+                advance(len(shard))
         return pairs
 
-    def learn_weights(self, made: Discriminators, pairs: Sequence[Pair], store: Store) -> None:
-        """Gradient steps on the squared gap between the scores of the true continuation and of the search's own."""
+    def learn_weights(self, guide: Discriminators, pairs: Sequence[Pair], store: Store) -> None:
+        """Gradient steps on the squared gap between the scores of the reference and of the search's result."""
         model, vocabulary = self.source.model, self.source.vocabulary
-        examples = [Example(p.prompt + p.true, [[len(p.prompt), len(p.prompt + p.true)]], True) for p in pairs]
+        examples = [
+            Example(p.prompt + p.reference, [[len(p.prompt), len(p.prompt + p.reference)]], True) for p in pairs
+        ]
         true = [block.true[0] for block in score(model, examples, [self.decoder]).blocks]
         epsilon = best_epsilon(np.concatenate(true), vocabulary)
         sampler = Sampler(self.decoder, _NEW_TOKENS, self.ends, self.source.context, _SEARCHES_IN_A_STEP * GUIDED_BEAMS)
-        search = Search(guide=made).over(sampler)
+        search = Search(guide=guide).over(sampler)
         with progress("Learning the weights", len(pairs)) as advance:
             for step, places in enumerate(batched(range(len(pairs)), _SEARCHES_IN_A_STEP)):
                 prompts = [pairs[at].prompt for at in places]
-                key = digest("search", self.identity, step, made.weights.tolist())
-                if (found := store.get(key)) is None:
-                    search.run(model, drafts := new_generations(prompts, [self.seed, step, 1]))
-                    store.put(key, found := [[draft.tokens, draft.log_probs] for draft in drafts])
-                truths, searched, gaps = [], [], []
-                for at, (tokens, log_probs) in zip(places, found, strict=True):
-                    length = min(len(tokens), len(pairs[at].true))  # or the gap would mostly be one of lengths
-                    truths.append(pairs[at].true[:length])
+                key = digest("search", self.identity, step, guide.weights.tolist())
+                results = store.get(key)
+                if results is None:
+                    samples = new_generations(prompts, [self.seed, step, 1])
+                    search.run(model, samples)
+                    results = [[sample.tokens, sample.log_probs] for sample in samples]
+                    store.put(key, results)
+                references, searched, gaps = [], [], []
+                for at, (tokens, log_probs) in zip(places, results, strict=True):
+                    length = min(len(tokens), len(pairs[at].reference))  # or the gap would mostly be one of lengths
+                    references.append(pairs[at].reference[:length])
                     searched.append(tokens[:length])
                     gaps.append(-surprisals(true[at][:length], epsilon, vocabulary).sum() - sum(log_probs[:length]))
-                slopes = made.terms(prompts, truths) - made.terms(prompts, searched)
-                gradient = (torch.tensor(gaps) + slopes @ made.weights) @ slopes
+                slopes = guide.terms(prompts, references) - guide.terms(prompts, searched)
+                gradient = (torch.tensor(gaps) + slopes @ guide.weights) @ slopes
                 # Dividing by the curvature makes one rate fit any model's scale of scores.
-                made.weights = (made.weights - _RATE * gradient / (slopes.square().sum() + len(places))).clamp(min=0)
+                guide.weights = (
+                    guide.weights - _WEIGHTS_RATE * gradient / (slopes.square().sum() + len(places))
+                ).clamp(min=0)
                 advance(len(places))
 
 
@@ -152,11 +218,12 @@ def _record(case: Case) -> str:
     return str(case.id).rpartition("/")[0] or str(case.id)
 
 
-def _figures(made: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerMetrics:
-    column, wins = made.names.index(name), list[float]()
-    for batch in batched(zip(pairs, negatives(name, pairs), strict=True), _PIECE):
+def _scorer_metrics(guide: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerMetrics:
+    column = guide.names.index(name)
+    wins: list[float] = []
+    for batch in batched(zip(pairs, negatives(name, pairs), strict=True), _SHARD):
         prompts = [pair.prompt for pair, _ in batch]
-        true = made.terms(prompts, [pair.true[: len(other)] for pair, other in batch])
-        negative = made.terms(prompts, [other[: len(pair.true)] for pair, other in batch])
+        true = guide.terms(prompts, [pair.reference[: len(other)] for pair, other in batch])
+        negative = guide.terms(prompts, [other[: len(pair.reference)] for pair, other in batch])
         wins += ((true - negative)[:, column].sign() / 2 + 0.5).tolist()
-    return {"accuracy": float(np.mean(wins)), "interval": share_interval(wins), "weight": float(made.weights[column])}
+    return {"accuracy": float(np.mean(wins)), "interval": share_interval(wins), "weight": float(guide.weights[column])}

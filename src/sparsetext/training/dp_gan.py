@@ -4,12 +4,12 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from sparsetext.common import ranks
 from sparsetext.decoding.decoders import resolve
@@ -49,7 +49,7 @@ class DpGan(Objective):
     own_steps = range(0, sys.maxsize, 2)
 
     def __init__(
-        self, model: Any, source: LanguageModel, seed: int, has_replies: bool, step: Callable[[], int]
+        self, model: PreTrainedModel, source: LanguageModel, seed: int, has_replies: bool, step: Callable[[], int]
     ) -> None:
         self.model, self.source, self.seed, self.step = model, source, seed, step
         with torch.random.fork_rng([]):
@@ -59,40 +59,43 @@ class DpGan(Objective):
         self.ends = PromptEncoder(source).end_tokens(has_replies)
 
     def batches(self, real: list[Batch]) -> list[Batch]:
-        pairs = [list(_prompts_and_truths(batch)) for batch in real]
-        drafts = [self.sample([prompt for prompt, _ in own]) for own in pairs]
+        pairs = [list(_prompts_and_references(batch)) for batch in real]
+        samples = [self.sample([prompt for prompt, _ in batch]) for batch in pairs]
+        generated = [[sample.tokens for sample in batch] for batch in samples]
+        references = [[reference for _, reference in batch] for batch in pairs]
         with torch.autocast(input_device(self.model).type, enabled=False):
-            rewards, of_real = self.judge_and_learn(
-                [[d.tokens for d in own] for own in drafts], [[t for _, t in own] for own in pairs]
-            )
-        return list(map(_policy_batch, drafts, rewards, of_real))
+            rewards, reference_rewards = self.judge_and_learn(generated, references)
+        return list(map(_policy_batch, samples, rewards, reference_rewards))
 
     def sample(self, prompts: list[list[int]]) -> list[Generation]:
         """A sample's random numbers follow from the step and its prompt, whichever rank or run draws it."""
-        seeds = ([self.seed, self.step(), zlib.crc32(np.array(prompt).tobytes())] for prompt in prompts)
-        drafts = [
-            d for prompt, seed in zip(prompts, seeds, strict=True) for d in new_generations([prompt] * SAMPLES, seed)
-        ]
-        own = resolve(None, enabled_native(self.model.config))
-        Sampler(own, _CONTINUATION, self.ends, self.source.context, len(drafts)).run(self.model, drafts)
-        return drafts
+        samples = []
+        for prompt in prompts:
+            seed = [self.seed, self.step(), zlib.crc32(np.array(prompt).tobytes())]
+            samples += new_generations([prompt] * SAMPLES, seed)
+        decoder = resolve(None, enabled_native(self.model.config))
+        Sampler(decoder, _CONTINUATION, self.ends, self.source.context, len(samples)).run(self.model, samples)
+        return samples
 
     def judge_and_learn(
-        self, generated: list[list[list[int]]], true: list[list[list[int]]]
+        self, generated: list[list[list[int]]], references: list[list[list[int]]]
     ) -> tuple[list[list[Tensor]], list[Tensor]]:
-        """By batch, each generated text's rewards and those of all true tokens, before the discriminator learns."""
-        counts = np.sum(ranks.gather([sum(len(t) for b in side for t in b) for side in (generated, true)]), 0).tolist()
-        rewards, true_rewards = [], []
-        for own, real in zip(generated, true, strict=True):
-            of_own, of_real = self.discriminator(own), self.discriminator(real).clamp(max=REWARD_CAP)
-            (of_own.sum() / counts[0] - of_real.sum() / counts[1]).backward()
-            rewards.append(list(of_own.detach().clamp(max=REWARD_CAP).cpu().split(list(map(len, own)))))
-            true_rewards.append(of_real.detach())
-        for weight in self.discriminator.parameters() if ranks.count() > 1 else ():
-            torch.distributed.all_reduce(weight.grad)
+        """By batch, each sample's rewards and those of all reference tokens, before the discriminator learns."""
+        counts = [sum(len(text) for batch in side for text in batch) for side in (generated, references)]
+        sample_tokens, reference_tokens = np.sum(ranks.gather(counts), 0).tolist()
+        rewards, reference_rewards = [], []
+        for samples, real in zip(generated, references, strict=True):
+            surprise = self.discriminator(samples)
+            real_reward = self.discriminator(real).clamp(max=REWARD_CAP)
+            (surprise.sum() / sample_tokens - real_reward.sum() / reference_tokens).backward()
+            rewards.append(list(surprise.detach().clamp(max=REWARD_CAP).cpu().split(list(map(len, samples)))))
+            reference_rewards.append(real_reward.detach())
+        if ranks.count() > 1:
+            for weight in self.discriminator.parameters():
+                torch.distributed.all_reduce(weight.grad)
         self.optimiser.step()
         self.optimiser.zero_grad()
-        return rewards, true_rewards
+        return rewards, reference_rewards
 
     def before_forward(self) -> None:
         # The samples were drawn without dropout. The Trainer switches it on again for each batch.
@@ -107,7 +110,7 @@ class DpGan(Objective):
 
     def save(self, checkpoint: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
-        tensors = {f"adam.{at}.{name}": value for at, own in moments.items() for name, value in own.items()}
+        tensors = {f"adam.{at}.{name}": value for at, state in moments.items() for name, value in state.items()}
         tensors |= self.discriminator.state_dict()
         save_file({name: value.cpu().clone() for name, value in tensors.items()}, checkpoint / _FILE)
 
@@ -122,7 +125,7 @@ class DpGan(Objective):
 
 def returns(rewards: list[Tensor]) -> Tensor:
     """G_k = Σ_{i ≥ k} γ^(i−1) R r_i, with R a text's mean reward, as [texts, tokens]. It is 0 after a text's end."""
-    padded = nn.utils.rnn.pad_sequence([own * own.mean() for own in rewards], batch_first=True)
+    padded = nn.utils.rnn.pad_sequence([reward * reward.mean() for reward in rewards], batch_first=True)
     return (padded * DISCOUNT ** torch.arange(padded.shape[1], dtype=padded.dtype)).flip(1).cumsum(1).flip(1)
 
 
@@ -136,20 +139,20 @@ def policy_loss(drawn: Tensor, weights: Tensor) -> Tensor:
     return -(weights * drawn / drawn.detach().where(drawn > 1e-30, torch.inf)).sum()
 
 
-def _policy_batch(drafts: list[Generation], rewards: list[Tensor], true_rewards: Tensor) -> Batch:
-    batch = training_batch([draft.example for draft in drafts])
-    for name, own in {"generated_reward": torch.cat(rewards), "real_reward": true_rewards}.items():
-        batch[name] = torch.stack([own.sum(), own.new_full((), len(own))])
+def _policy_batch(samples: list[Generation], rewards: list[Tensor], reference_rewards: Tensor) -> Batch:
+    batch = training_batch([sample.example for sample in samples])
+    for name, values in {"generated_reward": torch.cat(rewards), "real_reward": reference_rewards}.items():
+        batch[name] = torch.stack([values.sum(), values.new_full((), len(values))])
     weights = batch["advantages"] = torch.zeros(batch["labels"].shape)
-    for first in range(0, len(drafts), SAMPLES):
+    for first in range(0, len(samples), SAMPLES):
         group = advantages(returns(rewards[first : first + SAMPLES]))
         group = group / (group.square().mean().sqrt() + 1e-2)  # to the size of the ordinary loss, whose Adam it shares
-        for row, own in enumerate(group, first):
-            weights[row, batch["labels"][row] != IGNORED] = own[: len(drafts[row].tokens)]
+        for row, advantage in enumerate(group, first):
+            weights[row, batch["labels"][row] != IGNORED] = advantage[: len(samples[row].tokens)]
     return batch
 
 
-def _prompts_and_truths(batch: Batch) -> Iterator[tuple[list[int], list[int]]]:
+def _prompts_and_references(batch: Batch) -> Iterator[tuple[list[int], list[int]]]:
     """A row's last reply, or stretches of running text whose samples have about as many tokens as the row."""
     for tokens, labels in zip(batch["input_ids"].tolist(), batch["labels"].tolist(), strict=True):
         start = end = max(at for at, label in enumerate(labels) if label != IGNORED) + 1

@@ -1,4 +1,4 @@
-"""Training as a list of objectives. Each turns the solved rows of a batch into a loss, and figures for the log."""
+"""Training as a list of objectives. Each turns the solved rows of a batch into a loss, and metrics for the log."""
 
 import math
 from collections.abc import Sequence
@@ -28,13 +28,13 @@ def training_batch(examples: Sequence[Example]) -> Batch:
 
 
 def mean_over(rows: ScoredRows, total: Tensor) -> Tensor:
-    """A figure is a total and its count, so that it can be summed over chunks, batches, ranks and steps."""
+    """A metric is a total and its count, so that it can be summed over chunks, batches, ranks and steps."""
     return torch.stack([total.detach().float(), total.new_full((), len(rows.losses), dtype=torch.float32)])
 
 
-def pooled(figures: Sequence[Metrics]) -> Metrics:
-    names = dict.fromkeys(name for own in figures for name in own)
-    return {name: torch.stack([own[name] for own in figures if name in own]).sum(0) for name in names}
+def pooled(metrics: Sequence[Metrics]) -> Metrics:
+    names = dict.fromkeys(name for part in metrics for name in part)
+    return {name: torch.stack([part[name] for part in metrics if name in part]).sum(0) for name in names}
 
 
 def dropout_rates(module: torch.nn.Module) -> list[str]:
@@ -76,8 +76,8 @@ def loss_of(objectives: Sequence[Objective], batch: Batch) -> CausalLoss:
     """Their sum, so that each row is solved once and its gradient multiplied once."""
 
     def summed(rows: ScoredRows) -> tuple[Tensor, Metrics]:
-        losses, figures = zip(*(objective.loss(rows, batch) for objective in objectives), strict=True)
-        return sum(losses[1:], losses[0]), pooled(figures)
+        losses, metrics = zip(*(objective.loss(rows, batch) for objective in objectives), strict=True)
+        return sum(losses[1:], losses[0]), pooled(metrics)
 
     scale = next((objective.logit_scale for objective in objectives if objective.logit_scale is not None), None)
     return CausalLoss(summed, batch["scored"], scale)

@@ -1,14 +1,15 @@
 """The finished folder: weights, sparse settings, generation defaults and a model card."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
-from torch import nn
 from torch.distributed.checkpoint import CheckpointException
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
@@ -18,14 +19,16 @@ from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import resolve
+from sparsetext.decoding.specs import format_number
 from sparsetext.evaluation.scoring import score
 from sparsetext.evaluation.summary import summarise
+from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.enabled_model import generation_config_to_save, note_sampling_defaults
 from sparsetext.models.folders import checkpoints, quietly, staged
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import sample_logits
-from sparsetext.models.saved_decoder import CARD
+from sparsetext.models.saved_decoder import CARD, card_section
 from sparsetext.models.softmax_fallback import fit_softmax_fallback, set_decoder
 from sparsetext.models.sparse_settings import (
     SavedDecoder,
@@ -34,20 +37,19 @@ from sparsetext.models.sparse_settings import (
     read_native,
     recommended_decoder,
 )
-from sparsetext.training.card import model_card
 
 SUMMARY = "sparsetext-summary.json"
 _MEASURED_TOKENS = 2048
 
 
-def native_metrics(model: nn.Module, examples: list[Example]) -> ModelMetrics:
+def native_metrics(model: PreTrainedModel, examples: list[Example]) -> ModelMetrics:
     """The metrics of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
     tokens = sum(example.scored_count() for example in examples)
     return model_metrics({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
 
 
-def learn_to_end_replies(model: nn.Module, source: LanguageModel) -> None:
+def learn_to_end_replies(model: PreTrainedModel, source: LanguageModel) -> None:
     """Whoever loads the model later needs the template it was trained with, and the token that ends a turn."""
     chat, config = ChatFormat(source.tokenizer), core_model(model).generation_config
     source.tokenizer.chat_template = source.tokenizer.chat_template or chat.template.plain
@@ -57,7 +59,7 @@ def learn_to_end_replies(model: nn.Module, source: LanguageModel) -> None:
 
 
 def publish(
-    model: nn.Module,
+    model: PreTrainedModel,
     source: LanguageModel,
     examples: Prepared,
     folder: Path,
@@ -89,14 +91,14 @@ def publish(
 
 
 def write_folder(
-    model: nn.Module, tokenizer: PreTrainedTokenizerBase, folder: Path, summary: ModelSummary | None
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, folder: Path, summary: ModelSummary | None
 ) -> None:
     core = core_model(model)
     generation_config = generation_config_to_save(core)
     with staged(folder) as staging, quietly():
         model.save_pretrained(staging)
         tokenizer.save_pretrained(staging)
-        generation_config.save_pretrained(staging)
+        generation_config.save_pretrained(staging)  # PEFT saves none for a plain adapter
         if summary:
             card = model_card(summary, read_decoder(generation_config.sparsetext), is_adapter=core is not model)
             (staging / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
@@ -133,3 +135,42 @@ def how_to_resume(folder: Path) -> str:
 def short_name(name: str) -> str:
     """A card gets published, so it does not give away where files lie."""
     return Path(name).resolve().name if Path(name).expanduser().exists() else name
+
+
+def settings_in_words(summary: Mapping[str, Any]) -> str:
+    names = [name for name in ("alpha", "floor", "temperature") if name in summary]
+    return ", ".join(f"{name} {format_number(summary[name])}" for name in names)
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"([\\`*_<>\[\]|&#!])", r"\\\1", " ".join(text.split()))
+
+
+def model_card(summary: ModelSummary, saved: SavedDecoder | None, is_adapter: bool) -> str:
+    metrics: Mapping[str, Any] = summary["metrics"]
+    name = summary["distribution"]
+    how = f"Trained for {summary['steps']:,} steps" if summary["steps"] else "Calibrated, with no training,"
+    data = ", ".join(map(_literal, summary["data"]))
+    text = "held-out text" if summary["metrics_are_held_out"] else "that same data, not held out"
+    usage = "`sparsetext.load` opens it, and `sparsetext serve` puts it behind OpenAI's HTTP interface."
+    if is_adapter:
+        usage += " It is a LoRA adapter, which `sparsetext merge` makes a whole model."
+    table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
+    return f"""---
+tags: [sparsetext, {name}]
+pipeline_tag: text-generation
+---
+
+# {_literal(summary["base_model"])} with {name}
+
+{how} on {data}. Its distribution is {name} at {settings_in_words(summary)}.
+{usage}
+
+{card_section(saved)}## How it predicts
+
+Measured with its distribution on {metrics["tokens"]:,} tokens of {text}:
+
+| metric | value |
+|---|---|
+{table}
+"""

@@ -38,7 +38,8 @@ def output_folder(out: str | Path, resume: bool | None = None) -> Iterator[Path]
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, file = path, path / _IDENTITY
+        self.path = path
+        file = path / _IDENTITY
         self._stored: Identity | None = None
         # A chat template may print the date, and a resumed run must read the same tokens.
         self.started: date = ranks.gather(date.today())[0]
@@ -46,7 +47,8 @@ class RunFolder:
             return
         try:
             content = json.loads(file.read_text(encoding="utf-8"))
-            self._stored, is_newer = _UNNAMED | content["run"], content["format"] > _FORMAT
+            self._stored = _UNNAMED | content["run"]
+            is_newer = content["format"] > _FORMAT
             written = date.fromtimestamp(file.stat().st_mtime)
             self.started = date.fromisoformat(content["started"]) if "started" in content else written
         except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, TrainerState, set_seed
+from transformers import AutoModelForCausalLM, PreTrainedModel, TrainerState, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
 from sparsetext.common import ranks
@@ -30,13 +31,12 @@ from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.sparse_settings import set_distribution
 from sparsetext.ops.distribution import Distribution
-from sparsetext.training.arguments import rows_per_step, trainer_arguments
 from sparsetext.training.calibrate import calibrated
 from sparsetext.training.objectives import dropout_rates
 from sparsetext.training.publish import learn_to_end_replies, publish, read_summary
-from sparsetext.training.run_folder import RunFolder, output_folder
+from sparsetext.training.run_folder import Identity, RunFolder, output_folder
 from sparsetext.training.settings import TrainSettings
-from sparsetext.training.trainer import SparseTrainer, restore
+from sparsetext.training.trainer import SparseTrainer, restore, rows_per_step, trainer_arguments
 
 _FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
 
@@ -54,7 +54,8 @@ def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) ->
 
 
 def _train(model: ModelLike, data: DataLike, run: RunFolder, chosen: TrainSettings) -> ModelSummary:
-    folder, options = run.path, ReadOptions(chosen.encoding, chosen.text_column, chosen.split, chosen.separator)
+    folder = run.path
+    options = ReadOptions(chosen.encoding, chosen.text_column, chosen.split, chosen.separator)
     corpus = Corpus(data, options)
     held_options = replace(options, split=None, held_out=True)
     held_corpus = None if chosen.eval_data is None else Corpus(chosen.eval_data, held_options, second=True)
@@ -64,10 +65,10 @@ def _train(model: ModelLike, data: DataLike, run: RunFolder, chosen: TrainSettin
     held_out = source.prepare(held_corpus, chosen.block_size, today=run.started) if held_corpus else None
     native = _distribution(chosen, source, run)
     _fill_in(chosen, source, examples, native)
-    identity = {
+    identity: Identity = {
         "model": source.name,
         "data": examples.contents["fingerprint"],
-        "eval_data": held_out and held_out.contents["fingerprint"],
+        "eval_data": held_out.contents["fingerprint"] if held_out else None,
         "rows_per_step": rows_per_step(chosen),
         **chosen.binding(),
         "distribution": native.name,
@@ -137,7 +138,7 @@ def _fill_in(settings: TrainSettings, source: LanguageModel, examples: Prepared,
 
 def _trainable_model(
     source: LanguageModel, settings: TrainSettings, examples: Prepared, native: Distribution, resuming: bool
-) -> Any:
+) -> PreTrainedModel:
     set_seed(settings.seed)
     if settings.from_scratch:
         source.model = AutoModelForCausalLM.from_config(source.config, dtype=torch.float32, trust_remote_code=False)
@@ -146,7 +147,8 @@ def _trainable_model(
         frozen = (settings.lora_rank or source.adapter_base) and source.device.type != "cpu"
         narrow = frozen and settings.precision == "bf16"
         source.model = source.load_weights(torch.bfloat16 if narrow else torch.float32)
-    model, has_temperature = source.model, native.same_but_for_temperature(source.native)
+    model = source.model
+    has_temperature = native.same_but_for_temperature(source.native)
     if not settings.dropout:  # the config, and so the saved model, keeps every rate
         for module in model.modules():
             vars(module).update(dict.fromkeys(dropout_rates(module), 0.0))
@@ -185,7 +187,7 @@ def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:
 def _stopping_gently(trainer: SparseTrainer) -> Iterator[None]:
     """Ctrl-C, or a scheduler's SIGTERM, lets the step end and saves. A second Ctrl-C does not wait."""
 
-    def ask(number: int, frame: Any) -> None:
+    def ask(number: int, frame: FrameType | None) -> None:
         if trainer.asked_to_stop and number == signal.SIGINT:
             raise trainer.interruption()
         trainer.asked_to_stop = True
@@ -201,7 +203,8 @@ def _stopping_gently(trainer: SparseTrainer) -> Iterator[None]:
 
 
 def _finish(trainer: SparseTrainer, examples: Prepared) -> ModelSummary:
-    folder, steps, source = trainer.folder, trainer.state.global_step, trainer.source
+    folder, source = trainer.folder, trainer.source
+    steps = trainer.state.global_step
     kept, metrics = trainer.best_evaluation() or (steps, None)
     saved = checkpoints(folder)
     trainer.optimizer = trainer.lr_scheduler = None

@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Collection
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_generations
@@ -27,7 +26,8 @@ class TokenUnlikelihood(Objective):
         ordered, places = batch["input_ids"].sort(stable=True)
         length = ordered.shape[1]
         first_places = places.where(ordered.diff(prepend=ordered[:, :1] - 1) != 0, length)
-        texts, place = rows.positions // length, (rows.positions % length)[:, None]
+        texts = rows.positions // length
+        place = (rows.positions % length)[:, None]
         counted = (first_places[texts] <= place) & (ordered[texts] != rows.target)
         total = self.weight * _unlikelihood(rows.solved.prob(ordered[texts]), counted)
         return total, {"token_unlikelihood": mean_over(rows, total)}
@@ -36,7 +36,7 @@ class TokenUnlikelihood(Objective):
 class SequenceUnlikelihood(Objective):
     own_steps = range(1, sys.maxsize, 2)
 
-    def __init__(self, weight: float, model: Any, source: LanguageModel) -> None:
+    def __init__(self, weight: float, model: nn.Module, source: LanguageModel) -> None:
         self.weight, self.model, self.source = weight, model, source
 
     def batches(self, real: list[Batch]) -> list[Batch]:
@@ -55,7 +55,8 @@ def _unlikelihood(p: Tensor, counted: Tensor) -> Tensor:
 
 def repeated_tokens(tokens: list[int]) -> list[bool]:
     """The tokens of every n-gram that has occurred before."""
-    repeated, seen = [False] * len(tokens), set()
+    repeated = [False] * len(tokens)
+    seen = set()
     for start, gram in enumerate(ngrams(tokens, _NGRAM)):
         if gram in seen:
             repeated[start : start + _NGRAM] = [True] * _NGRAM
@@ -63,7 +64,7 @@ def repeated_tokens(tokens: list[int]) -> list[bool]:
     return repeated
 
 
-def greedy_batch(model: Any, batch: Batch, stops: Collection[int], context: int | None) -> Batch:
+def greedy_batch(model: nn.Module, batch: Batch, stops: Collection[int], context: int | None) -> Batch:
     """The model's own continuations of the batch's prefixes, about as many tokens as the batch had."""
     prefix = min(_PREFIX, max(1, context // 3)) if context else _PREFIX
     rows = [row[mask == 1].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import ContinuousBatchingConfig, GenerationConfig, LogitsProcessorList
+from transformers import ContinuousBatchingConfig, GenerationConfig, LogitsProcessorList, PreTrainedModel
 from transformers.generation.continuous_batching import ContinuousBatchingManager
 from transformers.generation.continuous_batching.cb_logits_processors import (
     ContinuousBatchingLogitsProcessor,
@@ -42,10 +42,10 @@ class Manager(ContinuousBatchingManager):
 
     def __init__(
         self,
-        model: Any,
+        model: PreTrainedModel,
         sizes: ContinuousBatchingConfig,
         choose: Choose,
-        context: Callable[[Any], AbstractContextManager[None]],
+        context: Callable[[PreTrainedModel], AbstractContextManager[None]],
     ) -> None:
         super().__init__(model, GenerationConfig(do_sample=False, eos_token_id=-1), sizes)
         self.logit_processor = ContinuousBatchingLogitsProcessorList(LogitsProcessorList([_Chosen(choose)]))
@@ -54,7 +54,7 @@ class Manager(ContinuousBatchingManager):
         with torch.inference_mode():  # its thread takes that over
             self.start()
 
-    def _run_generation_loop(self, *arguments: Any, **options: Any) -> None:
+    def _run_generation_loop(self, *arguments: object, **options: object) -> None:
         with self._context(self.model):
             super()._run_generation_loop(*arguments, **options)
 

@@ -1,9 +1,10 @@
 """The Trainer, with public names for the steps that a subclass must replace to write checkpoints of its own."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from transformers import Trainer
+import torch
+from transformers import Trainer, TrainingArguments
 
 
 class CheckpointingTrainer(Trainer):
@@ -25,18 +26,18 @@ class CheckpointingTrainer(Trainer):
     def load_stock_checkpoint(self, checkpoint: Path) -> None:
         super()._load_from_checkpoint(str(checkpoint), self.model_wrapped)
 
-    def count_targets(self, batches: list[Any], device: Any) -> Any:
+    def count_targets(self, batches: Sequence[Mapping[str, object]], device: torch.device) -> torch.Tensor | int | None:
         return self._get_num_items_in_batch(batches, device)
 
-    def _get_output_dir(self, trial: Any) -> str:
+    def _get_output_dir(self, trial: object) -> str:
         return str(self._destination or self.args.output_dir)
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def _save_checkpoint(self, model: torch.nn.Module, trial: object) -> None:
         self.save_checkpoint()
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: torch.nn.Module | None = None) -> None:
         self.load_checkpoint(Path(resume_from_checkpoint))
 
 
-def use_one_gpu(arguments: Any) -> None:
+def use_one_gpu(arguments: TrainingArguments) -> None:
     arguments._n_gpu = 1
