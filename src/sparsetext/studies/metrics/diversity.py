@@ -184,7 +184,7 @@ for _n in range(1, WORD_ORDERS + 1):
     _register(partial(distinct, n=_n))
 
 
-@metric("unique words", "Different words in all texts.", group="variety", format=",d", requires=["token_ids"])
+@metric("unique words", "Different words in all texts.", group="variety", format=",.0f", requires=["token_ids"])
 def unique_words(samples: SampleSet) -> Estimate:
     """It grows with the prompts, so it has no interval."""
     return Estimate(samples.word_grams[0][0].shape[1], np.empty(0))
