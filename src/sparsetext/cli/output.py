@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _UNLIMITED = 10_000
 _GAP = 3
 _SHOWN_TEXTS = 3
+_NEXT_TOKEN_SECTIONS = "tokens", "coverage"
 _SECTIONS_OF_A_STUDY = "ranking", "temperature", "budget", "referee", "own", "ratings"
 
 
@@ -86,7 +87,9 @@ def show_result(result: Result) -> None:
     heading(f"From {report.context}")
     tables = []
     for section in _worth_printing(report):
-        shown = [*section.tables, *(section.differences if result.kind == "evaluate" else ())]
+        shown = list(section.tables)
+        if result.kind == "evaluate" and section.id in _NEXT_TOKEN_SECTIONS:
+            shown += section.differences
         tables += shown
         for table in shown:
             _show_titled(table)
@@ -109,7 +112,7 @@ def _worth_printing(report: Report) -> list[Section]:
     result = report.result
     if result.kind == "study" and report.table:
         return [section for section in report.sections if section.id in _SECTIONS_OF_A_STUDY]
-    skipped = ("tokens", "coverage", "settings") if result.tuning and result.generation else ()
+    skipped = (*_NEXT_TOKEN_SECTIONS, "settings") if result.tuning and result.generation else ()
     return [section for section in report.sections if section.id not in skipped]
 
 
