@@ -62,7 +62,9 @@ def test_imports_point_down_and_form_no_circle():
 def test_reports_read_the_result_and_know_nothing_of_ratings_or_how_a_study_runs():
     used = {other for name, others in imports().items() if "studies.report" in name for other in own(others)}
     assert "sparsetext.studies.result" in used
-    assert not [module for module in used if re.search(r"\.(rating|providers|scorers|run)\b", module.replace("report.", "_"))]
+    assert not [
+        module for module in used if re.search(r"\.(rating|providers|scorers|run)\b", module.replace("report.", "_"))
+    ]
 
 
 def test_operations_know_nothing_of_transformers():

@@ -4,11 +4,7 @@ from .common.errors import InputError as InputError
 from .common.errors import TrainingStopped as TrainingStopped
 from .decoding.custom import family as family
 from .dialogue.self_play import self_play as self_play
-from .studies.compare import compare as compare
-from .studies.evaluate import evaluate as evaluate
-from .studies.tune import tune as tune
 from .generation.generate import generate as generate
-from .rating.huse import huse as huse
 from .models.enable import EntmaxLogitsProcessor as EntmaxLogitsProcessor
 from .models.enable import disable as disable
 from .models.enable import enable as enable
@@ -23,6 +19,10 @@ from .ops.floormax import floormax as floormax
 from .ops.floormax import floormax_loss as floormax_loss
 from .ops.floormax import floormax_sample as floormax_sample
 from .ops.floormax import linear_floormax_loss as linear_floormax_loss
+from .rating.huse import huse as huse
+from .studies.compare import compare as compare
+from .studies.evaluate import evaluate as evaluate
+from .studies.study import study as study
+from .studies.tune import tune as tune
 from .training.calibrate import calibrate as calibrate
 from .training.train import train as train
-from .studies.study import study as study

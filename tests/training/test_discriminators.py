@@ -1,4 +1,3 @@
-from tests.studies.bare import read_samples
 import json
 import math
 import random
@@ -15,6 +14,7 @@ from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.loading import LanguageModel
 from tests import tiny
+from tests.studies.bare import read_samples
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 

@@ -17,7 +17,7 @@ from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.reading import ReadOptions
-from sparsetext.data.settings_file import read_settings
+from sparsetext.data.settings_file import read_settings, unescaped
 from sparsetext.decoding import from_file
 from sparsetext.studies.report import tables
 from sparsetext.training.settings import CalibrateSettings, TrainSettings
@@ -32,7 +32,7 @@ def train(
     **flags: Any,
 ) -> None:
     """Fine-tune a causal model with the entmax or floormax loss."""
-    given = {"model": model, "data": data, "out": out, **flags, "separator": o.unescaped(flags["separator"])}
+    given = {"model": model, "data": data, "out": out, **unescaped(flags)}
     settings = read_settings(config) if config else {}
     if flags["epochs"] is not None or flags["max_steps"] is not None:
         settings.update(epochs=None, max_steps=None)
@@ -43,7 +43,7 @@ def train(
     for name in settings.keys() & {"data", "eval_data"}:
         settings[name] = o.locations(settings[name] if isinstance(settings[name], list) else [settings[name]])
     model, data, out = str(settings.pop("model")), settings.pop("data"), Path(str(settings.pop("out")))
-    TrainSettings.from_keywords(settings)
+    TrainSettings(**settings)
     try:
         summary = sparsetext.train(model, data, out, **settings)
     except KeyboardInterrupt as interruption:
@@ -55,10 +55,10 @@ def train(
 @with_flags(CalibrateSettings)
 def calibrate(model: o.Model, data: o.Data, out: o.Out, **flags: Any) -> None:
     """Make a model sparse with no training, by fitting its temperature."""
-    flags["separator"] = o.unescaped(flags["separator"])
-    CalibrateSettings(out, **flags)
+    flags = unescaped(flags)
+    CalibrateSettings(out=out, **flags)
     check_unused(out)
-    _tell(sparsetext.calibrate(model, o.locations(data), out, **flags), out)
+    _tell(sparsetext.calibrate(model, o.locations(data), out=out, **flags), out)
 
 
 def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora-rank.")], out: o.Out) -> None:

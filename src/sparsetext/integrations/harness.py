@@ -27,9 +27,9 @@ from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler
-from sparsetext.metrics.perplexity import surprisals
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import Chunks, logits_of, read_batch
+from sparsetext.studies.statistics.perplexity import surprisals
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
 _LENGTH_KEYS = "max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens"  # in the harness's own order

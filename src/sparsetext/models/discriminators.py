@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 from transformers import PreTrainedTokenizerBase
 
-from sparsetext.common.errors import InputError
 from sparsetext.common.cache import digest
+from sparsetext.common.errors import InputError
 from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.data.text import decode
 from sparsetext.models.entailment import Entailment

@@ -12,29 +12,31 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from sparsetext.common.cache import CACHE, Cache, digest
 from sparsetext.common.checks import check_positive, check_seed
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused, sole_writer
-from sparsetext.common.cache import STORE, FolderStore, Store, digest
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.training_results import DiscriminatorSummary, ScorerMetrics
-from sparsetext.data.cases import Case, Picking, pick_cases
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.adjusted import tempered
 from sparsetext.decoding.decoders import check_scorable, resolve
 from sparsetext.decoding.families import DecoderLike
-from sparsetext.evaluation.case_reader import CaseReader
-from sparsetext.evaluation.scoring import score
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.generation.search import GUIDED_BEAMS, Search
-from sparsetext.studies.statistics.perplexity import best_epsilon, surprisals
-from sparsetext.studies.statistics.proportions import share_interval
 from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.scorers import FILTERS, Relevance, Scorers
+from sparsetext.studies.prompts.encoding import PromptReader
+from sparsetext.studies.prompts.picking import pick_prompts
+from sparsetext.studies.prompts.prompt import Prompt
+from sparsetext.studies.prompts.records import PromptSource
+from sparsetext.studies.scorers.tokens import score_blocks
+from sparsetext.studies.statistics.perplexity import best_epsilon, surprisals
+from sparsetext.studies.statistics.proportions import share_interval
 from sparsetext.training.publish import short_name
 
 _PREFIX_WORDS, _NEW_TOKENS = 30, 40
@@ -107,11 +109,12 @@ def train_discriminators(
     entailment = str(Path(entailment).resolve()) if entailment and Path(entailment).exists() else entailment
     inference = Entailment(entailment, source.device) if entailment else None
     with sole_writer(out):
-        if (out / DISCRIMINATORS).exists() or not (out / STORE).is_dir():
+        if (out / DISCRIMINATORS).exists() or not (out / CACHE).is_dir():
             check_unused(out)
-        trainer = _Trainer(source, decoder, pick_cases(corpus, Picking(most_pairs, _NEW_TOKENS, _PREFIX_WORDS)), seed)
-        store = FolderStore(out)
-        pairs = trainer.pairs(store)
+        prompts, _ = pick_prompts(PromptSource(corpus, _NEW_TOKENS, _PREFIX_WORDS), most_pairs, is_random=False)
+        trainer = _Trainer(source, decoder, [prompt for prompt in prompts if prompt.reference], seed)
+        cache = Cache(out)
+        pairs = trainer.pairs(cache)
         held = max(len(pairs) // 6, 2)
         mixing = min(max(len(pairs) // 10, 1), _SEARCHES_IN_A_STEP * _MOST_STEPS)  # pairs that teach the weights
         weight = source.model.get_input_embeddings().weight
@@ -122,7 +125,7 @@ def train_discriminators(
         scorers.take_embeddings(weight, (token for pair in taught for token in pair.prompt + pair.reference))
         fit_scorers(scorers, taught, torch.Generator().manual_seed(seed))
         guide = Discriminators(scorers, source.tokenizer, inference)
-        trainer.learn_weights(guide, pairs[-held - mixing : -held], store)
+        trainer.learn_weights(guide, pairs[-held - mixing : -held], cache)
         if held < _ENOUGH_HELD_OUT:
             logger.warning("Only %d pairs were held out, so the accuracies say little. More text would help.", held)
         summary: DiscriminatorSummary = {
@@ -136,19 +139,21 @@ def train_discriminators(
             "scorers": {name: _scorer_metrics(guide, name, pairs[-held:]) for name in guide.names},
         }
         guide.save(out, summary)
-        shutil.rmtree(out / STORE)
+        shutil.rmtree(out / CACHE)
     return summary
 
 
 class _Trainer:
-    def __init__(self, source: LanguageModel, decoder: DecoderLike | None, cases: Sequence[Case], seed: int) -> None:
+    def __init__(
+        self, source: LanguageModel, decoder: DecoderLike | None, prompts: Sequence[Prompt], seed: int
+    ) -> None:
         self.source, self.seed = source, seed
         self.decoder = source.decoder(decoder)  # the one that the guided search will use
-        reader = CaseReader(source)
+        reader = PromptReader(source)
         check_scorable(self.decoder.family)
         # Those of one record stay together, so that the held-out ones are of other records.
-        records = {name: at for at, name in enumerate(dict.fromkeys(map(_record, cases)))}
-        examples = map(reader.reference, sorted(cases, key=lambda case: records[_record(case)]))
+        records = {name: at for at, name in enumerate(dict.fromkeys(map(_record, prompts)))}
+        examples = map(reader.reference, sorted(prompts, key=lambda prompt: records[_record(prompt)]))
         self.references = [
             (e.tokens[: e.spans[0][0]], e.tokens[e.spans[0][0] :][:_NEW_TOKENS]) for e in examples if e.scored_count()
         ]
@@ -157,35 +162,35 @@ class _Trainer:
                 f"Discriminators need {_LEAST_PAIRS} prompts with a reference, or about 300 words of plain text, and "
                 f"got {len(self.references)}. Give more --data, or more --pairs."
             )
-        self.ends = reader.encoder.end_tokens(any(case.is_chat for case in cases))
+        self.ends = reader.encoder.end_tokens(any(prompt.is_chat for prompt in prompts))
         self.identity = digest(source.revision(), self.decoder.spec, seed, self.references)
 
-    def pairs(self, store: Store) -> list[Pair]:
+    def pairs(self, cache: Cache) -> list[Pair]:
         """Half of the model's continuations are greedy, and half are sampled."""
         decoders = resolve("greedy", None), tempered(self.decoder, _CAREFUL_TEMPERATURE)
         pairs = []
         with progress("Making negative examples", len(self.references)) as advance:
             for number, shard in enumerate(batched(self.references, 2 * _SHARD)):
                 key = digest("negatives", self.identity, number)
-                written = store.get(key)
+                written = cache.values.get(key)
                 if written is None:
                     samples = new_generations([prompt for prompt, _ in shard], [self.seed, number])
                     for first, decoder in enumerate(decoders[: len(samples)]):
                         sampler = Sampler(decoder, _NEW_TOKENS, self.ends, self.source.context, _SHARD)
                         sampler.run(self.source.model, samples[first::2])
                     written = [sample.tokens for sample in samples]
-                    store.put(key, written)
+                    cache.put({key: written})
                 pairs += [Pair(*given, generated) for given, generated in zip(shard, written, strict=True)]
                 advance(len(shard))
         return pairs
 
-    def learn_weights(self, guide: Discriminators, pairs: Sequence[Pair], store: Store) -> None:
+    def learn_weights(self, guide: Discriminators, pairs: Sequence[Pair], cache: Cache) -> None:
         """Gradient steps on the squared gap between the scores of the reference and of the search's result."""
         model, vocabulary = self.source.model, self.source.vocabulary
         examples = [
             Example(p.prompt + p.reference, [[len(p.prompt), len(p.prompt + p.reference)]], True) for p in pairs
         ]
-        true = [block.true[0] for block in score(model, examples, [self.decoder]).blocks]
+        true = [block.true for block in score_blocks(model, examples, [self.decoder])[0]]
         epsilon = best_epsilon(np.concatenate(true), vocabulary)
         sampler = Sampler(self.decoder, _NEW_TOKENS, self.ends, self.source.context, _SEARCHES_IN_A_STEP * GUIDED_BEAMS)
         search = Search(guide=guide).over(sampler)
@@ -193,12 +198,12 @@ class _Trainer:
             for step, places in enumerate(batched(range(len(pairs)), _SEARCHES_IN_A_STEP)):
                 prompts = [pairs[at].prompt for at in places]
                 key = digest("search", self.identity, step, guide.weights.tolist())
-                results = store.get(key)
+                results = cache.values.get(key)
                 if results is None:
                     samples = new_generations(prompts, [self.seed, step, 1])
                     search.run(model, samples)
                     results = [[sample.tokens, sample.log_probs] for sample in samples]
-                    store.put(key, results)
+                    cache.put({key: results})
                 references, searched, gaps = [], [], []
                 for at, (tokens, log_probs) in zip(places, results, strict=True):
                     length = min(len(tokens), len(pairs[at].reference))  # or the gap would mostly be one of lengths
@@ -214,8 +219,8 @@ class _Trainer:
                 advance(len(places))
 
 
-def _record(case: Case) -> str:
-    return str(case.id).rpartition("/")[0] or str(case.id)
+def _record(prompt: Prompt) -> str:
+    return str(prompt.id).rpartition("/")[0] or str(prompt.id)
 
 
 def _scorer_metrics(guide: Discriminators, name: str, pairs: Sequence[Pair]) -> ScorerMetrics:

@@ -1,6 +1,7 @@
 """The finished folder: weights, sparse settings, generation defaults and a model card."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,15 +15,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from sparsetext.common import ranks
 from sparsetext.common.errors import TrainingStopped, first_line
 from sparsetext.common.results import RESULT_FORMAT
-from sparsetext.common.training_results import ModelMetrics, ModelSummary, Progress, model_metrics
+from sparsetext.common.training_results import ModelMetrics, ModelSummary, Progress
 from sparsetext.data.chat import ChatFormat
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
 from sparsetext.decoding.decoders import resolve
 from sparsetext.decoding.specs import format_number
-from sparsetext.evaluation.scoring import score
-from sparsetext.evaluation.summary import summarise
-from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.enabled_model import generation_config_to_save, note_sampling_defaults
 from sparsetext.models.folders import checkpoints, quietly, staged
 from sparsetext.models.kinds import core_model
@@ -37,6 +35,8 @@ from sparsetext.models.sparse_settings import (
     read_native,
     recommended_decoder,
 )
+from sparsetext.studies.metrics.registry import next_token_metrics
+from sparsetext.studies.scorers.tokens import score_blocks, sum_up
 
 SUMMARY = "sparsetext-summary.json"
 _MEASURED_TOKENS = 2048
@@ -45,8 +45,18 @@ _MEASURED_TOKENS = 2048
 def native_metrics(model: PreTrainedModel, examples: list[Example]) -> ModelMetrics:
     """The metrics of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
-    tokens = sum(example.scored_count() for example in examples)
-    return model_metrics({**summarise(score(model, examples, [decoder]))[0], "tokens": tokens})
+    scores = sum_up(*score_blocks(model, examples, [decoder]))
+    return ModelMetrics(
+        tokens=int(scores.tokens.sum()),
+        sparsemax_score=scores.mean("sparsemax_score"),
+        js=scores.mean("js"),
+        epsilon_perplexity=math.exp(scores.mean("epsilon_perplexity")),
+        coverage=scores.mean("coverage"),
+        accuracy=scores.mean("accuracy"),
+        support_mean=scores.mean("support_mean"),
+        rep=scores.mean("rep"),
+        wrep=scores.mean("wrep"),
+    )
 
 
 def learn_to_end_replies(model: PreTrainedModel, source: LanguageModel) -> None:
@@ -155,7 +165,9 @@ def model_card(summary: ModelSummary, saved: SavedDecoder | None, is_adapter: bo
     usage = "`sparsetext.load` opens it, and `sparsetext serve` puts it behind OpenAI's HTTP interface."
     if is_adapter:
         usage += " It is a LoRA adapter, which `sparsetext merge` makes a whole model."
-    table = "\n".join(f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in REAL_TEXT.items())
+    table = "\n".join(
+        f"| {metric.label} | {metric.show(metrics[key])} |" for key, metric in next_token_metrics().items()
+    )
     return f"""---
 tags: [sparsetext, {name}]
 pipeline_tag: text-generation

@@ -47,7 +47,7 @@ def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) ->
     The keywords are the flags of `sparsetext train`, such as `distribution="floormax", max_steps=100`. A
     (model, tokenizer) pair is trained in place. Ctrl-C saves a checkpoint before it raises KeyboardInterrupt.
     """
-    chosen = TrainSettings.from_keywords(settings)
+    chosen = TrainSettings(**settings)
     ranks.join()
     with output_folder(out, chosen.resume) as folder:
         return _train(model, data, RunFolder(folder), chosen)

@@ -18,7 +18,6 @@ from sparsetext.common.terminal import logger
 from sparsetext.common.training_results import ModelMetrics, model_metrics
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.metrics.catalogue import REAL_TEXT
 from sparsetext.models.adapters import import_peft
 from sparsetext.models.folders import ADAPTER_SETTINGS, CONFIG, ModelFiles, checkpoints, discard, flush, quietly
 from sparsetext.models.kinds import core_model
@@ -27,6 +26,7 @@ from sparsetext.models.reading import read_batch
 from sparsetext.models.sparse_settings import enabled_native, set_distribution
 from sparsetext.ops.backends import backend_for
 from sparsetext.ops.sweep import Metrics
+from sparsetext.studies.metrics.registry import next_token_metrics
 from sparsetext.training.calibrate import mean_losses
 from sparsetext.training.dp_gan import DpGan
 from sparsetext.training.objectives import (
@@ -159,7 +159,7 @@ class SparseTrainer(CheckpointingTrainer):
 
     def evaluate(self, *args: object, **kwargs: object) -> dict[str, float]:
         metrics: Mapping[str, Any] = native_metrics(self.model, self.eval_dataset)
-        shown = ", ".join(f"{metric.label} {metric.show(metrics[key])}" for key, metric in REAL_TEXT.items())
+        shown = ", ".join(f"{metric.label} {metric.show(metrics[key])}" for key, metric in next_token_metrics().items())
         logger.info("Step %d, held out: %s.", self.state.global_step, shown)
         (loss,) = mean_losses(self.model, self.eval_dataset, [enabled_native(self._core.config)], "Scoring")
         logs = {"eval_loss": float(loss)} | {f"eval_{key}": value for key, value in metrics.items()}
@@ -170,7 +170,7 @@ class SparseTrainer(CheckpointingTrainer):
     def best_evaluation(self) -> tuple[int, ModelMetrics] | None:
         """The step, and its metrics. Among equals, the latest."""
         key = f"eval_{self.settings.best_metric}"
-        better = REAL_TEXT[self.settings.best_metric].better
+        better = next_token_metrics()[self.settings.best_metric].better
         entries = [entry for entry in self.state.log_history if key in entry]
         if not entries:
             return None

@@ -19,7 +19,7 @@ Choose = Callable[[list[str], Tensor], list[int]]  # from requests' names and th
 class _Chosen(ContinuousBatchingLogitsProcessor):
     """Leaves each row only the token that `choose` drew for its request."""
 
-    supported_kwargs: dict[str, type] = {}  # noqa: RUF012
+    supported_kwargs: dict[str, type] = {}
     ignored_kwargs = ()
 
     def __init__(self, choose: Choose) -> None:

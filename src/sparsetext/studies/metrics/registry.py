@@ -77,6 +77,10 @@ def all_metrics() -> Mapping[str, Metric]:
     return _METRICS
 
 
+def next_token_metrics() -> dict[str, MetricInfo]:
+    return {key: metric.info for key, metric in all_metrics().items() if metric.info.is_next_token}
+
+
 def metric_key(typed: str, keys: Collection[str]) -> str:
     """However it was typed. One of the user's may be given as its FILE.py:NAME."""
     name = typed.strip().rpartition(":")[2]
