@@ -126,10 +126,9 @@ def test_a_bad_reply_is_a_counted_failure_that_is_paid_for_once(study, given):
 def test_only_new_requests_are_sent_and_a_systems_fields_go_with_them(study, tmp_path):
     with mock_server(lambda body: "1") as mock:
         for changes, sent in ({}, 8), ({"batch-size": 3}, 8), ({"prompts": 9}, 9), ({"seeds": 2}, 17):
-            (tmp_path / "a.yaml").write_text(
-                json.dumps(TASK | {"data": "sums.jsonl", "prompts": 8} | changes)[:-1]
-                + f', systems: {{a: {{url: "{mock.url}", model: mock, fields: {{kwargs: {{think: false, n: 0.50}}}}}}}}}}'
-            )
+            keys = TASK | {"data": "sums.jsonl", "prompts": 8, "systems": {"a": served(mock) | {"fields": "?"}}}
+            typed = json.dumps(keys | changes).replace('"?"', "{kwargs: {think: false, n: 0.50}}")
+            (tmp_path / "a.yaml").write_text(typed)
             tiny.write_lines(tmp_path / "sums.jsonl", SORTED)
             bare.study(tmp_path / "a.yaml", tmp_path / "out")
             assert len(mock.bodies) == sent

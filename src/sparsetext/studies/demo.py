@@ -1,4 +1,4 @@
-"""The demo: cross-entropy, entmax and floormax on equal budgets. Each trains its own model, and all meet at one support."""
+"""The demo's race of three losses on equal budgets. Each trains its own model, and all meet at one support."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ _MEASURED_TOKENS = 2048
 def native_metrics(model: PreTrainedModel, examples: list[Example]) -> ModelMetrics:
     """The metrics of the distribution that the model is set to."""
     decoder = resolve(None, read_native(core_model(model).config))
-    scores = sum_up(*score_blocks(model, examples, [decoder]))
+    scores = sum_up(score_blocks(model, examples, [decoder])[0])
     return ModelMetrics(
         tokens=int(scores.tokens.sum()),
         sparsemax_score=scores.mean("sparsemax_score"),

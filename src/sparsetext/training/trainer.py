@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from sparsetext.common.errors import TrainingStopped
 from sparsetext.common.folders import STAGING
 from sparsetext.common.internals.trainer import CheckpointingTrainer, use_one_gpu
 from sparsetext.common.terminal import logger
-from sparsetext.common.training_results import ModelMetrics, model_metrics
+from sparsetext.common.training_results import ModelMetrics
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
 from sparsetext.models.adapters import import_peft
@@ -175,7 +175,7 @@ class SparseTrainer(CheckpointingTrainer):
         if not entries:
             return None
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
-        return best["step"], model_metrics({name.removeprefix("eval_"): value for name, value in best.items()})
+        return best["step"]({name.removeprefix("eval_"): value for name, value in best.items()})
 
     def save_checkpoint(self) -> None:
         """Write out of sight, give the checkpoint its name, and only then remove older ones."""

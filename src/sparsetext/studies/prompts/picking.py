@@ -45,7 +45,7 @@ def pick_prompts(
     if not chosen:
         problem = "no prompt that all files of texts answer" if answered else "no prompt to write after"
         raise InputError(
-            f"{name} has {problem}. Give prompts, conversations, or plain text of more than {source.prefix_words} words."
+            f"{name} has {problem}. Give prompts, conversations, or a text of more than {source.prefix_words} words."
         )
     lacks_reference = chosen[0].lacks_reference
     chosen = [candidate for candidate in chosen if candidate.lacks_reference == lacks_reference]

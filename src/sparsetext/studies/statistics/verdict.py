@@ -93,7 +93,7 @@ def ranked(metric: MetricInfo, candidates: Mapping[str, Candidate]) -> list[str]
 def decide(
     key: str, metric: MetricInfo, candidates: Mapping[str, Candidate], count: int, tried: int = 0, unit: str = "prompts"
 ) -> Verdict:
-    """On `count` prompts or blocks. Candidates that were chosen from `tried` settings are tested as if all took part."""
+    """On `count` prompts or blocks. Candidates chosen from `tried` settings are tested as if all took part."""
     estimates = {name: estimate for name in ranked(metric, candidates) if (estimate := candidates[name].estimate)}
     verdict = Verdict(lead=key, barred=[name for name, candidate in candidates.items() if candidate.is_barred])
     verdict.best = next((name for name in estimates if name not in verdict.barred), None)
