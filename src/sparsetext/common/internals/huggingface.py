@@ -25,8 +25,13 @@ def find_file(location: str, name: str, revision: str | None) -> Path | None:
     """The path of a file in a folder or on the hub, or None. A model that is not there at all is still an error."""
     from transformers.utils import cached_file
 
-    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
-    path = cached_file(location, name, revision=revision, **quiet)
+    path = cached_file(
+        location,
+        name,
+        revision=revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
     return Path(path) if path else None
 
 
