@@ -81,7 +81,7 @@ def prompts_of(result: Result, generation: Generation) -> str:
 
 def _open_with_verdict(report: Report, verdict: Verdict) -> None:
     result = report.result
-    if verdict.lead:
+    if verdict.lead in result.metrics:
         _open_with_ranking(report, _ranking(report, verdict))
     elif result.blocks:
         supports.open_at_unequal_supports(report)
