@@ -215,7 +215,7 @@ class _Part:
 
 
 def _value(cell: Cell) -> str:
-    text = _escaped(_worded(cell)) + r"\rlap{$^*$}" * bool(cell.mark)
+    text = _escaped(_worded(cell)) + (r"\rlap{$^*$}" if cell.mark else "")
     return rf"\textbf{{{text}}}" if cell.is_bold else text
 
 

@@ -93,14 +93,14 @@ def _curves(chart: Curves) -> Plot:
             _name_points(axes, named)
         keys = {point.key for point in points if point.key}
         has_letters = _has_letters(labels, texts) or any(each.name in keys for each in named)
-        notes = ["Faint lines are 95% intervals."] * has_intervals + [LETTERS] * has_letters
-        return _saved(axes, " ".join([chart.caption, *notes]))
+        caption = f"{chart.caption} Faint lines are 95% intervals." if has_intervals else chart.caption
+        return _saved(axes, f"{caption} {LETTERS}" if has_letters else caption)
 
 
 def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
     """In grey."""
     look, has_line = curve.label.look, curve.is_flat or (chart.is_joined and len(curve.points) > 1)
-    return look.marker, look.fill * (look.marker in Line2D.filled_markers), look.dashes * has_line
+    return look.marker, look.fill if look.marker in Line2D.filled_markers else "", look.dashes if has_line else ""
 
 
 def _families(labels: Sequence[Label]) -> list[Label]:
@@ -145,7 +145,7 @@ def _bars(chart: Bars) -> Plot:
         axes.margins(x=0.1)
         _set_scale(axes, axes.xaxis, chart.scale, ticks=5, room=110 if is_beside else 180)
         _settle(axes)
-        return _saved(axes, chart.caption + f" {LETTERS}" * _has_letters(labels, texts))
+        return _saved(axes, f"{chart.caption} {LETTERS}" if _has_letters(labels, texts) else chart.caption)
 
 
 @contextmanager
