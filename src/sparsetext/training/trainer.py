@@ -175,7 +175,8 @@ class SparseTrainer(CheckpointingTrainer):
         if not entries:
             return None
         best = max(entries, key=lambda entry: (better * entry[key], entry["step"]))
-        return best["step"]({name.removeprefix("eval_"): value for name, value in best.items()})
+        metrics = {name: best[f"eval_{name}"] for name in ModelMetrics.__annotations__}
+        return best["step"], cast(ModelMetrics, metrics)
 
     def save_checkpoint(self) -> None:
         """Write out of sight, give the checkpoint its name, and only then remove older ones."""
