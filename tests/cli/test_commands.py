@@ -38,7 +38,7 @@ def test_the_main_job(cli, base, corpus, tmp_path):
         assert f"{row['sparsemax_score']:.4f}" in next(
             line for line in table.splitlines() if line.startswith(row["decoder"])
         )
-    assert "human text" in table
+    assert "reference" in table
 
 
 def test_the_other_commands_print_their_results(cli, base, trained, corpus, tmp_path):
@@ -86,7 +86,7 @@ def test_flags_override_the_yaml_file(cli, base, corpus, tmp_path):
         ("evaluate BASE --data TEXT --epsilon -1", "epsilon must"),
         ("evaluate BASE --data TEXT --report full/mine.txt", "not overwritten"),
         ("train BASE --data TEXT --out new --alpha 0.5", "at least 1"),
-        ("train BASE --data TEXT --out new --alpha nan", "at least 1"),
+        ("train BASE --data TEXT --out new --alpha nan", "alpha must be a finite number"),
         ("train BASE --data empty.txt --out new", "is empty"),
         ("train BASE --data TEXT --out full", "already holds"),
         ("train BASE --data TEXT --out full --resume", "already holds"),
@@ -99,7 +99,10 @@ def test_flags_override_the_yaml_file(cli, base, corpus, tmp_path):
         (f"generate BASE --prompt {'z' * 200}", "context of 128"),
         ("report full/mine.txt", "not valid JSON"),
         ("report full/mine.txt --out t.pdf", "End its name in .html"),
-        ("evaluate BASE --data TEXT --continuations 2 --mauve --mauve-model ./full", "--mauve-model"),
+        (
+            "evaluate BASE --data TEXT --continuations 2 --max-new-tokens 9 --mauve --mauve-model ./full",
+            "MAUVE's model",
+        ),
         ("generate BASE --prompt A --samples 1000000000", "at most 1,000,000"),
         ("train BASE --data TEXT --out new --lora-rank 1000000000", "at most 4,096"),
         ("train --config deep.yaml", "nested too deeply"),
@@ -157,7 +160,7 @@ def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     assert perplexities == sorted(perplexities)
     differences = [float(row[6].replace(",", "")) for row in table[1:]]
     assert differences == pytest.approx([value - perplexities[0] for value in perplexities[1:]], abs=0.011)
-    verdict = next(line for line in result.out.splitlines() if "by ε-perplexity" in line)
+    verdict = next(line for line in result.out.splitlines() if "best ε-perplexity" in line)
     assert verdict in (tmp_path / "sparsetext-demo/report.html").read_text(encoding="utf-8")
     writers = re.findall(r"^(\S+), (\S+): When a function", result.out, re.MULTILINE)
     assert [(name, decoder.partition(":")[0]) for name, decoder in writers] == [

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -50,6 +51,24 @@ def assert_holds(now, then, where="result"):
         assert now == (pytest.approx(then, rel=1e-3, abs=2e-5) if isinstance(then, float) else then), where
 
 
+def without_block_intervals(result):
+    """The changelog names these: intervals over blocks are a jackknife's, and corrected. Their keys must still be there."""
+    rows = [*result.get("decoders", ()), result["human"]] if result.get("kind") in ("evaluate", "tune") else []
+    tests = [
+        *result.get("leader_tests", {}).values(),
+        *(gap for row in rows for gap in row.get("differences", {}).values()),
+    ]
+    for row in rows:
+        row["intervals"] = {key: bounds and [ANY, ANY] for key, bounds in row["intervals"].items()}
+    for test in result, *tests:
+        changed = "interval", "confidence", "significant", "significant_corrected", "prompts_needed"
+        test.update(dict.fromkeys(test.keys() & changed, ANY))
+    for verdict in result, result.get("generated", {}):
+        for warning in verdict.get("warnings", ()):
+            warning["message"] = ANY  # in the field's words now
+    return result
+
+
 def logits(folder):
     """Weights cannot be compared: where a gradient is zero but for rounding, Adam turns that into a full step."""
     return sparsetext.load(folder)[0](torch.arange(96)[None]).logits
@@ -90,7 +109,7 @@ def test_stored_models_give_the_same_keys_figures_and_samples(name):
             row.get("intervals", {}).pop("ended", None)
     if name == "chat-generate":  # a reply opened with the space that belongs to the plain template
         then = [sample | {"text": sample["text"].removeprefix(" ")} for sample in then]
-    assert_holds(now, then)
+    assert_holds(now, list(map(without_block_intervals, then)))
 
 
 @pytest.mark.usefixtures("stored")
@@ -115,7 +134,7 @@ def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
 def test_a_stored_adapter_merges_and_stored_results_make_a_page(cli):
     assert cli("merge", "adapter", "--out", "whole").status == 0
     (row,) = sparsetext.evaluate("whole", "chats.jsonl")["decoders"]
-    assert_holds(row, json.loads(Path("replies.json").read_text())["decoders"][0])
+    assert_holds(row, without_block_intervals(json.loads(Path("replies.json").read_text()))["decoders"][0])
 
     results = [path for path in Path().glob("*.json") if not path.stem.endswith("generate")]
     assert cli("report", *results).status == 0

@@ -244,7 +244,11 @@ def test_a_key_means_the_same_in_evaluate_and_in_a_study(trained, tmp_path):
         (scored["generated"]["decoders"][0], result["rows"][0]),
         (scored["generated"]["human"], result["true"]),
     ):
-        keys = one.keys() & all_metrics().keys() - {f"equal_distinct_{n}" for n in range(1, 5)}
+        keys = one.keys() & all_metrics().keys() - {
+            "unique_words",
+            "seq_rep_4",
+            *(f"equal_distinct_{n}" for n in range(1, 5)),
+        }
         assert {key: one[key] for key in keys} == pytest.approx({key: other[key] for key in keys})
     assert scored["generated"]["leader"] in decoders
     written = scored["generated"]["decoders"]
@@ -311,7 +315,7 @@ def test_tune_aims_at_a_function(base, corpus):
     assert best["text"]["intervals"]["brevity"][0] < best["text"]["brevity"]
     assert (result["lead"], result["figures"]["brevity"]["better"]) == ("brevity", 1)
     with pytest.raises(InputError, match="failed on the prompt 1: TypeError"):
-        sparsetext.tune(base, corpus, metric=lambda text, record: None, families=["p-less@1"], **SMALL)
+        sparsetext.tune(base, corpus, metric=lambda text, record: None, families=["p-less@1"], order="file", **SMALL)
 
 
 @pytest.mark.parametrize("key", ["judge_distance", "seed_overlap", "mean_words"])

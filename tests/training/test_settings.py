@@ -65,7 +65,7 @@ def test_the_held_out_loss_reaches_the_tracker(base, corpus, tmp_path, spec):
         ({"lora_rank": 2, "lora_alpha": 0}, "alpha"),
         ({"lora_rank": 2, "lora_dropout": 1}, "below 1"),
         ({"lora_rank": 2, "lora_target_modules": ["c_attn", "q_proj"]}, "no layer 'q_proj'.*c_attn, c_fc"),
-        ({"lr_schedule": "cyclic"}, "linear, cosine, constant"),
+        ({"lr_schedule": "cyclic"}, "'linear', 'cosine' or 'constant'"),
         ({"logging_steps": 0}, "logging.steps"),
     ],
 )

@@ -42,7 +42,9 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     assert verdict.table and result.blocks
     show_table(verdict.table)
     say("\n".join(verdict.answer))
-    say(f"± is half of a 95% interval over {result.blocks.tokens:,} tokens, and there is one seed.")
+    say(
+        f"± is half of an interval's width. {verdict.table.levels} There is one seed, and {result.blocks.tokens:,} tokens."
+    )
 
     heading("3. A floormax model writes with a higher floor. Its rival here is min-p, set to keep as many tokens.")
     for name, decoder in race.writers().items():

@@ -17,6 +17,12 @@ from sparsetext.common.errors import InputError
 READING = "Reading data"
 DEVICE_HELP = "Such as cpu or cuda. Default: a GPU if there is one."
 BATCH_SIZE_HELP = "Rows at a time. It changes speed and memory only."
+_BOUNDS = {
+    "greater_than": "above",
+    "greater_than_equal": "at least",
+    "less_than": "below",
+    "less_than_equal": "at most",
+}
 
 _Keywords = ParamSpec("_Keywords")
 _Value = TypeVar("_Value")
@@ -99,7 +105,10 @@ def _explained(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"The setting `{name}` is missing."
     wanted = problem["msg"].partition(", unable")[0].partition(", got")[0].replace("Input should", "must")
-    return f"`{name}` {wanted}, not {reprlib.repr(problem['input'])}."
+    if problem["type"] in _BOUNDS:
+        (bound,) = problem["ctx"].values()
+        wanted = f"must be {_BOUNDS[problem['type']]} {bound:,}"
+    return f"{name} {wanted}, not {reprlib.repr(problem['input'])}."
 
 
 class Command(Protocol[_Keywords, _Result]):

@@ -287,7 +287,7 @@ def _add_continuations(result: Result, generated: Json, metrics: dict[str, Metri
 
 def _add_tuned_texts(result: Result, text: Json, metrics: dict[str, MetricInfo]) -> None:
     assert result.reference
-    result.generation = parts.Generation.model_validate(text | {"examples": None})  # these are texts, and not worked examples
+    result.generation = parts.Generation.model_validate(text | {"examples": None})  # not worked examples
     result.reference.seeds = int(bool(text["true"]))
     result.reference.scores |= _scores(text["true"], metrics)
     for setting in result.settings:

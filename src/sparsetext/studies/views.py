@@ -31,6 +31,8 @@ def sample_json(sample: SampleRecord) -> Json:
 
 def ratings_json(ratings: Ratings) -> Json:
     rows = [row.model_dump(exclude={"scores"}, exclude_defaults=True) | _scores(row.scores) for row in ratings.rows]
+    for row in rows:
+        row["intervals"] = {key: bounds for key, bounds in row["intervals"].items() if bounds}
     return ratings.model_dump() | {"rows": rows}
 
 

@@ -12,12 +12,22 @@ from sparsetext.studies.folder import RESULT, SAMPLES, read_result, read_samples
 from sparsetext.studies.report.page import write_page
 from sparsetext.studies.result import Result, SampleRecord
 from sparsetext.studies.upgrade import KINDS, read_results
+from sparsetext.studies.views import Json
 
 
 def report_saved(paths: Sequence[Path], out: Path, encoding: str) -> None:
     """A study's folder stands for its result."""
     files = [path / RESULT if (path / RESULT).is_file() else path for path in paths]
-    results = [result for file in files for result in _read(file, encoding)]
+    results, plays = [], []
+    for file in files:
+        for stored in _read(file, encoding):
+            if stored["kind"] == "self-play":  # its decoders belong together, whichever files they are in
+                plays.append(stored)
+                continue
+            results += read_results([stored], str(file))
+            if stored["kind"] == "study":
+                results[-1].samples = _samples_beside(file, results[-1])
+    results += read_results(plays, "The result of self-play")
     try:
         write_page(results, out)
     except InputError:
@@ -26,7 +36,7 @@ def report_saved(paths: Sequence[Path], out: Path, encoding: str) -> None:
         raise InputError(f"These results are incomplete or edited ({error!r}). Save them again with --json.") from error
 
 
-def _read(path: Path, encoding: str) -> list[Result]:
+def _read(path: Path, encoding: str) -> list[Json]:
     """One result, a list of them, or one on each line."""
     with open_text(path, encoding) as file:
         text = file.read()
@@ -37,11 +47,7 @@ def _read(path: Path, encoding: str) -> list[Result]:
         stored = [value for value, _ in json_lines(text.split("\n"), str(path))]
     if not stored or not all(isinstance(each, dict) and each.get("kind") in KINDS for each in stored):
         raise InputError(f"{path} holds no results. Save them with --json from one of: {', '.join(KINDS)}.")
-    results = read_results(stored, str(path))
-    for result in results:
-        if result.kind == "study":
-            result.samples = _samples_beside(path, result)
-    return results
+    return stored
 
 
 def _samples_beside(path: Path, result: Result) -> list[SampleRecord]:
