@@ -52,7 +52,7 @@ def assert_holds(now, then, where="result"):
 
 
 def without_block_intervals(result):
-    """The changelog names these: intervals over blocks are a jackknife's, and corrected. Their keys must still be there."""
+    """As the changelog says, these are now a jackknife's, and corrected. Their keys must still be there."""
     rows = [*result.get("decoders", ()), result["human"]] if result.get("kind") in ("evaluate", "tune") else []
     tests = [
         *result.get("leader_tests", {}).values(),

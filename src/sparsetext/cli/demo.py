@@ -42,9 +42,8 @@ def demo(out: Annotated[Path | None, Option(help="Default: ./sparsetext-demo", m
     assert verdict.table and result.blocks
     show_table(verdict.table)
     say("\n".join(verdict.answer))
-    say(
-        f"± is half of an interval's width. {verdict.table.levels} There is one seed, and {result.blocks.tokens:,} tokens."
-    )
+    say(f"± is half the width of {verdict.table.levels}.")
+    say(f"This rests on {result.blocks.tokens:,} tokens and one seed.")
 
     heading("3. A floormax model writes with a higher floor. Its rival here is min-p, set to keep as many tokens.")
     for name, decoder in race.writers().items():
