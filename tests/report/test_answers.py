@@ -119,7 +119,8 @@ def test_tuning_by_text_leads_with_its_metric_and_shows_texts(base):
     assert "best chrF" in report.answer[0]
     assert [column.label for column in report.table.columns[:2]] == ["chrF", "difference"]
     (test,) = result["leader_tests"].values()
-    assert float(report.table.rows[1].cells[1].value) == pytest.approx(test["difference"], abs=0.05)
+    (single_settings,) = report.sections[0].tables
+    assert float(single_settings.rows[1].cells[1].value) == pytest.approx(test["difference"], abs=0.05)
     texts = [sample[2] for sample in explorer(report.settings, report.result.samples)["prompts"][0]["samples"]]
     assert len(texts) == 2
 
@@ -134,13 +135,15 @@ def test_runs_on_one_text_are_ranked_together_and_others_are_not():
     assert marked(other) == []
 
 
-def test_a_task_opens_with_the_equal_budget_and_the_table_by_temperature():
+def test_a_task_opens_with_the_equal_budget_and_then_the_table_by_temperature():
     report = build_report(made_up.study(made_up.grid_rows(), task=True))
     result = as_json(report.result)
     rows = {row["name"]: row for row in result["rows"]}
     assert report.answer[0].startswith(f"With 3 settings for each family, {result['equal_budget']['leader']} ")
-    assert [column.label for column in report.table.columns] == ["T = 0.7", "T = 1", "T = 1.5"]
-    greedy, *lines = report.table.rows
+    assert (report.table.rows[0].label.name, report.chart.name) == (result["equal_budget"]["leader"], "budget")
+    (by_temperature,) = report.sections[0].tables
+    assert [column.label for column in by_temperature.columns] == ["T = 0.7", "T = 1", "T = 1.5"]
+    greedy, *lines = by_temperature.rows
     assert [(cell.value, cell.span) for cell in greedy.cells] == [(f"{rows['greedy']['correct']:.3f}", 3)]
     cells = {
         f"{line.label.name}@{t}": cell for line in lines for t, cell in zip((0.7, 1, 1.5), line.cells, strict=True)
@@ -219,6 +222,18 @@ def test_a_withheld_verdict_opens_with_its_reason_and_crowns_nobody(withheld):
         assert is_crowned == (verdict not in withheld)
     values = [float(row.cells[0].value) for row in tables["budget"].rows]
     assert values == sorted(values, reverse=True)
+
+
+def test_no_interval_of_a_share_reaches_below_0_or_above_1(capsys):
+    result = made_up.study(given("weak", "rival", "ours"), task=True, values=[0.1, 0.9, 0.95])
+    result.equal_budget = None
+    result.verdict.tests["weak"].interval = [-1.2, -0.5]
+    result.verdict.tests["rival"].interval = [-0.3, 0.2]
+    result.settings[0].scores["correct"] = Score(value=0, interval=[0, 0.39])
+    _, rival, weak = build_report(result).chart.bars
+    assert (weak.interval[0], rival.interval[1]) == (0, 1)
+    show_result(result)
+    assert "0.000 [0.000, 0.390]" in capsys.readouterr().out
 
 
 def test_a_new_metric_joins_its_groups_table_and_a_new_group_gets_one():

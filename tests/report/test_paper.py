@@ -8,7 +8,9 @@ import pytest
 
 from sparsetext.studies.report import plots
 from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.labels import Label
 from sparsetext.studies.report.latex import as_latex
+from sparsetext.studies.report.tables import Row, Table
 from tests.report import made_up
 from tests.report.paper import complaints
 
@@ -54,25 +56,65 @@ def test_small_and_stored_results_fit_an_article_with_no_package(tmp_path):
 def test_a_table_can_go_inside_the_papers_own_and_one_too_wide_would_be_noticed(tmp_path):
     files = list(written(report_of(made_up.grid_rows()[:4]), tmp_path))
     assert complaints(files, tmp_path, r"\begin{table}\caption{Mine}%s\end{table}\clearpage") == []
-    assert "Overfull" in complaints(files[:1], tmp_path, r"\columnwidth=100pt %s")[0]
+    assert "Overfull" in complaints(files[:1], tmp_path, r"\columnwidth=100pt\textwidth=100pt %s")[0]
+
+
+@pytest.mark.latex
+@pytest.mark.parametrize("around", ["Text. %s", r"Text. \begin{table*}\caption{Mine}%s\end{table*}\clearpage"])
+def test_tables_and_plots_fit_two_columns_of_a_conference_paper(tmp_path, around):
+    chat, long = made_up.report_of(made_up.committed("generated-text/chat")), report_of(made_up.long_rows(15))
+    files = [*written(chat, tmp_path, "chat-"), *written(long, tmp_path, "long-"), tmp_path / "plot.pdf"]
+    files[-1].write_bytes(plots.draw(long.chart).pdf)
+    columns = r"\textwidth=16cm \columnsep=0.6cm"  # each is 7.7 cm wide
+    assert complaints(files, tmp_path, around, "twocolumn", columns) == []
+
+
+@pytest.mark.latex
+def test_the_parts_that_the_papers_own_table_cannot_hold_follow_it(tmp_path):
+    files = [path for path in written(report_of(made_up.long_rows(60)), tmp_path) if path.stem == "judge"]
+    assert complaints(files, tmp_path, r"\begin{table}\caption{Mine}%s\end{table}") == []
+    labels = re.findall(r"\\label\{(tab:.*?)\}", files[0].read_text(encoding="utf-8"))
+    assert len(labels) > 2
+    assert re.findall(r"\\newlabel\{(.*?)\}", (tmp_path / "paper.aux").read_text()) == labels[1:]
+
+
+@pytest.mark.latex
+def test_any_letter_compiles_and_signs_stay_readable(tmp_path):
+    letters = [chr(code) for code in (*range(0x20, 0x530), *range(0x2000, 0x2300))]
+    names = ["τ≥0.5", *(" ".join(letters[start : start + 40]) for start in range(0, len(letters), 40))]
+    source = as_latex(Table("letters", "Letters", [], [Row(Label(name, "A"), []) for name in names]), "a test")
+    assert r"\ensuremath{\tau}\ensuremath{\geq}0.5" in source
+    (tmp_path / "letters.tex").write_text(source, encoding="utf-8")
+    assert complaints([tmp_path / "letters.tex"], tmp_path) == []
 
 
 def test_a_table_explains_itself_and_keeps_every_row_and_value():
     report = report_of(made_up.long_rows(60))
     table = named(report.tables(), "judge")
-    source = as_latex(table, report.context)
-    for caption in re.findall(r"\\caption\{(.*)\}\\label", source):
+    source = as_latex(table, report.context).replace(r"\allowbreak{}", "")
+    captions = re.findall(r"\\caption\{(.*)\}\\label", source)
+    assert captions
+    for caption in captions:
         assert all(words in caption for words in ("40 prompts of", r"95\% intervals", "Lower is better", "Letters"))
-    assert re.findall(r"^\{([A-Z]+): ", source, re.MULTILINE) == [row.label.key for row in table.rows[:60]]
+    names = re.findall(r"^\\name\{(?!setting)(.*?)\} & ", source, re.MULTILINE)
+    assert names[:3] == [r"\ensuremath{\beta} \ensuremath{\tau}=0.7", r"B: {\textellipsis}", r"C: {\textellipsis}"]
+    assert names[6:] == [row.label.name for row in table.rows[6:]]
     assert all(cell.value in source for row in table.rows for cell in row.cells)
-    assert r"A: $\beta$ $\tau$=0.7" in source
     assert not re.search(r"\\tiny|\\scriptsize|U\+", source)
 
 
-def test_long_names_differ_in_a_plot_by_more_than_their_letters():
-    chart = report_of(made_up.long_rows(21)[6:]).chart
-    names = [text.partition(": ")[2] for text in texts_in(chart) if re.match("[A-Z]: ", text)]
-    assert len(set(names)) == 15
+def test_long_names_are_whole_in_the_ranking_plot():
+    rows = made_up.long_rows(21)[6:]
+    shown = "".join(texts_in(report_of(rows).chart)).replace(" ", "")
+    assert [name for name, *_ in rows if name.replace(" ", "") not in shown] == []
+
+
+def test_names_that_must_be_cut_keep_whole_words_and_differ_by_more_than_their_letters():
+    labels = [Label(name, "A") for name, *_ in made_up.long_rows(60)[6:]]
+    names = [name.removeprefix("A: ") for name in plots._FONT.short_names(labels, 196)]
+    assert len(set(names)) == len(labels)
+    for name, label in zip(names, labels, strict=True):
+        assert set(re.findall(r"[\w.]+", name)) < set(re.findall(r"[\w.]+", label.name))
 
 
 @pytest.mark.filterwarnings("error")
@@ -125,6 +167,6 @@ def test_with_sixty_rows_no_name_covers_another_or_leaves_the_figure(figures):
         assert len(boxes) == count
         assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
         assert all(whole.contains(*corner) for box in boxes for corner in box.corners())
-        assert axes.figure.get_figwidth() == 3.3
+        assert axes.figure.get_figwidth() == 3
         assert axes.bbox.height / axes.figure.dpi > 2
         assert min(text.get_fontsize() for text in axes.texts) >= 7

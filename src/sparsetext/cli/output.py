@@ -73,7 +73,8 @@ def show_table(table: Table) -> None:
 
 
 def _brief(cell: Cell, has_marks: bool) -> str:
-    text = " ".join(filter(None, (cell.word, cell.value, cell.margin and f"±{cell.margin}")))
+    interval = f"±{cell.margin}" if cell.margin else f"[{', '.join(cell.bounds)}]"
+    text = " ".join(filter(None, (cell.word, cell.value, interval if cell.bounds else "")))
     padding = " " if has_marks else ""
     return text + ("*" if cell.mark else padding)
 

@@ -134,9 +134,7 @@ def _open_with_ranking(report: Report, ranking: Ranking) -> None:
         if sum(bool(cell.value) for cell in cells) < 0.7 * len(cells):  # too sparse a grid to open with
             report.sections.append(Section("temperature", "By temperature", [table], [chart]))
         else:
-            charts = [report.chart] if report.chart else []
-            report.sections.append(Section("ranking", "All settings, ranked", [report.table], charts))
-            report.table, report.chart = grid
+            _open_with(report, table, chart)
 
 
 def _add_budget(report: Report, budget: EqualBudget) -> None:
@@ -157,10 +155,6 @@ def _add_budget(report: Report, budget: EqualBudget) -> None:
 
     settings = counted(budget.settings, "setting")
     headline, *rest = ranking.answer(f"With {settings} for each family, ")
-    if verdict.is_withheld:
-        report.answer = [report.answer[0], " ".join([headline, *rest])]
-    else:
-        report.answer = [headline, " ".join([*rest, _ranking(report, verdict).answer("Of single settings, ")[0]])]
     report.warnings = ranking.warnings() + report.warnings
 
     how = "chosen on one half of the prompts and scored on the other"
@@ -170,7 +164,21 @@ def _add_budget(report: Report, budget: EqualBudget) -> None:
     x = Scale("settings to choose from", ticks=range(1, most + 1, math.ceil(most / 8)), rule=budget.settings)
     caption = f"{capitalised(metric.label)} with each family's best setting, {how}. They meet at the upright line."
     chart = Curves("budget", caption, x, Scale(metric.label), curves)
-    report.sections.insert(0, Section("budget", table.title, [table], [chart]))
+    if verdict.is_withheld:
+        report.answer = [report.answer[0], " ".join([headline, *rest])]
+        report.sections.insert(0, Section("budget", table.title, [table], [chart]))
+    else:
+        report.answer = [headline, " ".join([*rest, _ranking(report, verdict).answer("Of single settings, ")[0]])]
+        _open_with(report, table, chart)
+
+
+def _open_with(report: Report, table: Table, chart: Curves) -> None:
+    """What has opened the report so far becomes its first section."""
+    if report.table:
+        charts = [report.chart] if report.chart else []
+        report.sections.insert(0, Section(report.table.name, report.table.title, [report.table], charts))
+    report.table = table
+    report.chart = chart
 
 
 def _limits(result: Result) -> list[str]:

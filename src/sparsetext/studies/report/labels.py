@@ -21,8 +21,8 @@ _MARKERS = "so<XP^Dp>vdx+1"
 _FILLS = "full", "none", "left", "right", "top", "bottom"
 _DASHES = "-", "--", ":", "-."
 _GAP = "…"
-_WORD, _LONGEST_WORD = re.compile(r"[^\s/]+[\s/]*|[\s/]+"), 14
-_PART_OF_A_WORD = re.compile(r"[^-_,]{1,8}[-_,]?[\s/]*|.")
+# A name is cut between words, and inside one only if that is far too long.
+_WORD = re.compile(r"[^\s/]{1,14}(?:[\s/]+|$)|[^\s/_,-]{8}(?=[^\s/_,-]{12})|[^\s/_,-]+[\s/_,-]*|.")
 LETTERS = "Letters refer to the table of all settings."
 
 
@@ -129,7 +129,7 @@ def together(name: str, labels: Sequence[Label]) -> Label:
 
 
 class Font:
-    """It fits names to a plot or a paper's table, where room is short and some letters are missing."""
+    """It fits names to a plot, where room is short and some letters are missing."""
 
     def __init__(self, letter_width: Callable[[str], float | None]) -> None:
         self._letter_width = cache(letter_width)  # in points, or None for a missing letter
@@ -145,11 +145,10 @@ class Font:
 
     def wrapped(self, text: str, room: float) -> list[str]:
         lines = [""]
-        for word in re.findall(r"[^ /-]+[ /-]?|.", self.legible(text)):
-            for part in word if self.width(word.rstrip()) > room else [word]:
-                if self.width((lines[-1] + part).rstrip()) > room:
-                    lines.append("")
-                lines[-1] += part
+        for word in _WORD.findall(self.legible(text)):
+            if self.width((lines[-1] + word).rstrip()) > room:
+                lines.append("")
+            lines[-1] += word
         return [line.strip() for line in lines if line.strip()]
 
     def short_names(self, labels: Sequence[Label], room: float) -> list[str]:
@@ -157,45 +156,26 @@ class Font:
         names = [self.legible(label.name) for label in labels]
         if all(name == label.name and self.width(name) <= room for name, label in zip(names, labels, strict=True)):
             return names
-        split = [_parts(name) for name in names]
-        holders = defaultdict[str, set[int]](set)  # the names that have each part
-        for number, parts in enumerate(split):
-            for part in parts:
-                holders[part.strip(" ,")].add(number)
-        short = []
-        for label, parts in zip(labels, split, strict=True):
-            key = f"{label.key}: " if label.key else ""
-            shared = [holders[part.strip(" ,")] for part in parts]
-            short.append(key + self._telling(parts, shared, len(names), room - self.width(key)))
-        return short
+        holders = defaultdict[str, set[str]](set)  # the names that have each word
+        for name in names:
+            for word in _WORD.findall(name):
+                holders[word.strip(" ,")].add(name)
+        keys = [f"{label.key}: " if label.key else "" for label in labels]
+        pairs = zip(keys, names, strict=True)
+        return [key + self._shortened(name, holders, room - self.width(key)) for key, name in pairs]
 
-    def _telling(self, parts: list[str], holders: list[set[int]], count: int, room: float) -> str:
-        """First the rarest parts that each say something new, then the neighbours of those."""
-
-        def joined(kept: set[int]) -> str:
-            return _one_gap("".join(part if at in kept else _GAP for at, part in enumerate(parts))).strip()
-
-        def priority(at: int) -> tuple[bool, bool, int, bool, int]:
-            is_new = len(holders[at]) < count and all(holders[at] != holders[other] for other in kept)
-            is_beside = not kept or bool(kept & {at - 1, at + 1})
-            return not is_new, not (is_new or is_beside), len(holders[at]), at + 1 not in kept, at
-
-        if self.width("".join(parts)) <= room:
-            return "".join(parts)
-        kept, left = set[int](), set(range(len(parts)))
-        while left:
-            at = min(left, key=priority)
-            if priority(at)[1]:  # it says nothing new, and stands beside nothing that is kept
-                break
-            left.remove(at)
-            if self.width(joined(kept | {at})) <= room:
-                kept.add(at)
-        return joined(kept)
-
-
-def _parts(name: str) -> list[str]:
-    words = _WORD.findall(name)
-    return [part for word in words for part in (_PART_OF_A_WORD.findall(word) if word[_LONGEST_WORD:] else [word])]
+    def _shortened(self, name: str, holders: Mapping[str, set[str]], room: float) -> str:
+        """The rarest words stay. One that only ever comes with an earlier word says nothing new."""
+        if self.width(name) <= room:
+            return name
+        words = _WORD.findall(name)
+        shared = [holders[word.strip(" ,")] for word in words]
+        kept = [_GAP] * len(words)
+        for at in sorted(range(len(words)), key=lambda at: (shared[at] in shared[:at], len(shared[at]))):
+            kept[at] = words[at]
+            if self.width(_one_gap("".join(kept))) > room:
+                kept[at] = _GAP
+        return _one_gap("".join(kept)).strip()
 
 
 def _one_gap(text: str) -> str:

@@ -28,10 +28,20 @@ _STYLE: Any = {
     **{"legend.handletextpad": 0.4, "legend.borderaxespad": 0, "legend.borderpad": 0.2},
     **{"pdf.fonttype": 42, "svg.hashsalt": "sparsetext"},
 }
-_WIDTH, _HEIGHT, _LINE = 3.3, 2.5, 0.135  # in inches: a column, its axes, and a line of a legend
+# In inches.
+_WIDTH = 3.0  # a column of 7.7 cm holds it
+_HEIGHT = 2.5
 _LEAST_HEIGHT = 1.5
-_ACROSS, _HANDLE, _BESIDE_AXES, _BESIDE_A_POINT = 228, 24, 95, 90  # the room for text, in points
-_MOST_LEGEND_LINES, _MOST_INTERVALS, _MANY_NAMES = 9, 24, 12
+_LINE = 0.135  # of text
+# The room for text, in points.
+_ACROSS = 206
+_HANDLE = 24  # of a legend's entry
+_BESIDE = 88  # the axes, or a point
+
+_MOST_LEGEND_LINES = 9
+_MOST_INTERVALS = 24
+_MOST_TALL_BARS = 15  # that fit on a page, with names on two lines
+_MANY_NAMES = 12
 _MARKER = 2.8  # half of its width
 _DISTANCES = 4, 9, 15, 22, 30, 40, 52, 66, 82  # of a name from its point
 _ANGLES = np.radians([45, 135, -45, -135, 0, 180, 90, -90, 22, 158, -22, -158, 68, 112, -68, -112])
@@ -108,7 +118,7 @@ def _families(labels: Sequence[Label]) -> list[Label]:
     families = [Label(x.look.family, look=x.look._replace(variant=0)) if x.look.family else x for x in labels]
     shown = [label for label in dict.fromkeys(families) if label.key or _FONT.can_show(label.name)]
     unlettered = [label for label in shown if not label.key]
-    short = [label for label in unlettered if _FONT.width(label.name) <= _BESIDE_A_POINT]
+    short = [label for label in unlettered if _FONT.width(label.name) <= _BESIDE]
     return next((choice for choice in (shown, unlettered, short) if _legend(choice)[1] <= _MOST_LEGEND_LINES), [])
 
 
@@ -117,23 +127,28 @@ def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:
 
 
 def _named(point: Point, curve: Curve, by_letter: bool) -> _Named:
-    fits = _FONT.can_show(point.name) and _FONT.width(point.name) <= _BESIDE_A_POINT
+    fits = _FONT.can_show(point.name) and _FONT.width(point.name) <= _BESIDE
     name = _FONT.legible(point.name) if fits and not by_letter else point.key
     return _Named((point.x, point.y), name, curve.label.look.colour)
 
 
 def _bars(chart: Bars) -> Plot:
-    """Short names stand beside the axes, and long ones above their bars."""
+    """Short names stand beside the axes, and long ones above their bars, on up to two lines."""
     labels = [bar.label for bar in chart.bars]
-    texts = _FONT.short_names(labels, _ACROSS - 10)
-    is_beside = max(map(_FONT.width, texts)) <= _BESIDE_AXES
-    with _axes(max(_LEAST_HEIGHT, 0.65 + (0.17 if is_beside else 0.27) * len(labels))) as axes:
+    room = _ACROSS - 10
+    texts = _FONT.short_names(labels, 1.8 * room if len(labels) <= _MOST_TALL_BARS else room)
+    is_beside = max(map(_FONT.width, texts)) <= _BESIDE
+    wrapped = [_FONT.wrapped(text, room) for text in texts]
+    bar_height = 0.17 if is_beside else _LINE * (1 + max(map(len, wrapped)))
+    with _axes(max(_LEAST_HEIGHT, 0.65 + bar_height * len(labels))) as axes:
         for line, (label, value, interval) in enumerate(chart.bars):
             if interval:
                 axes.plot(interval, [line] * 2, color=label.look.colour, linewidth=1.2)
             axes.plot(value, line, **_drawn_as(label.look, False))
             if not is_beside:
-                axes.text(0, line - 0.28, texts[line], size=_SIZE, transform=axes.get_yaxis_transform(), bbox=_BACKING)
+                above = line - 0.075 / bar_height
+                name = "\n".join(wrapped[line])
+                axes.text(0, above, name, size=_SIZE, transform=axes.get_yaxis_transform(), bbox=_BACKING)
         if chart.scale.rule is not None:
             axes.axvline(chart.scale.rule, color="0.3", linewidth=0.6, zorder=1.8)
         axes.set_yticks(range(len(labels)), texts if is_beside else [])
@@ -143,7 +158,7 @@ def _bars(chart: Bars) -> Plot:
         axes.grid(axis="y", color="0.92", linewidth=0.5)
         axes.set_axisbelow(True)
         axes.margins(x=0.1)
-        _set_scale(axes, axes.xaxis, chart.scale, ticks=5, room=110 if is_beside else 180)
+        _set_scale(axes, axes.xaxis, chart.scale, ticks=5, room=100 if is_beside else 170)
         _settle(axes)
         return _saved(axes, f"{chart.caption} {LETTERS}" if _has_letters(labels, texts) else chart.caption)
 
@@ -220,13 +235,17 @@ def _settle(axes: Any) -> None:
 def _saved(axes: Any, caption: str) -> Plot:
     files = []
     for kind, date in ("svg", "Date"), ("pdf", "CreationDate"):
-        axes.figure.savefig(out := io.BytesIO(), format=kind, metadata={date: None, "Creator": None})
+        out = io.BytesIO()
+        axes.figure.savefig(out, format=kind, metadata={date: None, "Creator": None})
         files.append(out.getvalue())
     return Plot(caption, *files)
 
 
 def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
-    """Each name takes the nearest free place, the most crowded first. The axes must have their final size."""
+    """Each name takes the nearest free place, the most crowded first. The axes must have their final size.
+
+    `adjusttext` does not do: among many points it hides some under names, and it takes several times as long.
+    """
     scale = 72 / axes.figure.dpi
     spots, frame = axes.transData.transform([each.point for each in named]) * scale, axes.bbox.get_points() * scale
     on_lines = _along_lines(axes) * scale

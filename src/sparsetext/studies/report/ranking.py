@@ -8,7 +8,16 @@ from functools import cached_property
 
 from sparsetext.studies.report.content import Bar, Bars, Scale
 from sparsetext.studies.report.labels import REFERENCE_LABEL, Label, Settings
-from sparsetext.studies.report.tables import Cell, Metrics, Table, column, difference_cell, score_cell, table_of
+from sparsetext.studies.report.tables import (
+    Cell,
+    Metrics,
+    Table,
+    column,
+    difference_cell,
+    score_cell,
+    table_of,
+    within_range,
+)
 from sparsetext.studies.report.wording import listed, percent
 from sparsetext.studies.result import MetricInfo, SettingResult, Verdict
 
@@ -137,8 +146,10 @@ class Ranking:
         reading = "A bar is a 95% interval." if any(bar.interval for bar in shown) else "There are no intervals."
         tests = [test for bar in shown[1:] if (test := self.verdict.tests.get(bar.label.name)) and test.interval]
         if self.verdict.leader and self.metric.better and len(tests) == len(shown) - 1:
-            intervals = [None, *([self.best_value + bound for bound in test.interval or ()] for test in tests)]
-            shown = [bar._replace(interval=interval) for bar, interval in zip(shown, intervals, strict=True)]
+            shown[0] = shown[0]._replace(interval=None)
+            for at, test in enumerate(tests, 1):
+                ends = [within_range(self.metric, self.best_value + end) for end in test.interval or ()]
+                shown[at] = shown[at]._replace(interval=ends)
             reading = f"A bar is the {percent(tests[0].confidence)} interval of the difference from the best."
             reading += " One that meets the line is not significantly worse."
         near = _without_far_ones(shown)

@@ -1,6 +1,7 @@
 """Tables of text, which the page, LaTeX and the terminal each draw in their way."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,7 +17,7 @@ Metrics = Mapping[str, MetricInfo]
 class Cell(NamedTuple):
     value: str = ""
     bounds: tuple[str, ...] = ()  # of its interval
-    margin: str = ""  # half of that interval's width
+    margin: str = ""  # half of that interval's width, unless ± would reach impossible values
     confidence: float = 0.95
     mark: str = ""  # of a significant difference: better, worse or differs
     is_bold: bool = False
@@ -67,8 +68,18 @@ def value_cell(metric: MetricInfo, value: float | None, interval: Interval = Non
     if not interval:
         return Cell(show(value))
     low, high = interval
-    margin = metric.show((high - low) / 2)
-    return Cell(show(value), (show(low), show(high)), margin[1:] if margin.startswith("0.") else margin)
+    half = (high - low) / 2
+    ends = () if sign or value is None else (value - half, value + half)  # a difference has no range
+    is_possible = all(within_range(metric, end) == end for end in ends)
+    margin = re.sub(r"^0\.", ".", metric.show(half)) if is_possible else ""
+    return Cell(show(value), (show(low), show(high)), margin)
+
+
+def within_range(metric: MetricInfo, value: float) -> float:
+    """The nearest value that the metric can take."""
+    if metric.least is not None:
+        value = max(value, metric.least)
+    return value if metric.most is None else min(value, metric.most)
 
 
 def score_cell(metric: MetricInfo, score: Score | None) -> Cell:
