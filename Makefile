@@ -5,14 +5,19 @@ INSTALLED := .venv/.installed
 READY := .venv/.ready
 VLLM := .venv-vllm
 
-.PHONY: demo test check bench bench-serving bench-studies bench-gpu test-gpu vllm
+.PHONY: demo test test-all check bench bench-serving bench-studies bench-gpu test-gpu vllm
 
 demo: $(INSTALLED)
 	$(BIN)/sparsetext demo
 
 # Each worker has a core, on which the other's idle OpenMP threads must not spin. Child processes share bytecode.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rfEs --numprocesses 2 --dist worksteal
+
 test: $(READY)
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rs --numprocesses 2 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-all: test
+	$(PYTEST) -m slow
 
 check: $(READY)
 	$(BIN)/ruff check .

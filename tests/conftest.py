@@ -46,6 +46,13 @@ def own_state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(map(item.get_closest_marker, ("download", "browser", "latex", "llama_cpp"))):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("shared") and not tiny.SHARED.is_dir():
         pytest.skip("needs ../shared")

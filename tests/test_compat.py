@@ -97,6 +97,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", "entmax", "-k"
 """
 
 
+@pytest.mark.slow
 def test_the_packages_own_tests_pass_on_our_functions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = forked.run("-c", WITH_OUR_NAMES, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")

@@ -88,6 +88,7 @@ def servers():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, furnished, tmp_path, monkeypatch, cli, servers):
     writes_it = any(re.search(r"train\b.*my-model", code) for _, code in examples(page))
     shutil.copytree(furnished, tmp_path / "work", ignore=shutil.ignore_patterns("my-model") if writes_it else None)

@@ -33,6 +33,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize(("how", "backend"), [("wheel", "numba"), ("git", "portable")])
+@pytest.mark.slow
 def test_an_installed_copy_trains_reports_studies_serves_and_rates(how, backend, base, corpus, tmp_path, monkeypatch):
     project, site = tmp_path / "project", tmp_path / "site"
     shutil.copytree(ROOT / "src", project / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 CALLER = """
 import csv, gc, importlib, logging, os, pkgutil, signal, sys
 gc.set_threshold(50_000)  # for speed
@@ -49,12 +51,14 @@ assert behaviour() == expected
 """
 
 
+@pytest.mark.slow
 def test_the_caller_sees_no_change(base, tmp_path):
     (tmp_path / "rows.csv").write_text("text\nThe cat sees the moon.\n", encoding="utf-8")
     run = subprocess.run([sys.executable, "-c", CALLER, base, tmp_path / "rows.csv"], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
 
 
+@pytest.mark.slow
 def test_a_command_ends_without_a_word_from_other_libraries(base):
     command = [sys.executable, "-m", "sparsetext", "generate", base, "--prompt", "The", "--max-new-tokens", "2"]
     run = subprocess.run(command, capture_output=True, text=True)

@@ -136,6 +136,7 @@ def test_text_stays_text_in_the_terminal(cli, base):
     assert "\x1b" not in printed
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_text_to_report(cli, tmp_path, monkeypatch):
     from sparsetext.cli import demo
 

@@ -38,6 +38,7 @@ def log_likelihood(trained, tokens, start):
     return float(((true + 1e-4) / (1 + 1e-4 * tiny.VOCABULARY)).log().sum())
 
 
+@pytest.mark.slow
 def test_choices_are_scored_with_the_smoothed_distribution(responses, trained):
     context = tiny.tokenizer()(DOCUMENT["question"]).input_ids
     for (score, _), choice in zip(responses["choose"], DOCUMENT["choices"], strict=True):

@@ -78,6 +78,7 @@ entry_points(group="console_scripts")["transformers"].load()()
 """
 
 
+@pytest.mark.slow
 def test_the_transformers_server_samples_a_folder_exactly(tmp_path):
     model, folder = tiny.model(initializer_range=0.5), tmp_path / "served"
     model.generation_config.update(do_sample=True, **OWN)

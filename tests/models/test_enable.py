@@ -96,6 +96,7 @@ def test_two_threads_in_one_model_each_get_their_own_loss():
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")  # the graph breaks at the deferred logits
+@pytest.mark.slow
 def test_a_compiled_model_has_the_same_loss_and_gradients():
     model, twin = enable(tiny.model("llama"), "floormax:3e-3"), tiny.model("llama")
     loss = torch.compile(model, backend="aot_eager")(TOKENS, labels=LABELS, use_cache=False).loss

@@ -48,6 +48,7 @@ def test_forked_data_loader_workers_can_call_them():
     torch.testing.assert_close(results, [expected] * 2, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_they_work_with_nowhere_to_cache(tmp_path):
     """Permissions do not bind root, so files stand where each cache folder would go."""
     package = shutil.copytree(

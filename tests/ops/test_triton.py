@@ -43,6 +43,7 @@ def run_python(*arguments, **variables):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.slow
 def test_every_kernel_compiles(capability, tmp_path):
     from sparsetext.ops.backends.cuda import kernels
 
@@ -100,6 +101,7 @@ def test_the_other_cases_go_to_plain_pytorch(cuda):
 
 
 @pytest.mark.parametrize(("classes", "alpha"), [(262_144, 1.2), (20_011, 1), (20_011, 1.3), (20_011, 1.5), (20_011, 2)])
+@pytest.mark.slow
 def test_long_rows_match_the_truth(cuda, classes, alpha):
     logits = torch.randn(3, classes) * torch.tensor([[0.01], [1], [4]]) - 100
     target, p = torch.tensor([0, classes - 1, int(logits[2].argmax())]), truth.entmax(logits / 2, alpha)
@@ -175,6 +177,7 @@ def test_rows_beyond_two_billion_logits(cuda):
     assert_near(entmax_loss(logits, target, 1.5, reduction="none")[-1], loss, 5e-6)
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_at_a_tiny_size():
     interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
     printed = run_python("-m", "benchmarks.gpu", "--tiny", **interpret)

@@ -198,6 +198,7 @@ for step in itertools.count():
 
 
 @pytest.mark.parametrize("release", ["old", "killed"])
+@pytest.mark.slow
 def test_a_kill_at_any_line_of_a_migration_loses_nothing(release, request, tmp_path_factory):
     def content(folder):
         with folders.open_database(folder) as database:

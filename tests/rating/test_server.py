@@ -68,6 +68,7 @@ def test_fifty_raters_at_once_lose_no_answer(site):
     assert len(set(codes)) == 50
 
 
+@pytest.mark.slow
 def test_a_stale_or_missing_report_is_written_again(site, folder):
     def report():
         return site.web.get(f"{site.owner}/report").raise_for_status().text
@@ -101,6 +102,7 @@ def test_settings_out_of_range_are_refused(site):
     assert (page.status_code, "prompts" in page.text) == (400, True)
 
 
+@pytest.mark.slow
 def test_ratings_reach_the_result_survive_a_kill_and_never_pass_to_new_texts(made_study, folder, tmp_path, cli):
     plan, draw, means = made_study[0], np.random.default_rng(0), {}
     with rating(folder) as site:

@@ -115,6 +115,7 @@ def test_stored_models_give_the_same_keys_figures_and_samples(name):
 @pytest.mark.usefixtures("stored")
 @of_each_release(snapshot.RUNS)
 @pytest.mark.parametrize("out", ["{}-interrupted", "{}", "anew"])
+@pytest.mark.slow
 def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
     then, before = json.loads(Path(name, "sparsetext-summary.json").read_text()), logits(name)
     now = snapshot.train(name, out.format(name), resume=True)
@@ -131,6 +132,7 @@ def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
 
 @pytest.mark.usefixtures("stored")
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.slow
 def test_a_stored_adapter_merges_and_stored_results_make_a_page(cli):
     assert cli("merge", "adapter", "--out", "whole").status == 0
     (row,) = sparsetext.evaluate("whole", "chats.jsonl")["decoders"]

@@ -81,6 +81,7 @@ def test_a_full_server_refuses_and_those_who_hang_up_free_their_places(server, s
 
 
 @pytest.mark.parametrize(("sent", "family"), [(signal.SIGINT, "llama"), (signal.SIGTERM, "mamba")])
+@pytest.mark.slow
 def test_a_signal_ends_it_cleanly_and_tells_open_requests(tmp_path, sent, family):
     with serving(tiny.save(tmp_path, family, max_position_embeddings=65536), *LONG, new_interpreter=True) as server:
         assert ("served one at a time" in server.log) == (family == "mamba")
@@ -127,7 +128,7 @@ def test_an_adapter_with_a_chat_template(tmp_path):
         (["--api-key", "k", "--allow-anyone"], "contradicts"),
         (["--port", 70000], "65535"),
         (["--port", 0, "--max-context", 129], "128 tokens"),
-        (["--max-waiting", -1], "negative"),
+        (["--max-waiting", -1], "at least 0"),
     ],
 )
 def test_flags_are_refused_before_it_starts(cli, base, flags, message, monkeypatch):

@@ -256,7 +256,8 @@ def test_a_key_means_the_same_in_evaluate_and_in_a_study(trained, tmp_path):
         gaps = [pair for row in rows for pair in row.get("differences", {}).items()]
         for key, gap in gaps:
             assert gap["confidence"] == 1 - 0.05 / (3 if key == "chrf" else len(gaps))
-            assert gap["significant"] == (gap["interval"][0] > 1e-7 or gap["interval"][1] < -1e-7)
+            low, high = gap["interval"] or (0, 0)  # a lead has none where too few prompts differ
+            assert gap["significant"] == (low > 1e-7 or high < -1e-7)
             assert gap["significant_corrected"] == gap["significant"]
 
 

@@ -204,6 +204,7 @@ def test_an_interrupted_judge_goes_on_from_the_prompt_that_it_was_reading(plan, 
     assert resumed == bare.study(plan, tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_same_samples_and_figures(plan, tmp_path):
     file = saved({**plan, "batch-size": 1}, tmp_path)
     run = forked.on_two_ranks(

@@ -42,6 +42,7 @@ def record(folder):
     return json.loads((folder / "discriminators.json").read_text())
 
 
+@pytest.mark.slow
 def test_scorers_beat_chance_and_the_folder_is_safetensors_and_json(made):
     assert sorted(path.name for path in made.iterdir()) == ["discriminators.json", "scorers.safetensors"]
     assert (record(made)["format"], record(made)["held_out_pairs"]) == (1, 50)
@@ -49,6 +50,7 @@ def test_scorers_beat_chance_and_the_folder_is_safetensors_and_json(made):
     assert all(scorers[name]["interval"][0] > 0.6 for name in ("repetition", "relevance", "style"))
 
 
+@pytest.mark.slow
 def test_a_model_that_loops_gets_positive_weights_which_end_its_loops(cli, base, tmp_path):
     """It has learned to say one word again and again, while no true text has a word twice."""
     draw, pool = random.Random(0), sorted(set(re.findall("[a-z]{3,}", tiny.text())))
@@ -80,6 +82,7 @@ def test_token_by_token_gives_the_scores_of_the_whole_text(made, trained):
         assert scores == pytest.approx(alone, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_they_guide_generate_and_a_study_for_any_model_with_that_tokenizer(made, base, corpus, tmp_path):
     def texts(folder, **options):
         found = sparsetext.generate(
@@ -120,6 +123,7 @@ def test_another_tokenizer_or_a_spoiled_folder_is_refused(made, base, tmp_path):
             sparsetext.generate(base, "a", discriminators=copy)
 
 
+@pytest.mark.slow
 def test_a_few_kilobytes_do_and_a_stopped_job_goes_on(cli, floormax_trained, tmp_path, monkeypatch):
     (tmp_path / "small.txt").write_text(tiny.text(70))
     command, runs, run = (

@@ -70,6 +70,7 @@ def test_the_expected_policy_gradient_is_the_exact_one(native, exact):
 
 
 @pytest.mark.parametrize("loss", [{"alpha": 1}, {"alpha": 1.3}, {"distribution": "floormax:1e-3"}], ids=str)
+@pytest.mark.slow
 def test_the_log_shows_generated_text_earning_less_and_the_folder_is_ordinary(base, corpus, tmp_path, loss):
     summary = sparsetext.train(base, corpus, tmp_path, max_steps=20, **SETTINGS, **loss)
     first, second = (entry for entry in summary["history"] if "real_reward" in entry)
@@ -97,6 +98,7 @@ def test_a_step_of_its_own_moves_the_model_towards_what_is_rewarded(base, corpus
 
 
 @pytest.mark.parametrize("more", [{}, {"lora_rank": 2, "grad_accum": 2, "chat": True}], ids=["whole", "lora"])
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_weights_and_discriminator(base, corpus, tmp_path, monkeypatch, more):
     settings = SETTINGS | {"max_steps": 7, "save_steps": 3, **more}
     if settings.pop("chat", False):

@@ -72,6 +72,7 @@ def test_a_process_killed_in_the_middle_of_a_save_resumes_to_the_same_weights(ba
         ("gpt2", 3, {"distribution": "floormax:3e-3", "lora_rank": 2, "unlikelihood": "both"}),
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_run_resumes_to_the_same_weights(tmp_path, monkeypatch, family, step, settings):
     base = tiny.save(tmp_path / "base", family)
     interrupt(monkeypatch, base, tmp_path / "out", step, **settings)

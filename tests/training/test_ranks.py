@@ -54,6 +54,7 @@ def assert_same_scores(actual, expected):
 
 @pytest.mark.parametrize("split", [{"batch_size": 2}, {"batch_size": 1, "grad_accum": 2}])
 @pytest.mark.parametrize(("name", "distribution"), [("out", "entmax"), ("floormax", FLOORMAX)])
+@pytest.mark.slow
 def test_one_batch_two_batches_and_two_ranks_give_the_same_update(launched, tmp_path, split, name, distribution):
     summary = sparsetext.train(launched.base, PAIRS, tmp_path, distribution=distribution, **SETTINGS, **split)
     torch.testing.assert_close(tiny.weights(tmp_path), tiny.weights(launched.folder / name), atol=2e-4, rtol=0)

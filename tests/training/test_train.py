@@ -156,7 +156,7 @@ def test_replies_learn_to_stop_although_padding_is_the_end_token(base, tmp_path,
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"learning_rat": 1}, "no training setting"),
+        ({"learning_rat": 1}, "no setting"),
         ({"max_step": 1}, "Did you mean 'max_steps'"),
         ({"epochs": 1, "max_steps": 1}, "not both"),
         ({"batch_size": 1.5}, "whole number"),

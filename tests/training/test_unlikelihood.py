@@ -89,6 +89,7 @@ def test_a_certain_candidate_costs_a_finite_amount_and_one_outside_the_support_n
 
 
 @pytest.mark.parametrize("level", ["sequence", "both"])
+@pytest.mark.slow
 def test_training_with_it_reduces_greedy_repetition(base, corpus, tmp_path, level):
     def repetition(name, **settings):
         sparsetext.train(base, corpus, tmp_path / name, alpha=1, block_size=64, max_steps=12, lr=3e-3, **settings)

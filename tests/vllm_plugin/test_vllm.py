@@ -11,6 +11,7 @@ HOME = ROOT / ".venv-vllm"
 
 
 @pytest.mark.parametrize("version", ["0.31.0", "0.35.0"])
+@pytest.mark.slow
 def test_the_plugin(version, tmp_path):
     if not (HOME / version).is_dir():
         pytest.skip("needs `make vllm`")

@@ -105,6 +105,7 @@ def _explained(problem: ErrorDetails) -> str:
     if problem["type"] == "missing":
         return f"The setting `{name}` is missing."
     wanted = problem["msg"].partition(", unable")[0].partition(", got")[0].replace("Input should", "must")
+    wanted = wanted.replace("valid integer", "whole number").replace("valid ", "")
     if problem["type"] in _BOUNDS:
         (bound,) = problem["ctx"].values()
         wanted = f"must be {_BOUNDS[problem['type']]} {bound:,}"
