@@ -64,9 +64,7 @@ def main(lab: Lab) -> None:
         for sample, entry in pairs:
             text = entry["resps"][0][0]
             if sample.text.rstrip() != text.rstrip() or sample.correct != bool(entry["exact_match"]):
-                print(
-                    f"Problem {sample.id}, key {sample.right_answers[0]}. We read {sample.answer} in {sample.text!r}."
-                )
+                print(f"Record {sample.id}, key {sample.right_answers[0]}. We read {sample.answer} in {sample.text!r}.")
                 print(f"    The harness's {name} read {entry['filtered_resps'][0]} in {text!r}.")
     lab.keep("gsm8k", summary)
     print(summary)

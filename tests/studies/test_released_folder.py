@@ -35,9 +35,7 @@ def assert_same_metrics(result, released, is_run_again=False):
             if key == "ended" and bounds and is_first_format and is_run_again:  # it had no width where all agreed
                 assert row["intervals"][now][0] < row["intervals"][now][1]
             else:
-                assert row["intervals"][now] == pytest.approx(bounds, rel=1e-5), (
-                    key
-                )  # next tokens are scored again, in float32
+                assert row["intervals"][now] == (bounds and pytest.approx(bounds, rel=1e-5)), key  # as float32 rounds
 
 
 def test_it_opens(old, tmp_path):
