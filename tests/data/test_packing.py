@@ -62,7 +62,7 @@ def test_the_oldest_turns_go_the_persona_stays_and_losses_are_counted():
     assert [TOKENIZER.decode(row.tokens) for row in rows] == [
         f"System: persona\nUser: three\nAssistant: four{tiny.END}\n"
     ]
-    assert rows.contents["dropped"] == {
+    assert rows.contents.dropped == {
         "conversations truncated by their oldest turns": 1,
         "oldest turns dropped": 2,
         "conversations without an assistant turn skipped": 1,

@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_no_file_of_the_earlier_result(tmp_path, monkeypatch)
 
 
 def test_saved_results_make_a_page_without_pytorch(studied, tmp_path):
-    code = "import sys, pathlib; from sparsetext.studies.report.saved import report_saved; "
+    code = "import sys, pathlib; from sparsetext.studies.report.page import report_saved; "
     code += "report_saved([pathlib.Path(sys.argv[1])], pathlib.Path('a.html'), 'utf-8'); print('torch' in sys.modules)"
     run = subprocess.run([sys.executable, "-c", code, studied[0]], cwd=tmp_path, capture_output=True, text=True)
     assert run.stdout == "False\n", run.stderr

@@ -8,8 +8,7 @@ from sparsetext.answers.numbers import NumberCheck
 from sparsetext.answers.statements import without_reasoning
 from sparsetext.answers.steps import UNNAMED, Check, Grade
 from sparsetext.answers.texts import ContainsCheck, ExactCheck
-from sparsetext.common.errors import InputError
-from sparsetext.common.extras import require_extra
+from sparsetext.common.errors import InputError, require_extra
 
 __all__ = ["CHECKS", "UNNAMED", "Check", "Grade", "make_check", "without_reasoning"]
 

@@ -11,8 +11,9 @@ import typer
 
 from sparsetext.cli import decoding, demo, environment, measuring, serving, training
 from sparsetext.common.errors import InputError, TrainingStopped
-from sparsetext.common.memory import explained_memory
 from sparsetext.common.terminal import is_first_rank, logger, printable
+
+_OUT_OF_MEMORY = "out of memory", "can't allocate memory"  # as PyTorch says it, on an accelerator and on the CPU
 
 app = typer.Typer(
     help="Natively sparse language models: train with a sparse distribution, sample from it, measure it.",
@@ -50,27 +51,28 @@ class _Notices(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours
-        _spare_full_collections()
+        # A full collection walks all that PyTorch and `transformers` define, and a command's imports would cause many.
+        gc.set_threshold(*gc.get_threshold()[:2], 200)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logger.handlers, logger.propagate = [_Notices()], False
+    logger.handlers = [_Notices()]
+    logger.propagate = False
     logger.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     try:
-        with explained_memory():
-            app(arguments, prog_name="sparsetext")
+        app(arguments, prog_name="sparsetext")
     except InputError as error:
         _fail(error, 2)
     except TrainingStopped as error:
         _fail(error, 1)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            raise
+        fix = "Lower --batch-size (in training, raise --grad-accum to match) or --block-size, or take a smaller model."
+        _fail(f"This does not fit in memory. {fix}", 2)
 
 
-def _spare_full_collections() -> None:
-    """Each walks all that PyTorch and `transformers` define, and a command's imports would make many."""
-    gc.set_threshold(*gc.get_threshold()[:2], 200)
-
-
-def _fail(error: Exception, status: int) -> NoReturn:
-    print(f"Error: {printable(str(error))}", file=sys.stderr)
+def _fail(cause: Exception | str, status: int) -> NoReturn:
+    print(f"Error: {printable(str(cause))}", file=sys.stderr)
     sys.exit(status)

@@ -9,7 +9,7 @@ from rich.text import Text
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger, printable
 from sparsetext.dialogue.chat import Chat
-from sparsetext.studies.report.shading import SHADES, shade_of
+from sparsetext.studies.report.samples import SHADES, shade_of
 
 _HELP = """/reset          forget the conversation
 /persona TEXT   start again with this persona or system prompt

@@ -9,8 +9,8 @@ from typer import Option
 import sparsetext
 from sparsetext.cli import options as o
 from sparsetext.cli import output
-from sparsetext.cli.flags import with_flags
 from sparsetext.cli.measuring import deliver
+from sparsetext.cli.options import with_flags
 from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.terminal import logger

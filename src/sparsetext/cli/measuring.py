@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from sparsetext.cli import options as o
 from sparsetext.cli import output
-from sparsetext.cli.flags import with_flags
+from sparsetext.cli.options import with_flags
 from sparsetext.data.settings_file import unescaped
 from sparsetext.decoding import from_file
 from sparsetext.studies.report.files import check_page_path
+from sparsetext.studies.result import Result
 from sparsetext.studies.settings import GENERATED, CompareSettings, EvaluateSettings, ScoringSettings, TuneSettings
-
-if TYPE_CHECKING:
-    from sparsetext.studies.result import Result
 
 _MAUVE_MODEL = "openai-community/gpt2-large"
 
@@ -91,12 +89,12 @@ def report(
 ) -> None:
     """Make one page from saved results, side by side."""
     check_page_path(out)
-    from sparsetext.studies.report.saved import report_saved
+    from sparsetext.studies.report.page import report_saved
 
     report_saved(results, out, encoding)
 
 
-def deliver(result: "Result", json: bool, page: Path | None = None, lines: Sequence[Mapping[str, object]] = ()) -> None:
+def deliver(result: Result, json: bool, page: Path | None = None, lines: Sequence[Mapping[str, object]] = ()) -> None:
     """The metrics come first, so that a page which cannot be written does not lose them."""
     from sparsetext.studies.views import as_json
 

@@ -3,7 +3,11 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from functools import partial
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
 
 from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.studies.report.content import Report, Section
@@ -11,19 +15,13 @@ from sparsetext.studies.report.tables import Cell, Table
 from sparsetext.studies.report.wording import one_line
 from sparsetext.studies.result import Result
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _UNLIMITED = 10_000
-_GAP = 3
 _SHOWN_TEXTS = 3
 _NEXT_TOKEN_SECTIONS = "tokens", "coverage"
 _SECTIONS_OF_A_STUDY = "ranking", "temperature", "budget", "referee", "own", "ratings"
 
 
-def _console() -> "Console":
-    from rich.console import Console
-
+def _console() -> Console:
     width = None if sys.stdout.isatty() else _UNLIMITED
     return Console(markup=False, emoji=False, highlight=False, width=width, quiet=not is_first_rank())
 
@@ -44,32 +42,25 @@ def print_json(results: Iterable[Mapping[str, object]]) -> None:
 
 def show_table(table: Table) -> None:
     """A long name takes several lines, and columns that do not fit go into a further table. Nothing is cut."""
-    from rich import box
-    from rich.cells import cell_len
-    from rich.table import Table as Grid
-
     console = _console()
-    names = [table.heading, *(one_line(row.label.name) for row in table.rows)]
-    name_width = min(max(map(cell_len, names)), console.width // 2)
-    groups: list[list[list[str]]] = []
-    room = 0
-    for index, metric in enumerate(table.columns):
-        cells = [row.cells[min(index, len(row.cells) - 1)] for row in table.rows]  # one that spans is repeated
-        column = [one_line(metric.label), *(_brief(cell, any(other.mark for other in cells)) for cell in cells)]
-        width = max(map(cell_len, column)) + _GAP
-        if width > room:
-            groups.append([])
-            room = console.width - name_width
-        groups[-1].append(column)
-        room -= width
-    for group in groups:
-        drawn = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        drawn.add_column(names[0], width=name_width, overflow="fold")
-        for column in group:
-            drawn.add_column(column[0], justify="right", overflow="fold")
-        for line in list(zip(names, *group, strict=True))[1:]:
-            drawn.add_row(*line)
-        console.print(drawn, "")
+    unlimited = console.options.update_width(_UNLIMITED)
+    grid = partial(_grid, most_for_names=console.width // 2)
+    for part in table.split(lambda part: console.measure(grid(part), options=unlimited).maximum <= console.width):
+        console.print(grid(part), "")
+
+
+def _grid(table: Table, most_for_names: int) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid.add_column(table.heading, max_width=most_for_names, overflow="fold")
+    columns = []
+    for at, metric in enumerate(table.columns):
+        grid.add_column(one_line(metric.label), justify="right", overflow="fold")
+        cells = [row.cells[at % len(row.cells)] for row in table.rows]  # one that spans is repeated
+        has_marks = any(cell.mark for cell in cells)
+        columns.append([_brief(cell, has_marks) for cell in cells])
+    for row, *texts in zip(table.rows, *columns, strict=True):
+        grid.add_row(one_line(row.label.name), *texts)
+    return grid
 
 
 def _brief(cell: Cell, has_marks: bool) -> str:

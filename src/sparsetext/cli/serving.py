@@ -8,10 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sparsetext.cli import options as o
-from sparsetext.cli.flags import with_flags
+from sparsetext.cli.options import with_flags
 from sparsetext.cli.output import say
-from sparsetext.common.errors import InputError
-from sparsetext.common.extras import require_extra
+from sparsetext.common.errors import InputError, require_extra
 from sparsetext.decoding import from_file
 from sparsetext.serving.settings import KEY_VARIABLE, ServerSettings
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import sparsetext
 from sparsetext.cli import options as o
-from sparsetext.cli.flags import with_flags
+from sparsetext.cli.options import with_flags
 from sparsetext.cli.output import heading, print_json, say, show_table
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import check_unused

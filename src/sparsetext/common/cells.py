@@ -17,7 +17,8 @@ def parse_cell(cell: JsonValue) -> JsonValue:
         return cell
     for parse in json.loads, _python_literal:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(parsed := parse(cell.strip()), list | dict):
+            parsed = parse(cell.strip())
+            if isinstance(parsed, list | dict):
                 return parsed
     return cell
 

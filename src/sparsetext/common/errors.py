@@ -1,5 +1,7 @@
 """The two ways a job fails without it being a bug."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """Something the caller supplied cannot be used. The message names the cause and the fix."""
@@ -12,3 +14,11 @@ class TrainingStopped(RuntimeError):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to stand inside a sentence of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def require_extra(extra: str, needed_for: str, *modules: str) -> None:
+    """Call it before any work starts."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"{needed_for} needs {missing[0]}. Install the `{extra}` extra, in a clone: pip install '.[{extra}]'"
+        )

@@ -1,10 +1,13 @@
 """What `generate` and `self_play` return, and their `--json` prints. Comparisons have `studies/result.py`."""
 
+import platform
+from importlib.metadata import version
 from typing import Any, NotRequired, TypedDict
 
 RESULT_FORMAT = 1
 
 Interval = list[float] | None  # [low, high], or None where there is none
+_PACKAGES = "sparsetext", "torch", "transformers", "tokenizers", "numpy", "numba", "sacrebleu"
 
 
 class Sample(TypedDict):
@@ -27,7 +30,7 @@ class Diversity(TypedDict):
     mean_words: float
 
 
-class TalkFigures(TypedDict):
+class ConversationMetrics(TypedDict):
     mean_length: float
     unique_words: int
     distinct_1: float
@@ -35,7 +38,7 @@ class TalkFigures(TypedDict):
     mean_words: float
 
 
-class SelfPlay(TalkFigures):
+class SelfPlay(ConversationMetrics):
     format: int
     kind: str
     model: str
@@ -43,7 +46,12 @@ class SelfPlay(TalkFigures):
     data: str
     max_new_tokens: int
     seed: int
-    human: TalkFigures
+    human: ConversationMetrics
     personas: list[list[str]]
     conversations: list[list[str]]
     versions: dict[str, str]
+
+
+def versions() -> dict[str, str]:
+    """Those that a result records."""
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}

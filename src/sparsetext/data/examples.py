@@ -29,7 +29,8 @@ class Example(NamedTuple):
 def collate(examples: Sequence[Example]) -> dict[str, Tensor]:
     """Padded on the right and masked by position, so an end-of-text token that doubles as padding is still learned."""
     tokens = torch.zeros(len(examples), max(len(example.tokens) for example in examples), dtype=torch.int64)
-    mask, labels = torch.zeros_like(tokens), torch.full_like(tokens, -100)
+    mask = torch.zeros_like(tokens)
+    labels = torch.full_like(tokens, -100)
     for row, example in enumerate(examples):
         tokens[row, : len(example.tokens)] = torch.tensor(example.tokens)
         mask[row, : len(example.tokens)] = 1

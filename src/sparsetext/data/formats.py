@@ -78,7 +78,8 @@ def _json(file: IO[str], name: str, options: ReadOptions, findings: Findings) ->
 
 def _element_lines(array: str) -> Iterator[int]:
     """The line on which each element of a valid JSON array starts."""
-    line, start = 1, 0
+    line = 1
+    start = 0
     end = array.index("[") + 1
     while element := _ELEMENT.search(array, end):
         line += array.count("\n", start, element.start())

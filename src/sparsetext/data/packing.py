@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import chain, groupby
-from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
@@ -73,7 +72,7 @@ class Packer:
             yield Example(tokens, [[first, len(tokens)]])
 
     def _pack(self, document: Document) -> Iterator[Example]:
-        chunks = iter(document.pieces)
+        chunks = iter(document.chunks)
         opening = ""
         for chunk in chunks:
             opening += chunk
@@ -109,7 +108,8 @@ class Packer:
         if not record.completion.strip():
             self._dropped["records without a completion skipped"] += 1
             return None
-        tokenizer, room = self.tokenizer, self._room
+        tokenizer = self.tokenizer
+        room = self._room
         ending = record.completion
         if self._is_ended(ending):
             ending = ending.rstrip().removesuffix(tokenizer.eos_token)
@@ -151,10 +151,11 @@ class Packer:
 def _joined(records: Iterable[Record], separator: str) -> Iterator[Record]:
     """Each run of documents as one, empty ones included."""
 
-    def chunks(documents: Iterable[Any]) -> Iterator[str]:
+    def chunks(documents: Iterable[Record]) -> Iterator[str]:
         for number, document in enumerate(documents):
+            assert isinstance(document, Document)
             yield separator if number else ""
-            yield from document.pieces
+            yield from document.chunks
 
     for are_documents, run in groupby(records, key=lambda record: isinstance(record, Document)):
         yield from [Document(chunks(run))] if are_documents else run  # noqa: B031

@@ -11,7 +11,8 @@ from sparsetext.data.reading import Findings
 
 _PERSONA_LINE = re.compile(r"(your|partner's)\spersona:(.*)", re.IGNORECASE)
 _SILENCE = "__SILENCE__"
-_MOST_TITLES, _LINES_TO_JUDGE_BY = 4, 8
+_MOST_TITLES = 4
+_LINES_TO_JUDGE_BY = 8
 
 
 def lines_above_parlai(start: str) -> int | None:

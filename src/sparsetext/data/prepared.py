@@ -1,24 +1,22 @@
 """A corpus as examples. Files are tokenised once into the `datasets` cache and memory-mapped from there."""
 
 import hashlib
-import json
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import date
 from itertools import chain
 from pathlib import Path
-from types import ModuleType
-from typing import Any, TypedDict
+from typing import Any
 
+from pydantic import BaseModel
 from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError, first_line
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.description import counted, note_unused, some_of
 from sparsetext.data.examples import Example
 from sparsetext.data.packing import EMPTY_RECORDS, Packer
+from sparsetext.data.reading import counted, note_unused, some_of
 from sparsetext.data.text import excerpt
 from sparsetext.data.tokens import start_tokens
 
@@ -28,18 +26,18 @@ _SHOWN_CHARACTERS = 160
 _SHOWN_SPANS = 8
 
 
-class Contents(TypedDict):
-    fingerprint: str  # of the examples themselves, so it outlives a move, a new line ending or a library upgrade
-    records: dict[str, int]  # by layout
-    tokens: int
-    scored_tokens: int
-    highest_token: int
-    has_replies: bool
-    documents: int
-    single_lines: int  # documents that are one line with its line break
-    splits: list[str]
-    dropped: dict[str, int]
-    unused: list[str]
+class Contents(BaseModel):
+    fingerprint: str = ""  # of the examples themselves, so it outlives a move, a new line ending or a library upgrade
+    records: dict[str, int] = {}  # by layout
+    tokens: int = 0
+    scored_tokens: int = 0
+    highest_token: int = 0
+    has_replies: bool = False
+    documents: int = 0
+    single_lines: int = 0  # documents that are one line with its line break
+    splits: list[str] = []
+    dropped: dict[str, int] = {}
+    unused: list[str] = []
 
 
 class Prepared(Sequence[Example]):
@@ -67,8 +65,8 @@ class Prepared(Sequence[Example]):
             self._rows = self._cached()
         else:
             self._rows = list(self._tokenise())
-        self.scored_tokens = self.contents["scored_tokens"]
-        self.has_replies = self.contents["has_replies"]
+        self.scored_tokens = self.contents.scored_tokens
+        self.has_replies = self.contents.has_replies
         _describe(corpus, self.contents, _marked(self[0], tokenizer))
 
     def __len__(self) -> int:
@@ -85,38 +83,31 @@ class Prepared(Sequence[Example]):
     def _tokenise(self) -> Iterator[dict[str, object]]:
         packer = Packer(self._tokenizer, self.block_size, self.max_tokens, self._today)
         digest = hashlib.sha256()
-        tokens = scored = highest = 0
-        has_replies = False
+        contents = self.contents = Contents()
         findings = packer.findings
         with progress("Tokenising", self.corpus.size) as findings.on_bytes:
             for example in packer.examples(self.corpus):
                 digest.update(array("I", [*example.tokens, *chain(*example.spans)]))
-                tokens += len(example.tokens)
-                scored += example.scored_count()
-                highest = max(highest, *example.tokens)
-                has_replies |= example.is_reply
+                contents.tokens += len(example.tokens)
+                contents.scored_tokens += example.scored_count()
+                contents.highest_token = max(contents.highest_token, *example.tokens)
+                contents.has_replies |= example.is_reply
                 yield example._asdict()
-        if not scored and findings.dropped.keys() - {EMPTY_RECORDS}:
+        if not contents.scored_tokens and findings.dropped.keys() - {EMPTY_RECORDS}:
             raise InputError(
                 f"Nothing is left of {self.corpus.name}: {counted(findings.dropped)}. Check it, or raise --block-size."
             )
-        if not scored and self.max_tokens and not packer.has_budget:
+        if not contents.scored_tokens and self.max_tokens and not packer.has_budget:
             raise InputError(f"The first {self.max_tokens} tokens hold nothing to score. Raise --max-tokens.")
-        if not scored:
+        if not contents.scored_tokens:
             raise self.corpus.empty_error()
-        self.contents = {
-            "fingerprint": digest.hexdigest(),
-            "records": dict(findings.records),
-            "tokens": tokens,
-            "scored_tokens": scored,
-            "highest_token": highest,
-            "has_replies": has_replies,
-            "documents": packer.documents,
-            "single_lines": packer.single_lines,
-            "splits": sorted(findings.splits),
-            "dropped": dict(findings.dropped),
-            "unused": sorted(findings.unused),
-        }
+        contents.fingerprint = digest.hexdigest()
+        contents.records = dict(findings.records)
+        contents.documents = packer.documents
+        contents.single_lines = packer.single_lines
+        contents.splits = sorted(findings.splits)
+        contents.dropped = dict(findings.dropped)
+        contents.unused = sorted(findings.unused)
 
     def _cached(self) -> Any:
         import datasets
@@ -128,15 +119,14 @@ class Prepared(Sequence[Example]):
 
         def rows() -> Iterator[dict[str, object]]:
             yield from self._tokenise()
-            summary.write_text(json.dumps(self.contents), encoding="utf-8")
+            summary.write_text(self.contents.model_dump_json(), encoding="utf-8")
 
         numbers = datasets.List(datasets.Value("int32"))
         columns = {"tokens": numbers, "spans": datasets.List(numbers), "is_reply": datasets.Value("bool")}
+        had_bars = datasets.is_progress_bar_enabled()
+        datasets.disable_progress_bars()  # theirs counts rows with no end in sight; ours knows the size of the files
         try:
-            with _without_bars(datasets):
-                dataset = datasets.Dataset.from_generator(
-                    rows, datasets.Features(columns), cache_dir=str(folder), fingerprint=key
-                )
+            dataset = datasets.Dataset.from_generator(rows, datasets.Features(columns), str(folder), fingerprint=key)
         except (DatasetGenerationError, OSError) as error:
             cause = error.__cause__ if isinstance(error, DatasetGenerationError) and error.__cause__ else error
             if not isinstance(cause, OSError):
@@ -145,7 +135,10 @@ class Prepared(Sequence[Example]):
                 f"Cannot keep the tokens in {folder.parent} ({first_line(cause)}). Make room there, or set "
                 "HF_DATASETS_CACHE to another folder."
             ) from error
-        self.contents = json.loads(summary.read_text(encoding="utf-8"))
+        finally:
+            if had_bars:
+                datasets.enable_progress_bars()
+        self.contents = Contents.model_validate_json(summary.read_bytes())
         return dataset
 
     def _cache_key(self) -> str:
@@ -157,31 +150,19 @@ class Prepared(Sequence[Example]):
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-@contextmanager
-def _without_bars(datasets: ModuleType) -> Iterator[None]:
-    """Theirs counts rows with no end in sight; ours knows the size of the files."""
-    were_on = datasets.is_progress_bar_enabled()
-    datasets.disable_progress_bars()
-    try:
-        yield
-    finally:
-        if were_on:
-            datasets.enable_progress_bars()
-
-
 def _describe(corpus: Corpus, contents: Contents, first: str) -> None:
     """Before any long work starts, as most mistakes in data can be seen at a glance."""
-    splits = sorted({*corpus.splits, *contents["splits"]})
+    splits = sorted({*corpus.splits, *contents.splits})
     source = some_of([str(path) for path in corpus.files]) if corpus.size is not None else corpus.name
     verb = "scored" if corpus.options.held_out else "trained on"
     logger.info("Read %s%s.", source, f" (split {', '.join(splits)})" if splits else "")
-    logger.info("  Records: %s.", ", ".join(f"{count:,} of {name}" for name, count in contents["records"].items()))
-    logger.info("  Tokens: %s, of which %s are %s.", f"{contents['tokens']:,}", f"{contents['scored_tokens']:,}", verb)
+    logger.info("  Records: %s.", ", ".join(f"{count:,} of {name}" for name, count in contents.records.items()))
+    logger.info("  Tokens: %s, of which %s are %s.", f"{contents.tokens:,}", f"{contents.scored_tokens:,}", verb)
     logger.info("  The first example, with ⟦ ⟧ around what is %s:\n    %s", verb, first)
-    if contents["dropped"]:
-        logger.warning("In %s: %s.", corpus.name, counted(contents["dropped"]))
-    note_unused(corpus.name, contents["unused"])
-    if contents["documents"] >= 10 and contents["single_lines"] >= 0.9 * contents["documents"]:
+    if contents.dropped:
+        logger.warning("In %s: %s.", corpus.name, counted(contents.dropped))
+    note_unused(corpus.name, contents.unused)
+    if contents.documents >= 10 and contents.single_lines >= 0.9 * contents.documents:
         logger.warning(
             "Nearly every record of %s is one line with its line break, and each gets an end-of-text token. If they "
             "are the lines of one text, join them with --separator ''.",

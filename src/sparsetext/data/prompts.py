@@ -10,10 +10,9 @@ from sparsetext.common.terminal import logger
 from sparsetext.data import values
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.description import counted, note_unused
 from sparsetext.data.files import format_of, open_text
 from sparsetext.data.formats import RECORD_SUFFIXES
-from sparsetext.data.reading import MESSAGES, PERSONACHAT, SHAREGPT, TEXT, Findings, ReadOptions
+from sparsetext.data.reading import MESSAGES, PERSONACHAT, SHAREGPT, TEXT, Findings, ReadOptions, counted, note_unused
 from sparsetext.data.records import Completion, Document, to_record
 
 _PROMPT = ("prompt",)
@@ -32,7 +31,8 @@ def as_prompts(given: object) -> list[GivenPrompt]:
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
     if items and all(isinstance(item, Mapping) and "role" in item for item in items):
         items = [items]
-    findings, prompts = Findings(), []
+    findings = Findings()
+    prompts = []
     for number, item in enumerate(items, 1):
         if isinstance(item, str):
             check_unicode(item)
@@ -82,7 +82,7 @@ def _prompt(raw: object, where: str, options: ReadOptions, findings: Findings) -
     system = fields.pop("system", None) if isinstance(fields.get("prompt"), str) and not options.text_column else None
     record = to_record(fields, where, replace(options, text_column=None) if isinstance(raw, str) else options, findings)
     if isinstance(record, Document):
-        return GivenPrompt(label, "".join(record.pieces))
+        return GivenPrompt(label, "".join(record.chunks))
     if isinstance(record, Completion):
         if not system:
             return GivenPrompt(label, record.prompt)

@@ -3,16 +3,22 @@
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.settings import DEVICE_HELP, READING, Settings, setting
+from sparsetext.common.terminal import logger
 
 Layout = tuple[str, ...]  # the keys that make a record
 
-MESSAGES, SHAREGPT, PAIR, TEXT = ("messages",), ("conversations",), ("prompt", "completion"), ("text",)
-PERSONACHAT, ALPACA, REFERENCE = ("utterances",), ("instruction", "output"), ("prompt", "reference")
-LAYOUTS = MESSAGES, PAIR, PERSONACHAT, TEXT, SHAREGPT, ALPACA, REFERENCE  # the first that a record fills is taken
+MESSAGES = ("messages",)
+SHAREGPT = ("conversations",)
+PERSONACHAT = ("utterances",)
+TEXT = ("text",)
+REFERENCE = "prompt", "reference"
+# The first that a record fills is taken.
+LAYOUTS = MESSAGES, ("prompt", "completion"), PERSONACHAT, TEXT, SHAREGPT, ("instruction", "output"), REFERENCE
 SEPARATOR_HELP = "What joins records of plain text, such as '' or '\\n\\n'. Default: the end-of-text token."
 # The words by which `datasets` knows a split in the name of a file or folder.
 _SPLITS = {
@@ -21,6 +27,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
+_MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,31 @@ def splits_in_name(name: str) -> set[str]:
     if shard := _SHARD.fullmatch(name):
         return splits_in_name(shard[1]) if normal_key(shard[1]) in _SPLITS else {shard[1]}
     return {_SPLITS[word] for word in re.split("[-._ 0-9]", name.lower()) if word in _SPLITS}
+
+
+def note_unused(name: str, keys: Collection[str]) -> None:
+    if keys:
+        logger.warning("Unused in %s: %s.", name, some_of([repr(key[:40]) for key in sorted(keys)]))
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{what}: {count:,}" for what, count in counts.items())
+
+
+def some_of(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+class BlockSettings(Settings):
+    """Of every command that runs a model over blocks of text."""
+
+    block_size: int | None = setting(None, "Tokens per block. Default: 512, or the context if shorter.")
+    device: str | None = setting(None, DEVICE_HELP)
+    encoding: str = setting("utf-8", "The encoding of text files.", READING)
+    text_column: str | None = setting(None, "The column or key that holds the text.", READING)
+    split: str | None = setting(None, "The split to read, if there are several.", READING)
+    separator: str | None = setting(None, SEPARATOR_HELP, READING, metavar="TEXT")
+
+    def reading(self, held_out: bool) -> ReadOptions:
+        return ReadOptions(self.encoding, self.text_column, self.split, self.separator, held_out=held_out)

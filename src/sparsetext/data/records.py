@@ -24,7 +24,7 @@ _CARRY_MEANING = (
 
 @dataclass
 class Document:
-    pieces: Iterable[str]  # a long text arrives bit by bit
+    chunks: Iterable[str]  # a long text arrives bit by bit
 
 
 @dataclass

@@ -30,7 +30,7 @@ _NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _OPENING = -1  # the number of the mark before a reply that opens a conversation
 # A reply writes these itself, around its reasoning and its tool calls.
 _REPLY_MARKUP = re.compile("think|thought|reason|channel|tool|arg|function|param", re.IGNORECASE)
-_REASONING = "reasoning_content", "reasoning", "thinking"
+REASONING_KEYS = "reasoning_content", "reasoning", "thinking"
 
 
 class Rendering(NamedTuple):
@@ -159,7 +159,8 @@ def _marked(turns: list[Turn], number: int, mark_replies: bool) -> Turn:
 
 
 def _unmarked(marked: str) -> Rendering:
-    ends, literal = {}, []
+    ends = {}
+    literal = []
     removed = 0
     for mark in _MARKS.finditer(marked):
         if mark[1] is None:
@@ -188,13 +189,14 @@ def check_keys(template: Template, conversation: Conversation, findings: Finding
             require(key, key in template.source)
     for number, turn in enumerate(conversation.turns):
         for key in turn.extras:
-            if key in (*_REASONING, "tool_calls"):
+            if key in (*REASONING_KEYS, "tool_calls"):
                 exchange = conversation.exchange(number + 1)
                 without = exchange.with_turns([*exchange.turns[:-1], replace(turn, extras=_without(turn.extras, key))])
                 require(key, template.text(without) != template.text(exchange))
             elif key not in template.source:
                 findings.unused.add(key)
-    if thoughts := [str(turn.extras[key]) for turn in conversation.turns for key in turn.extras.keys() & _REASONING]:
+    thoughts = [str(turn.extras[key]) for turn in conversation.turns for key in turn.extras.keys() & REASONING_KEYS]
+    if thoughts:
         whole = template.text(conversation)
         if hidden := sum(thought.strip() not in whole for thought in thoughts):
             findings.dropped["earlier turns whose reasoning the chat template leaves out"] += hidden

@@ -6,16 +6,14 @@ from itertools import islice
 import numpy as np
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.results import RESULT_FORMAT, SelfPlay, TalkFigures
+from sparsetext.common.results import RESULT_FORMAT, ConversationMetrics, SelfPlay, versions
 from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
 from sparsetext.common.text import diversity, words
-from sparsetext.common.versions import versions
 from sparsetext.data.chat import ChatFormat, prompt_limit
 from sparsetext.data.conversation import Conversation, Turn
 from sparsetext.data.corpus import Corpus, DataLike
-from sparsetext.data.description import note_unused
-from sparsetext.data.reading import Findings, ReadOptions
+from sparsetext.data.reading import Findings, ReadOptions, note_unused
 from sparsetext.decoding.custom import with_distinct_names
 from sparsetext.decoding.decoders import as_list
 from sparsetext.dialogue.settings import SelfPlaySettings
@@ -127,7 +125,7 @@ def _scenes(corpus: Corpus, count: int) -> list[_Scene]:
     return scenes
 
 
-def _metrics(conversations: list[list[str]]) -> TalkFigures:
+def _metrics(conversations: list[list[str]]) -> ConversationMetrics:
     metrics = diversity([text for utterances in conversations for text in utterances[1:]])
     return {
         "mean_length": sum(map(len, conversations)) / len(conversations),

@@ -9,9 +9,8 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.results import Sample
 from sparsetext.common.settings import takes
 from sparsetext.common.terminal import logger, progress
-from sparsetext.data.description import note_unused
 from sparsetext.data.prompts import GivenPrompt, as_prompts
-from sparsetext.data.reading import Findings
+from sparsetext.data.reading import Findings, note_unused
 from sparsetext.generation.prompting import PromptEncoder
 from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.search import Search

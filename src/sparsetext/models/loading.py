@@ -187,7 +187,7 @@ class LanguageModel:
     ) -> Prepared:
         check_positive(max_tokens=max_tokens)
         examples = Prepared(corpus, self.tokenizer, self._block_size(block_size), max_tokens, today)
-        self.check_token(examples.contents["highest_token"])
+        self.check_token(examples.contents.highest_token)
         return examples
 
     def check_token(self, token: int) -> None:

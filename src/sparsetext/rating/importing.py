@@ -17,9 +17,8 @@ from pydantic import JsonValue
 from sparsetext.common.errors import InputError
 from sparsetext.common.spreadsheets import unguarded
 from sparsetext.data import values
-from sparsetext.data.description import counted
 from sparsetext.data.formats import read_file
-from sparsetext.data.reading import Findings, ReadOptions
+from sparsetext.data.reading import Findings, ReadOptions, counted
 from sparsetext.rating.database import Assignment, Database, Rater, new_rater
 from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, TYPICALITY, Items
 

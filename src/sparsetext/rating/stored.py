@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sparsetext.common import ranks
-from sparsetext.common.extras import require_extra
+from sparsetext.common.errors import require_extra
 from sparsetext.studies.folder import RATINGS
 from sparsetext.studies.result import Ratings, Result
 

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from sparsetext.serving.choices import Choice, Delta, TokenScore
 from sparsetext.serving.tools import Message
@@ -10,16 +11,18 @@ from sparsetext.serving.tools import Message
 Json = dict[str, object]
 
 
+@dataclass
 class Answer:
-    def __init__(
-        self, model: str, decoder: str, is_chat: bool, choices: Sequence[Choice], n: int, spell: Callable[[int], bytes]
-    ) -> None:
-        self.is_chat, self.choices, self._n, self._spell = is_chat, choices, n, spell
-        name = f"{'chatcmpl' if is_chat else 'cmpl'}-{uuid.uuid4().hex}"
-        self._head = {"id": name, "created": int(time.time()), "model": model, "decoder": decoder}
+    model: str
+    decoder: str
+    is_chat: bool
+    choices: Sequence[Choice]
+    n: int  # choices for each prompt
+    spell: Callable[[int], bytes]
 
-    def choices_of(self, prompt_number: int) -> Sequence[Choice]:
-        return self.choices[prompt_number * self._n :][: self._n]
+    def __post_init__(self) -> None:
+        name = f"{'chatcmpl' if self.is_chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._head = {"id": name, "created": int(time.time()), "model": self.model, "decoder": self.decoder}
 
     def whole(self, deltas: Sequence[Delta]) -> Json:
         by_choice: list[list[Delta]] = [[] for _ in self.choices]
@@ -60,20 +63,20 @@ class Answer:
         }
 
     def _usage(self) -> Json:
-        read = sum(len(choice.prompt) for choice in self.choices[:: self._n])
+        read = sum(len(choice.prompt) for choice in self.choices[:: self.n])
         written = sum(len(choice.tokens) for choice in self.choices)
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
     def _name(self, token: int) -> str:
-        """Parts of characters are told apart, as OpenAI does it."""
+        """A part of a character is named by its bytes, as OpenAI does it."""
         try:
-            return self._spell(token).decode()
+            return self.spell(token).decode()
         except UnicodeDecodeError:
-            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in self._spell(token))
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in self.spell(token))
 
     def _chat_scores(self, scores: list[TokenScore]) -> Json:
         def entry(token: int, log_prob: float | None) -> Json:
-            return {"token": self._name(token), "logprob": log_prob, "bytes": list(self._spell(token))}
+            return {"token": self._name(token), "logprob": log_prob, "bytes": list(self.spell(token))}
 
         tops = ([entry(*other) for other in score.likeliest] for score in scores)
         return {"content": [entry(*score[:2]) | {"top_logprobs": top} for score, top in zip(scores, tops, strict=True)]}

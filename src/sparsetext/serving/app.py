@@ -62,15 +62,17 @@ class RunningRequest:
     """It hands deltas from the engine's thread to the client."""
 
     def __init__(self, engine: Engine, plan: Plan) -> None:
-        self._engine, self.plan = engine, plan
+        self._engine = engine
+        self.plan = plan
         self._held: dict[int, list[Delta]] = {choice.index: [] for choice in plan.answer.choices}
         self._loop = asyncio.get_running_loop()
         self._queue = asyncio.Queue[list[Delta] | ApiError]()
         self._is_over = False
         for number, group in enumerate(plan.groups):
-            group.sampler.on_token, group.on_failure = self._on_token, self._on_failure
-            if plan.echo:
-                engine.run_for(group, partial(self._echo_first, plan.echo, number, group))
+            group.sampler.on_token = self._on_token
+            group.on_failure = self._on_failure
+            if plan.echoes:
+                engine.run_for(group, partial(self._echo_first, plan.echoes[number], group))
             else:
                 engine.submit(group)
 
@@ -98,12 +100,13 @@ class RunningRequest:
         if not self._is_over:
             self._engine.submit(group)
 
-    def _echo_first(self, echo: Echo, number: int, group: PromptGroup) -> None:
+    def _echo_first(self, echo: Echo, group: PromptGroup) -> None:
         """The batch keeps no logits of a prompt, so a plain forward pass scores it."""
-        message, scores = Message(echo.texts[number]), echo.scores(number)
+        scores = echo.scores()
         finish = None if group.sampler.max_new_tokens else "length"
-        for choice in self.plan.answer.choices_of(number):
-            self._send(Delta(choice.index, message, scores, finish))
+        for choice in group.generations:
+            assert isinstance(choice, Choice)
+            self._send(Delta(choice.index, Message(echo.text), scores, finish))
         if not finish:
             self._loop.call_soon_threadsafe(self._submit, group)
 
@@ -130,7 +133,8 @@ class RunningRequest:
 
 class Api:
     def __init__(self, model: ServedModel, engine: Engine) -> None:
-        self._model, self._engine = model, engine
+        self._model = model
+        self._engine = engine
         self._created = int(time.time())
         self._taken = 0  # places, one for each choice that runs or waits
         self._running = WeakSet[RunningRequest]()

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf, log
 from typing import Any, NamedTuple
 
@@ -37,33 +38,37 @@ def raw_scores(logits: Tensor, tokens: Sequence[int], top_logprobs: int) -> list
     return [TokenScore(*row) for row in zip(tokens, chosen, likeliest, strict=True)]
 
 
+@dataclass
 class Echo:
-    """The prompts of a request, to be given back before their continuations."""
+    """A prompt, to be given back before its continuations."""
 
-    def __init__(
-        self, source: LanguageModel, given: list[str | list[int]], prompts: list[list[int]], top_logprobs: int | None
-    ) -> None:
-        self._source, self._given, self._prompts, self._top_logprobs = source, given, prompts, top_logprobs
-        self.texts = [each if isinstance(each, str) else spell(source.tokenizer, each) for each in given]
+    source: LanguageModel
+    given: str | list[int]
+    prompt: list[int]
+    top_logprobs: int | None
 
-    def scores(self, number: int) -> list[TokenScore]:
-        if self._top_logprobs is None:
+    @cached_property
+    def text(self) -> str:
+        return self.given if isinstance(self.given, str) else spell(self.source.tokenizer, self.given)
+
+    def scores(self) -> list[TokenScore]:
+        if self.top_logprobs is None:
             return []
-        prompt = self._prompts[number]
+        prompt = self.prompt
         scores = [TokenScore(prompt[0], None, [])]
         if len(prompt) > 1:
-            for _, logits in read_batch(self._source.model, [Example(prompt, [[1, len(prompt)]])])[0]:
-                scores += raw_scores(logits, prompt[len(scores) : len(scores) + len(logits)], self._top_logprobs)
-        return [score._replace(offset=offset) for score, offset in zip(scores, self._offsets(number), strict=True)]
+            for _, logits in read_batch(self.source.model, [Example(prompt, [[1, len(prompt)]])])[0]:
+                scores += raw_scores(logits, prompt[len(scores) : len(scores) + len(logits)], self.top_logprobs)
+        return [score._replace(offset=offset) for score, offset in zip(scores, self._offsets(), strict=True)]
 
-    def _offsets(self, number: int) -> Iterator[int]:
+    def _offsets(self) -> Iterator[int]:
         """The start tokens that were put before a text take no room in it."""
-        tokenizer, given, prompt = self._source.tokenizer, self._given[number], self._prompts[number]
-        added = len(prompt) - len(encode(tokenizer, given)) if isinstance(given, str) else 0
+        tokenizer = self.source.tokenizer
+        added = len(self.prompt) - len(encode(tokenizer, self.given)) if isinstance(self.given, str) else 0
         stream = TextStream(tokenizer, [])
         read = []
-        for place, token in enumerate(prompt):
-            yield min(stream.length, len(self.texts[number]))
+        for place, token in enumerate(self.prompt):
+            yield min(stream.length, len(self.text))
             if place >= added:
                 read.append(token)
                 stream.new_text(read)

@@ -31,7 +31,8 @@ _PAGE = 16  # small, so that requests share even a short system prompt
 _CACHED_TOKENS_PER_ROW = 1024
 _TOKENS_PER_STEP = 256  # long prompts are read in parts, so that running replies go on
 _SECONDS_BETWEEN_LOOKS = 0.1
-_TRIAL_LENGTHS, _TRIAL_STEPS = (3, 11), 3
+_TRIAL_LENGTHS = (3, 11)
+_TRIAL_STEPS = 3
 
 
 @dataclass(eq=False)
@@ -98,7 +99,8 @@ class Batching(Engine):
         # The manager may change its model's attention. So it gets a copy with the same weights, and plain passes go on.
         core = core_model(model)
         self._batched_model = copy.deepcopy(core, {id(t): t for t in (*core.parameters(), *core.buffers())})
-        self._batch_size, self._context = batch_size, context
+        self._batch_size = batch_size
+        self._context = context
         self._live: dict[str, tuple[PromptGroup, Generation]] = {}
         self._numbers = itertools.count()
         self._lock = threading.RLock()
@@ -112,7 +114,8 @@ class Batching(Engine):
             self._manager.stop(hard_stop=True)
             with self._lock:
                 self._fail_all()
-                self._manager, self._cache_holds_nan = self._new_manager(), False
+                self._manager = self._new_manager()
+                self._cache_holds_nan = False
         with self._lock:
             for generation in group.generations:
                 name = str(next(self._numbers))

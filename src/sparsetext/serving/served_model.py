@@ -30,12 +30,14 @@ class Plan(NamedTuple):
     request: _Request
     groups: list[PromptGroup]  # one for each prompt
     answer: Answer
-    echo: Echo | None
+    echoes: list[Echo]  # one for each prompt, if they are asked for
 
 
 class ServedModel:
     def __init__(self, source: LanguageModel, decoder: Decoder, settings: ServerSettings) -> None:
-        self.source, self.decoder, self.settings = source, decoder, settings
+        self.source = source
+        self.decoder = decoder
+        self.settings = settings
         self.name = source.name
         self.context = source.context = settings.context(source.context)
         self.revision = source.revision() + (f" in {settings.dtype}" if settings.dtype else "")
@@ -61,10 +63,10 @@ class ServedModel:
             # Only a built-in spec: `resolve` loads no code.
             named = self.decoder if request.decoder is None else resolve(request.decoder, self.source.native, False)
         decoder = tempered(named, request.temperature)
-        penalties, cuts = request.penalties, request.cuts
+        penalties = request.penalties
         self._check_tokens(list(penalties.bias), "logit_bias")
         is_chat = isinstance(request, ChatRequest)
-        is_greedy = decoder.family.name == "greedy" or cuts.top_k == 1
+        is_greedy = decoder.family.name == "greedy" or request.cuts.top_k == 1
         grammar = tool_use = None
         if isinstance(request, ChatRequest):
             template = self._encoder.chat_format.template
@@ -79,7 +81,7 @@ class ServedModel:
         else:
             prompts = self._text_prompts(request)
         rooms = [self._room(prompt, request) for prompt in prompts]
-        echo = self._echo(request, prompts) if isinstance(request, TextRequest) and request.echo else None
+        echoes = self._echoes(request, prompts) if isinstance(request, TextRequest) and request.echo else []
         if (schema := request.response_format.wanted_schema) is not None:
             with blamed_on("response_format"):
                 grammar = self._compiler(is_chat).value(schema)
@@ -100,18 +102,18 @@ class ServedModel:
                     index=len(choices),
                     room=room,
                     stream=TextStream(self.source.tokenizer, prompt, request.stop, is_reply=is_chat),
-                    echoed=len(echo.texts[number]) if echo else 0,
+                    echoed=len(echoes[number].text) if echoes else 0,
                     top_logprobs=request.alternatives,
                     is_greedy=is_greedy,
                     grammar=grammar.copy() if grammar else None,
                     parser=tool_use.new_parser() if tool_use else None,
                 )
                 choices.append(choice)
-            rule = adjusted(decoder, penalties, cuts, len(prompt))
+            rule = adjusted(decoder, penalties, request.cuts, len(prompt))
             sampler = ChoiceSampler(rule, room, end_tokens, None, self.settings.batch_size, alternatives)
             groups.append(PromptGroup(sampler, [*choices[-request.n :]]))
         answer = Answer(self.name, decoder.spec, is_chat, choices, request.n, self._spell)
-        return Plan(request, groups, answer, echo)
+        return Plan(request, groups, answer, echoes)
 
     def _text_prompts(self, request: TextRequest) -> list[list[int]]:
         with blamed_on("prompt"):
@@ -119,12 +121,12 @@ class ServedModel:
         self._check_tokens([token for prompt in prompts for token in prompt], "prompt")
         return prompts
 
-    def _echo(self, request: TextRequest, prompts: list[list[int]]) -> Echo:
+    def _echoes(self, request: TextRequest, prompts: list[list[int]]) -> list[Echo]:
         per_token = 0 if request.logprobs is None else request.n * (request.logprobs + 1)
         count = per_token * sum(map(len, prompts))
         if count > MOST_ECHOED_SCORES:
             raise ApiError(f"An echo can hold {MOST_ECHOED_SCORES:,} scores, not {count:,}. Split the request.", "echo")
-        return Echo(self.source, request.prompt, prompts, request.logprobs)
+        return [Echo(self.source, *each, request.logprobs) for each in zip(request.prompt, prompts, strict=True)]
 
     def _conversation(self, request: ChatRequest, tools: list[Tool]) -> Conversation:
         if len(request.messages) >= self.context:

@@ -12,11 +12,10 @@ from transformers.utils.chat_parsing import ResponseParser
 from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import response_template
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.data.template import Template
+from sparsetext.data.template import REASONING_KEYS, Template
 from sparsetext.serving.fields import ApiError, ChatRequest, Json, Tool, blamed_on
 from sparsetext.serving.grammars import Grammar, GrammarCompiler
 
-_REASONING = "reasoning_content", "reasoning", "thinking"
 _WITHOUT_TOOLS = "Leave `tools` out, or start the server with --ignore-tools to answer without them."
 # The response template of a call that `tool_choice` demands. A grammar makes the model write that call and no more.
 _REQUIRED_CALL: Json = {
@@ -46,7 +45,8 @@ class ToolCallParser:
     ) -> None:
         """`invitation` is the end of the prompt, which may already open a part of the reply."""
         self._parser: ResponseParser | None = ResponseParser(template, prefix=invitation, tools=tools)
-        self._several, self._is_valid = several, is_valid
+        self._several = several
+        self._is_valid = is_valid
         self._unsent = ""
         self._calls = 0
         self._has_content = False
@@ -70,7 +70,8 @@ class ToolCallParser:
         return Message.joined(parts), finish
 
     def _read(self, event: dict[str, Any]) -> Message:
-        kind, part = event["type"], event["field"]
+        kind = event["type"]
+        part = event["field"]
         if self._calls and not self._several:
             return Message()
         if part == "tool_calls":
@@ -90,15 +91,15 @@ class ToolCallParser:
             self._unsent = self._unsent.partition(text)[2]
         elif kind == "region_close" and part != "content":  # the content closes where a call opens
             self._unsent = ""
-        if part in _REASONING:
+        if part in REASONING_KEYS:
             return Message(reasoning=text)
         text = text if self._has_content else text.lstrip()
         self._has_content |= bool(text)
         return Message(text)
 
     def _function(self, parsed: Json) -> Json:
-        name, arguments = parsed["name"], parsed["arguments"]
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        name = parsed["name"]
+        arguments = json.loads(parsed["arguments"]) if isinstance(parsed["arguments"], str) else parsed["arguments"]
         if not (isinstance(name, str) and isinstance(arguments, dict) and self._is_valid(name, arguments)):
             raise ValueError("This is no call of a tool.")
         return {"name": name, "arguments": json.dumps(arguments, allow_nan=False)}

@@ -11,9 +11,9 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.results import versions
 from sparsetext.common.settings import takes
 from sparsetext.common.terminal import progress
-from sparsetext.common.versions import versions
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.text import excerpt, spell, whole_cut

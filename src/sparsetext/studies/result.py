@@ -172,7 +172,7 @@ class Blocks(BaseModel):
             max_tokens=examples.max_tokens,
             tokens=examples.scored_tokens,
             blocks=len(examples),
-            dropped=examples.contents["dropped"],
+            dropped=examples.contents.dropped,
             epsilon=epsilon,
         )
 

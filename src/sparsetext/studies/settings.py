@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from sparsetext.common.checks import check_model_alpha
 from sparsetext.common.settings import BATCH_SIZE_HELP, AsGiven, Count, Positive, Seed, setting
-from sparsetext.data.settings import BlockSettings
+from sparsetext.data.reading import BlockSettings
 from sparsetext.decoding.families import DecoderLike, Family
 from sparsetext.studies.config import CustomFunction, TaskSettings
 

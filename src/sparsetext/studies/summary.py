@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import JsonValue
 
 from sparsetext.common.cache import digest
+from sparsetext.common.results import versions
 from sparsetext.common.terminal import logger
-from sparsetext.common.versions import versions
 from sparsetext.studies import result as parts
 from sparsetext.studies.config import RefereeConfig
 from sparsetext.studies.context import Study

@@ -9,8 +9,7 @@ from sparsetext.common.checks import LIMITS, check_finite_value, check_model_alp
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import DEVICE_HELP, READING, AsGiven, Count, Positive, Seed, Settings, setting
 from sparsetext.data.corpus import DataLike
-from sparsetext.data.reading import SEPARATOR_HELP
-from sparsetext.data.settings import BlockSettings
+from sparsetext.data.reading import SEPARATOR_HELP, BlockSettings
 from sparsetext.decoding.specs import Spec, parse_native_spec
 
 # These do not change the weights, or count only through the data, so a resumed run may differ in them.

@@ -67,8 +67,8 @@ def _train(model: ModelLike, data: DataLike, run: RunFolder, chosen: TrainSettin
     _fill_in(chosen, source, examples, native)
     identity: Identity = {
         "model": source.name,
-        "data": examples.contents["fingerprint"],
-        "eval_data": held_out.contents["fingerprint"] if held_out else None,
+        "data": examples.contents.fingerprint,
+        "eval_data": held_out.contents.fingerprint if held_out else None,
         "rows_per_step": rows_per_step(chosen),
         **chosen.binding(),
         "distribution": native.name,

@@ -12,7 +12,7 @@ from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
 from sparsetext.common.text import is_empty
-from sparsetext.data.description import counted, note_unused
+from sparsetext.data.reading import counted, note_unused
 from sparsetext.studies.prompts.prompt import Id, Prompt
 from sparsetext.studies.prompts.records import PromptSource
 

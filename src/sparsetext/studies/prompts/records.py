@@ -88,7 +88,7 @@ class PromptSource:
                 raise InputError(f"The record {label!r} has no prompt for the `check`. Give it one, or a `template`.")
             yield prompt
         elif isinstance(record, Document):
-            yield from self._stretches(label, record.pieces)
+            yield from self._stretches(label, record.chunks)
         else:
             yield from self._with_references(label, record) or filter(None, [self._whole(label, record)])
 

@@ -16,8 +16,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue, ValidationError
 
-from sparsetext.common.errors import InputError, first_line
-from sparsetext.common.extras import require_extra
+from sparsetext.common.errors import InputError, first_line, require_extra
 
 OURS, LLAMA_CPP, VLLM, SGLANG = "sparsetext", "llama.cpp", "vllm", "sglang"
 OLLAMA, TGI, OPENAI, UNKNOWN = "ollama", "tgi", "openai", "unknown"

@@ -12,10 +12,9 @@ from sparsetext.common.text import tidy
 from sparsetext.data import values
 from sparsetext.data.conversation import read_turns
 from sparsetext.data.corpus import Corpus
-from sparsetext.data.description import note_unused
 from sparsetext.data.files import format_of
 from sparsetext.data.formats import RECORD_SUFFIXES
-from sparsetext.data.reading import Findings, ReadOptions, normal_key
+from sparsetext.data.reading import Findings, ReadOptions, normal_key, note_unused
 from sparsetext.studies.config import System
 from sparsetext.studies.context import Study
 from sparsetext.studies.prompts.prompt import Prompt

@@ -21,8 +21,10 @@ _TITLES = {
     "compare": "Where models disagree",
     "self-play": "Self-play of {}",
 }
-_ENOUGH_PROMPTS, _ENOUGH_BLOCKS = 30, 10
-_SHOWN_PASSAGES, _PASSAGE_OPENING = 10, 40
+_ENOUGH_PROMPTS = 30
+_ENOUGH_BLOCKS = 10
+_SHOWN_PASSAGES = 10
+_PASSAGE_OPENING = 40
 _DIVERGENCES = {
     "js": column("generalised JS", "Its mean, from 0 where the models agree to the log of their number.", ".3f"),
     "worst": column("at its worst token", "The same at the token where it is highest.", ".3f"),
@@ -43,9 +45,10 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
     elif result.conversations:
         _open_with_conversations(report)
     else:
-        _open_with_verdict(report, result.verdict or Verdict())
+        verdict = result.verdict or Verdict()
+        _open_with_verdict(report, verdict)
         if result.equal_budget:
-            _add_budget(report, result.equal_budget)
+            _add_budget(report, result.equal_budget, verdict)
         report.warnings += _limits(result)
         if result.ratings:
             add_ratings(report, result.ratings)
@@ -64,18 +67,20 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
 
 
 def _context(result: Result) -> str:
-    generation, blocks, model = result.generation, result.blocks, sole_model(result)
-    if generation and result.kind != "evaluate":
+    model = sole_model(result)
+    if (generation := result.generation) and result.kind != "evaluate":
         writer = f", written by {model}" if model else ""
         judge = f", judged by {shortened(generation.judge)}" if generation.judge else ""
         return prompts_of(result, generation) + writer + judge
+    blocks = result.blocks
     text = f"{blocks.tokens:,} tokens of {result.data} in blocks of {blocks.block_size}" if blocks else result.data
     return shortened(f"{text}, scored by {model}" if model else text)
 
 
 def prompts_of(result: Result, generation: Generation) -> str:
-    count, available = generation.prompts, generation.available_prompts or 0
-    prompts = f"{count:,} of {available:,} prompts" if available > count else counted(count, "prompt")
+    prompts = counted(generation.prompts, "prompt")
+    if (generation.available_prompts or 0) > generation.prompts:
+        prompts = f"{generation.prompts:,} of {generation.available_prompts:,} prompts"
     return f"{prompts} of {shortened(result.data)}"
 
 
@@ -108,15 +113,17 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
             group = equal_support_group(sizes, str(result.baseline))
         left_out = {name: "other support" for name in sizes if name not in group}
         where = f" at a mean support of about {sizes[verdict.best]:,.0f}"
-    beside = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
-    beside = [SUPPORT, PERPLEXITY] if is_by_token else beside
+    of_texts = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
+    beside = [SUPPORT, PERPLEXITY] if is_by_token else of_texts
     return Ranking(report.settings, result.metrics, verdict, beside, result.reference, where, left_out)
 
 
 def _open_with_ranking(report: Report, ranking: Ranking) -> None:
     result = report.result
-    report.answer, report.warnings = ranking.answer(), ranking.warnings()
-    report.table, report.chart = ranking.table(), ranking.chart()
+    report.answer = ranking.answer()
+    report.warnings = ranking.warnings()
+    report.table = ranking.table()
+    report.chart = ranking.chart()
     left_out = [f"{each.name} at {support(each):,.1f}" for each in result.settings if each.name in ranking.left_out]
     if left_out:
         report.warnings.insert(0, f"Left out, for keeping another number of tokens: {listed(left_out)}.")
@@ -137,12 +144,12 @@ def _open_with_ranking(report: Report, ranking: Ranking) -> None:
             _open_with(report, table, chart)
 
 
-def _add_budget(report: Report, budget: EqualBudget) -> None:
+def _add_budget(report: Report, budget: EqualBudget, verdict: Verdict) -> None:
     """Its verdict opens the report, since the best single setting may owe its place to luck."""
-    key, verdict = str(budget.verdict.lead), report.result.verdict
-    assert verdict
+    key = str(budget.verdict.lead)
     metric = report.result.metrics[key]
-    families, curves = {}, []
+    families = {}
+    curves = []
     for family in budget.families:
         members = [label for label in report.settings if label.name in family.rows]
         label = together(family.name, members) if members else Label(family.name)
@@ -196,7 +203,8 @@ def _limits(result: Result) -> list[str]:
 
 
 def _open_with_disagreement(report: Report, disagreement: Disagreement) -> None:
-    models, js = report.result.settings, disagreement.js
+    models = report.result.settings
+    js = disagreement.js
     share = f"{js / math.log(len(models)):.0%} of the most there can be"
     report.answer = [f"The {len(models)} models differ by a generalised JS of {js:.4f}, which is {share}."]
     report.warnings = ["This says how far they disagree, and not which is better. It has no interval."]
@@ -216,7 +224,8 @@ def _open_with_disagreement(report: Report, disagreement: Disagreement) -> None:
 
 
 def _open_with_conversations(report: Report) -> None:
-    result, key = report.result, "mean_length"
+    result = report.result
+    key = "mean_length"
     assert result.reference and result.generation
     aim = result.reference.value(key)
     most = max(setting.value(key) or 0 for setting in result.settings)

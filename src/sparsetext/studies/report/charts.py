@@ -17,7 +17,8 @@ _MOST_BARS = 24  # that fit on a page
 
 def quality_curves(report: Report, y: str) -> Iterator[Curves]:
     """Quality against each kind of variety. A curve joins its points in the order of the study's file."""
-    metrics, reference = report.result.metrics, report.result.reference
+    metrics = report.result.metrics
+    reference = report.result.reference
     groups = defaultdict[Look, dict[Label, SettingResult]](dict)
     for label, setting in report.settings.items():
         groups[label.look][label] = setting
@@ -89,7 +90,8 @@ def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
     if all(len(line) == 1 for line in lines.values()):
         return None
     temperatures = sorted({t for line in lines.values() for t in line if t is not None})
-    rows, curves = [], []
+    rows = []
+    curves = []
     for (system, rule), line in lines.items():
         first, *others = line.values()
         label = together(_within(system, rule), [first, *others]) if others else first
@@ -104,7 +106,8 @@ def by_temperature(ranking: Ranking) -> tuple[Table, Curves] | None:
         )
         curves.append(lettered_curve(label, points, is_flat=None in line))
     name = ranking.metric.label
-    title, note = f"{capitalised(name)} by decoder and temperature", f"{ranking.metric.reading} {ranking.note}"
+    title = f"{capitalised(name)} by decoder and temperature"
+    note = f"{ranking.metric.reading} {ranking.note}"
     table = Table("temperature", title, [column(f"T = {t:g}") for t in temperatures], rows, note, "decoder")
     caption = f"{capitalised(name)} against temperature."
     if any(curve.is_flat for curve in curves):

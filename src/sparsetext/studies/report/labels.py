@@ -124,8 +124,8 @@ def key_of(index: int) -> str:
 
 def together(name: str, labels: Sequence[Label]) -> Label:
     """Of a curve, from those of its settings."""
-    first, last = labels[0], labels[-1]
-    return Label(name, f"{first.key}–{last.key}" if labels[1:] else first.key, look=first.look)
+    first = labels[0]
+    return Label(name, f"{first.key}–{labels[-1].key}" if labels[1:] else first.key, look=first.look)
 
 
 class Font:

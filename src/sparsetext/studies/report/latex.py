@@ -5,19 +5,15 @@ import re
 import textwrap
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-from itertools import pairwise
-from typing import TypeVar
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from sparsetext.studies.report.labels import LETTERS, Label
-from sparsetext.studies.report.tables import Cell, Row, Table
+from sparsetext.studies.report.tables import Cell, Row, Table, fewest_parts
 from sparsetext.studies.report.wording import capitalised, one_line
-
-_Item = TypeVar("_Item")
 
 # A part fits a plain `article`. Widths are in characters and heights in lines, of small type.
 _PAGE_WIDTH = 75
@@ -51,38 +47,11 @@ def as_latex(table: Table, context: str) -> str:
     """Intervals stand beside their values if the whole table has room for that, and else below them."""
     longest_name = max((len(row.label.name) for row in table.rows), default=0)
     is_inline = _room_for_names(table, is_inline=True) >= longest_name
-
-    def has_room(columns: Sequence[int]) -> bool:
-        return _room_for_names(_with_columns(table, columns), is_inline) >= min(longest_name, _NAME_WIDTH)
-
-    parts = []
-    for columns in _fewest_parts(range(len(table.columns)), has_room):
-        parts += _pages(_with_columns(table, columns), context, is_inline)
+    narrow = table.split(lambda part: _room_for_names(part, is_inline) >= min(longest_name, _NAME_WIDTH))
+    parts = [page for part in narrow for page in _pages(part, context, is_inline)]
     labels = [table.name, *(f"{table.name}-{number}" for number in range(2, len(parts) + 1))]
     sources = (_PART % {**part, "label": label} for part, label in zip(parts, labels, strict=True))
     return f"{_MACROS}{''.join(sources)}\\endgroup\n"
-
-
-def _fewest_parts(items: Sequence[_Item], fits: Callable[[Sequence[_Item]], bool]) -> list[Sequence[_Item]]:
-    """They are of about equal length."""
-    parts = [items]
-    while len(parts) < len(items) and not all(map(fits, parts)):
-        count = len(parts) + 1
-        cuts = [len(items) * number // count for number in range(count + 1)]
-        parts = [items[start:end] for start, end in pairwise(cuts)]
-    return parts
-
-
-def _with_columns(table: Table, columns: Sequence[int]) -> Table:
-    rows = []
-    for row in table.rows:
-        if row.cells and row.cells[0].span > 1:
-            cells = [row.cells[0]._replace(span=len(columns))]
-        else:
-            cells = [row.cells[at] for at in columns]
-        if not cells or any(map(_value, cells)):
-            rows.append(Row(row.label, cells))
-    return table._replace(columns=[table.columns[at] for at in columns], rows=rows)
 
 
 def _room_for_names(table: Table, is_inline: bool) -> float:
@@ -111,7 +80,7 @@ def _pages(table: Table, context: str, is_inline: bool) -> list[dict[str, str]]:
     heads = [_stacked("b", *map(_escaped, textwrap.wrap(column.label, _HEAD_WIDTH))) for column in table.columns]
     if is_inline:
         heads = [rf"\multicolumn{{2}}{{c}}{{{head}}}" for head in heads]
-    pages = _fewest_parts(table.rows, fits)
+    pages = fewest_parts(table.rows, fits)
     return [
         {
             "caption": _escaped(caption + (f" Part {number} of {len(pages)}." if pages[1:] else "")),

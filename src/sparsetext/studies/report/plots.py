@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -76,9 +77,11 @@ def draw(chart: Chart) -> Plot:
 def _curves(chart: Curves) -> Plot:
     """Where a legend cannot tell the curves apart, it lists their families, and the points carry letters."""
     curves = [curve for curve in chart.curves if curve.points]
-    points, labels = [point for curve in curves for point in curve.points], [curve.label for curve in curves]
-    is_crowded = _legend(labels)[1] > _MOST_LEGEND_LINES or len({_appearance(c, chart) for c in curves}) < len(curves)
-    is_crowded = is_crowded and any(point.key for point in points)
+    points = [point for curve in curves for point in curve.points]
+    labels = [curve.label for curve in curves]
+    keys = {point.key for point in points if point.key}
+    look_alike = len({_appearance(curve, chart) for curve in curves}) < len(curves)
+    is_crowded = bool(keys) and (look_alike or _legend(labels)[1] > _MOST_LEGEND_LINES)
     if is_crowded:
         labels = _families(labels)
     named = [_named(point, curve, is_crowded) for curve in curves for point in curve.points]
@@ -95,22 +98,26 @@ def _curves(chart: Curves) -> Plot:
                 rule(scale.rule, color="0.5", linewidth=0.6, zorder=0)
             _set_scale(axes, axis, scale)
         if labels:
-            joined = {curve.label.look for curve in curves if curve.is_flat or (chart.is_joined and curve.points[1:])}
+            joined = {curve.label.look for curve in curves if _has_line(curve, chart)}
             handles = [Line2D([], [], **_drawn_as(label.look, label.look in joined)) for label in labels]
             axes.figure.legend(handles, texts, loc="outside upper center", ncols=-(-len(texts) // lines))
         _settle(axes)
         if names:
             _name_points(axes, named)
-        keys = {point.key for point in points if point.key}
         has_letters = _has_letters(labels, texts) or any(each.name in keys for each in named)
         caption = f"{chart.caption} Faint lines are 95% intervals." if has_intervals else chart.caption
         return _saved(axes, f"{caption} {LETTERS}" if has_letters else caption)
 
 
+def _has_line(curve: Curve, chart: Curves) -> bool:
+    return curve.is_flat or (chart.is_joined and len(curve.points) > 1)
+
+
 def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
     """In grey."""
-    look, has_line = curve.label.look, curve.is_flat or (chart.is_joined and len(curve.points) > 1)
-    return look.marker, look.fill if look.marker in Line2D.filled_markers else "", look.dashes if has_line else ""
+    look = curve.label.look
+    fill = look.fill if look.marker in Line2D.filled_markers else ""
+    return look.marker, fill, look.dashes if _has_line(curve, chart) else ""
 
 
 def _families(labels: Sequence[Label]) -> list[Label]:
@@ -177,30 +184,31 @@ def _legend(labels: Sequence[Label]) -> tuple[list[str], int]:
 
 
 def _draw_curve(axes: Axes, curve: Curve, chart: Curves, with_intervals: bool) -> None:
-    look, points = curve.label.look, curve.points
+    look = curve.label.look
+    points = curve.points
     if curve.is_flat:
         axes.axhline(points[0].y, color=look.colour, linestyle=look.dashes, linewidth=1)
     size = 2.5 if chart.is_dense and points[1:] else 4.5
     axes.plot([p.x for p in points], [p.y for p in points], **_drawn_as(look, chart.is_joined, size))
     if chart.is_dense and (named := [point for point in points if point.name]):
         axes.plot([p.x for p in named], [p.y for p in named], **_drawn_as(look, False, 5.5), zorder=2.5)
-    faint: Any = {"color": look.colour, "alpha": 0.35, "linewidth": 0.6, "zorder": 1}
+    faint_line = partial(axes.plot, color=look.colour, alpha=0.35, linewidth=0.6, zorder=1)
     for point in points if with_intervals else ():
         if point.x_interval:
-            axes.plot(point.x_interval, [point.y] * 2, **faint)
+            faint_line(point.x_interval, [point.y] * 2)
         if point.y_interval:
-            axes.plot([point.x] * 2, point.y_interval, **faint)
+            faint_line([point.x] * 2, point.y_interval)
 
 
 def _drawn_as(look: Look, is_joined: bool, size: float = 4.5) -> dict[str, Any]:
-    is_hollow, is_stroked = look.fill == "none", look.marker not in Line2D.filled_markers
+    is_hollow = look.fill == "none"
     return {
         "color": look.colour,
         "linestyle": look.dashes if is_joined else "",
         "linewidth": 1,
         "marker": look.marker,
         "markersize": size * {"*": 2, "x": 1.2, "+": 1.2, "1": 1.2}.get(look.marker, 1),
-        "markeredgewidth": 1.1 if is_stroked else 0.7,
+        "markeredgewidth": 0.7 if look.marker in Line2D.filled_markers else 1.1,
         "fillstyle": "full" if is_hollow else look.fill,
         "markerfacecolor": "white" if is_hollow else look.colour,
         "markerfacecoloralt": "white",
@@ -247,14 +255,16 @@ def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
     `adjusttext` does not do: among many points it hides some under names, and it takes several times as long.
     """
     scale = 72 / axes.figure.dpi
-    spots, frame = axes.transData.transform([each.point for each in named]) * scale, axes.bbox.get_points() * scale
+    spots = axes.transData.transform([each.point for each in named]) * scale
+    frame = axes.bbox.get_points() * scale
+    to_data = axes.transData.inverted().transform
     on_lines = _along_lines(axes) * scale
     centres, halves = spots, np.full_like(spots, _MARKER)  # of the boxes that are taken
     crowding = (np.linalg.norm(spots[:, None] - spots, axis=-1) < 20).sum(1)
     directions = np.tile(np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], 1), (len(_DISTANCES), 1))
     distances = np.repeat(_DISTANCES, len(_ANGLES))
     for at in np.argsort(-crowding, kind="stable"):
-        point, name, colour = named[at]
+        _, name, colour = named[at]
         if not name:
             continue
         half = np.array([_FONT.width(name) / 2 + 1, _SIZE / 2 + 0.5])
@@ -270,9 +280,9 @@ def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
         darker = tuple(0.7 * share for share in to_rgb(colour))
         if not is_clear[best]:
             ends = [spots[at], np.clip(spots[at], places[best] - half, places[best] + half)]
-            axes.plot(*axes.transData.inverted().transform(np.array(ends) / scale).T, color="0.4", lw=0.4, zorder=1.5)
-        style: Any = {"size": _SIZE, "color": darker, "ha": "center", "va": "center_baseline", "bbox": _BACKING}
-        axes.annotate(name, point, tuple(places[best] - spots[at]), textcoords="offset points", **style)
+            axes.plot(*to_data(np.array(ends) / scale).T, color="0.4", lw=0.4, zorder=1.5)
+        x, y = to_data(places[best] / scale)
+        axes.text(x, y, name, size=_SIZE, color=darker, ha="center", va="center_baseline", bbox=_BACKING)
         centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
 
 

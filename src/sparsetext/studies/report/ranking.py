@@ -22,7 +22,8 @@ from sparsetext.studies.report.wording import listed, percent
 from sparsetext.studies.result import MetricInfo, SettingResult, Verdict
 
 DIRECTIONS = {1: "higher is better", -1: "lower is better", 0: "nearer to the references is better"}
-_UNFOLDED, _PLOTTED = 8, 15
+_UNFOLDED = 8
+_PLOTTED = 15
 _FAR = 8  # a setting this many times as far from the first as all before it would squeeze them into one spot
 _BEST, _NOT_WORSE, _WORSE, _BARRED, _UNTESTED = "best", "n.s.", "worse", "barred", "not tested"
 _STANDING = "the standing"  # as a column's key, which no metric can have
@@ -55,8 +56,9 @@ class Ranking:
             self.note = "No leader is named."
 
     def _place(self, label: Label) -> tuple[bool, bool, bool, float]:
-        name, better = label.name, self.metrics[self.key].better
+        name = label.name
         value = self.values[name]
+        better = self.metrics[self.key].better
         aim = self.reference and self.reference.value(self.key)
         badness = math.inf
         if value is not None:
@@ -66,7 +68,8 @@ class Ranking:
     @cached_property
     def metric(self) -> MetricInfo:
         """With enough digits to show each significant difference."""
-        metric, best = self.metrics[self.key], self.best_value or 0
+        metric = self.metrics[self.key]
+        best = self.best_value or 0
         gaps = [self.verdict.tests[name].difference or 0 for name in self._names(_WORSE)]
         digits = re.search(r"\.(\d+)", metric.format)
         for count in range(int(digits[1]), int(digits[1]) + 4) if digits else ():
@@ -94,10 +97,11 @@ class Ranking:
 
     def answer(self, opening: str = "") -> list[str]:
         """The headline, which may follow an `opening` clause, and then the rest."""
-        best, metric = self.verdict.best, self.metric
+        best = self.verdict.best
+        metric = self.metric
         if self.verdict.is_withheld or not best:
-            reason = f"Nothing can be ranked by {metric.label}{self.where}."
-            reason = self.verdict.warnings[0].message if self.verdict.is_withheld else reason
+            unranked = f"Nothing can be ranked by {metric.label}{self.where}."
+            reason = self.verdict.warnings[0].message if self.verdict.is_withheld else unranked
             return [opening + reason[0].lower() + reason[1:] if opening else reason]
         value = metric.show(self.best_value)
         if len(self.settings) == 1:

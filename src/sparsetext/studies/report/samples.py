@@ -1,8 +1,9 @@
-"""Samples as the page's explorer reads them: by prompt, then by setting, then by seed."""
+"""Samples as a page shows them: by prompt, setting and seed, or with each token shaded by its support."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import NamedTuple
 
 from sparsetext.common.terminal import printable
 from sparsetext.common.text import is_empty
@@ -72,3 +73,23 @@ def _marks(sample: SampleRecord) -> str:
 
 def _text(value: object) -> str:
     return "" if value is None else printable(str(value).replace("\r\n", "\n"))
+
+
+class Shade(NamedTuple):
+    least: int
+    label: str
+    colour: str
+
+
+SHADES = (
+    Shade(1, "1", "#ffffff"),
+    Shade(2, "2–9", "#fff3c4"),
+    Shade(10, "10–99", "#ffdd8f"),
+    Shade(100, "100–999", "#ffbb70"),
+    Shade(1000, "1,000–9,999", "#ff9673"),
+    Shade(10_000, "10,000+", "#e583a8"),
+)
+
+
+def shade_of(support: int) -> Shade:
+    return next((shade for shade in reversed(SHADES) if support >= shade.least), SHADES[0])

@@ -69,7 +69,8 @@ def _left_to_the_spreadsheet(result: Result) -> set[str]:
 
 
 def _charts(report: Report, group: str, metrics: Metrics) -> Iterator[Chart]:
-    result, settings = report.result, report.settings
+    result = report.result
+    settings = report.settings
     lead = result.verdict.lead if result.verdict else None
     if group == "own":
         yield from (metric_bars(f"own-{key}", settings, key, metric, None, "") for key, metric in metrics.items())

@@ -13,9 +13,11 @@ from sparsetext.studies.report.tables import Cell, column, metrics_table
 from sparsetext.studies.report.wording import capitalised, listed
 from sparsetext.studies.result import Result, SettingResult
 
-SUPPORT, PERPLEXITY = "support_mean", "epsilon_perplexity"
+SUPPORT = "support_mean"
+PERPLEXITY = "epsilon_perplexity"
 # A point that is left out of a sweep is read off the others to within 7% nine times in ten, over gaps up to this wide.
-_WIDEST_GAP, _TOO_CLOSE = 12, 0.1
+_WIDEST_GAP = 12
+_TOO_CLOSE = 0.1
 _NAMED_POINTS = 4  # more get letters
 
 Sweeps = Mapping[str, Sequence[SettingResult]]  # by curve, from the narrowest support to the widest
@@ -142,7 +144,8 @@ def _interpolated(sweep: Sequence[SettingResult], at: float) -> float | None:
     from scipy.interpolate import PchipInterpolator  # slow to import
 
     points = {math.log(support(setting)): math.log(value) for setting in sweep if (value := setting.value(PERPLEXITY))}
-    places, place = list(points), math.log(at)
+    places = list(points)
+    place = math.log(at)
     if place in points:
         return math.exp(points[place])
     above = bisect(places, place)

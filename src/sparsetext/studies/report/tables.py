@@ -3,8 +3,9 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
 from sparsetext.common.training_results import DiscriminatorSummary
 from sparsetext.studies.report.labels import Label, Settings, row_of
@@ -12,6 +13,7 @@ from sparsetext.studies.report.wording import percent
 from sparsetext.studies.result import Difference, Interval, MetricInfo, Score
 
 Metrics = Mapping[str, MetricInfo]
+_Item = TypeVar("_Item")
 
 
 class Cell(NamedTuple):
@@ -54,6 +56,30 @@ class Table(NamedTuple):
     @property
     def caption(self) -> str:
         return f"Brackets hold {self.levels}. {self.note}" if self.levels else self.note
+
+    def split(self, fits: Callable[["Table"], bool]) -> list["Table"]:
+        """By its columns, into as few tables as fit."""
+        parts = fewest_parts(range(len(self.columns)), lambda columns: fits(self._with_columns(columns)))
+        return list(map(self._with_columns, parts))
+
+    def _with_columns(self, columns: Sequence[int]) -> "Table":
+        rows = []
+        for label, cells in self.rows:
+            is_spanning = cells and cells[0].span > 1
+            kept = [cells[0]._replace(span=len(columns))] if is_spanning else [cells[at] for at in columns]
+            if not kept or any(cell.value or cell.word for cell in kept):
+                rows.append(Row(label, kept))
+        return self._replace(columns=[self.columns[at] for at in columns], rows=rows)
+
+
+def fewest_parts(items: Sequence[_Item], fits: Callable[[Sequence[_Item]], bool]) -> list[Sequence[_Item]]:
+    """They are of about equal length."""
+    parts = [items]
+    while len(parts) < len(items) and not all(map(fits, parts)):
+        count = len(parts) + 1
+        cuts = [len(items) * number // count for number in range(count + 1)]
+        parts = [items[start:end] for start, end in pairwise(cuts)]
+    return parts
 
 
 def column(label: str, reading: str = "", format: str = ".2f") -> MetricInfo:

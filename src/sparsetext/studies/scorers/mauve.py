@@ -9,8 +9,7 @@ import numpy as np
 from transformers import AutoConfig
 
 from sparsetext.common.cache import Save, digest
-from sparsetext.common.errors import InputError, first_line
-from sparsetext.common.extras import require_extra
+from sparsetext.common.errors import InputError, first_line, require_extra
 from sparsetext.common.ranks import pick_device
 from sparsetext.common.text import tidy
 from sparsetext.studies.context import Study
