@@ -12,9 +12,8 @@ from benchmarks.timing import Work, race, row
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.generation.search import Search
-from sparsetext.models.discriminators import Discriminators
+from sparsetext.models.discriminators import Discriminators, Scorers
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.scorers import Scorers
 
 NATIVE_DECODERS = "floormax:2e-5", "entmax:1.2@2.4"
 

@@ -18,7 +18,7 @@ from benchmarks.inputs import DISTILGPT2, FLOOR, blocks, text
 from benchmarks.timing import Work, in_new_process, race, resident_megabytes, row
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.examples import collate
-from sparsetext.models.enabled_model import set_native
+from sparsetext.models.enable import set_native
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.entmax import Entmax
 from sparsetext.training.calibrate import calibrated

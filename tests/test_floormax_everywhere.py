@@ -8,7 +8,7 @@ import transformers
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.training.merge import merge
+from sparsetext.training.publish import merge
 from tests import tiny, truth
 
 QUICK = {"block_size": 32, "max_steps": 2, "lr": 3e-3}

@@ -30,7 +30,7 @@ HOMES = {
         "_supports_default_dynamic_cache",
         "_update_model_kwargs_for_generation",
     ],
-    "transformers.trainer": ["_get_num_items_in_batch", "_get_output_dir", "_load_from_checkpoint", "_save_checkpoint"],
+    "transformers.trainer": ["_get_num_items_in_batch", "_load_from_checkpoint", "_save_checkpoint"],
     "transformers.training_args": ["_n_gpu"],
     "transformers.utils.hub": ["_raise_exceptions_for_connection_errors", "_raise_exceptions_for_missing_entries"],
 }

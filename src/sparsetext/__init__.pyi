@@ -19,7 +19,7 @@ from .ops.floormax import floormax as floormax
 from .ops.floormax import floormax_loss as floormax_loss
 from .ops.floormax import floormax_sample as floormax_sample
 from .ops.floormax import linear_floormax_loss as linear_floormax_loss
-from .rating.huse import huse as huse
+from .rating.judgements import huse as huse
 from .studies.compare import compare as compare
 from .studies.evaluate import evaluate as evaluate
 from .studies.study import study as study

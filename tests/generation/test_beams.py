@@ -10,8 +10,7 @@ from sparsetext.decoding.decoders import resolve
 from sparsetext.generation import search as searching
 from sparsetext.generation.sampler import new_generations
 from sparsetext.generation.search import BeamSearch
-from sparsetext.models.discriminators import Discriminators
-from sparsetext.models.scorers import Scorers
+from sparsetext.models.discriminators import Discriminators, Scorers
 from tests import tiny, truth
 
 PROMPT = [1, 2]

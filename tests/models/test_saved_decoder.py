@@ -17,7 +17,7 @@ from sparsetext import InputError
 from sparsetext.data.corpus import Corpus
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.saved_decoder import save_decoder
-from sparsetext.training.merge import merge
+from sparsetext.training.publish import merge
 from tests import forked, tiny, truth
 from tests.models.runtimes import TEXT, after_load, contents, decoder_of, distance, drawn_from, logits, stock
 
@@ -96,6 +96,13 @@ def test_a_tuned_decoder_reaches_every_runtime_and_can_be_undone(cli, model, tmp
     assert cli("reset-decoder", model).status == 0
     assert contents(model) == before
     assert cli("reset-decoder", model).status == 2
+
+
+def test_undoing_never_brings_back_the_decoder_of_a_model_that_was_saved_over(cli, model):
+    sparsetext.enable(sparsetext.load(tune(model, "top-k:3"))[0], "entmax:1.5").save_pretrained(model)
+    assert cli("reset-decoder", model).status == 2
+    assert cli("reset-decoder", tune(model, "top-k:2")).status == 0
+    assert decoder_of(model) == "entmax:1.5"
 
 
 def test_a_plain_model_can_be_tuned_and_keeps_its_loss_and_its_card(base, tmp_path):

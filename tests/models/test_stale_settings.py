@@ -7,10 +7,13 @@ import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 import sparsetext
+from sparsetext.models.folders import ModelFiles
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.saved_decoder import save_decoder
+from sparsetext.models.sparse_settings import settings_of_folder, settings_of_model
 from tests import tiny, truth
 from tests.models.runtimes import TOKENS, after_load, decoder_of, drawn_from, logits, stock
 
@@ -62,13 +65,64 @@ def test_a_copy_and_a_stock_load_and_save_keep_everything(native_model, tmp_path
 
 
 @pytest.mark.parametrize("family", [*tiny.FAMILIES, "mamba", "jamba"])
-def test_every_family_recognises_its_weights_and_a_change_to_any_kind_of_matrix(family, tmp_path):
-    folder = save(sparsetext.enable(tiny.model(family), "entmax:1.5@2"), tmp_path / "saved")
-    assert LanguageModel(folder).native == LanguageModel((stock(folder), tiny.tokenizer())).native is not None
+def test_every_family_recognises_its_weights_and_a_change_to_any_one_tensor(family, tmp_path):
+    """A mixture's files hold its experts under other names, and in other shapes, than the model does."""
+    sizes = {"n_layer" if family == "gpt2" else "num_hidden_layers": 2}
+    folder = save(sparsetext.enable(tiny.model(family, **sizes), "entmax:1.5@2"), tmp_path)
     model = stock(folder)
-    last = [weight for name, weight in model.named_parameters() if weight.ndim == 2 and "moe" not in name][-2]
-    last.data.add_(1e-3)
-    assert LanguageModel((model, tiny.tokenizer())).native is None
+    assert LanguageModel(folder).native == settings_of_model(model).native is not None
+    for name, weight in model.named_parameters():
+        before = weight.data
+        weight.data = before + 0.02
+        assert settings_of_model(model).native is None, name
+        weight.data = before
+    stored = {name: weight.clone() for name, weight in tiny.weights(folder).items()}
+    for name, weight in stored.items():
+        save_file({**stored, name: weight + 0.02}, folder / "model.safetensors")
+        assert settings_of_folder(model.config, ModelFiles(str(folder))).native is None, name
+
+
+@pytest.mark.parametrize("part", [".bias", ".h.0.mlp.", ".ln_", ".wte."])
+def test_training_a_part_of_the_model_is_noticed(part, tmp_path):
+    untied = tiny.model(n_layer=2, tie_word_embeddings=False)
+    model = stock(save(sparsetext.enable(untied, "floormax"), tmp_path / "ours"))
+    for name, weight in model.named_parameters():
+        weight.requires_grad_(part in name)
+    assert decoder_of(train_elsewhere(model, tmp_path / "further")) == "softmax"
+
+
+@pytest.mark.parametrize("dtypes", [(torch.bfloat16, torch.float16), (torch.float16, torch.bfloat16)])
+def test_a_copy_that_went_through_both_16_bit_types_keeps_its_settings(dtypes, tmp_path):
+    folder = save(sparsetext.enable(tiny.model(initializer_range=1e-3), "floormax"), tmp_path / "ours")
+    assert decoder_of(save(stock(folder).to(dtypes[0]).to(dtypes[1]), tmp_path / "copy")) == "floormax:0.01"
+
+
+def test_a_quantised_copy_keeps_its_settings_though_its_norms_were_rescaled(floormax_trained, tmp_path):
+    folder = shutil.copytree(floormax_trained, tmp_path / "quantised")
+    weights = tiny.weights(floormax_trained)
+    weights["transformer.h.0.ln_2.weight"] = weights["transformer.h.0.ln_2.weight"] * 2
+    weights["transformer.h.0.mlp.c_fc.weight"] = (weights["transformer.h.0.mlp.c_fc.weight"] * 64).to(torch.int8)
+    save_file(weights, folder / "model.safetensors")
+    assert LanguageModel(folder).settings.decoder.spec == "floormax:0.01"
+
+
+def test_a_decoder_that_an_earlier_release_tuned_does_not_outlive_training(base, tmp_path):
+    folder = shutil.copytree(base, tmp_path / "old")
+    (folder / "sparsetext-decoder.json").write_text(json.dumps({"format": 1, "decoder": "top-k:2"}))
+    model = sparsetext.load(folder)[0]
+    assert decoder_of(save(model, tmp_path / "saved")) == "top-k:2"
+    assert decoder_of(train_elsewhere(model, tmp_path / "further")) == "softmax"
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_an_adapter_with_a_name_of_its_own_counts_as_other_weights_too(floormax_trained, tmp_path):
+    def adapted(model):
+        return peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"), adapter_name="mine")
+
+    folder = shutil.copytree(floormax_trained, tmp_path / "tuned")
+    save_decoder(LanguageModel(folder), "top-k:3")
+    assert decoder_of((adapted(stock(folder)), tiny.tokenizer())) == "softmax"
+    assert decoder_of(save(adapted(sparsetext.load(folder)[0]), tmp_path / "saved") / "mine") == "floormax:0.01"
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")

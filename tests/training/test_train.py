@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 import sparsetext
 from sparsetext import InputError
 from sparsetext.models.sparse_settings import read_native
-from sparsetext.training.merge import merge
+from sparsetext.training.publish import merge
 from tests import tiny, truth
 
 QUICK = {"block_size": 32, "max_steps": 4, "lr": 3e-3}

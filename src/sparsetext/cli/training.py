@@ -42,10 +42,11 @@ def train(
             raise InputError(f"Missing {shown}. Try: sparsetext train distilbert/distilgpt2 --data FILE --out DIR")
     for name in settings.keys() & {"data", "eval_data"}:
         settings[name] = o.locations(settings[name] if isinstance(settings[name], list) else [settings[name]])
-    model, data, out = str(settings.pop("model")), settings.pop("data"), Path(str(settings.pop("out")))
+    model, data, folder = (settings.pop(name) for name in ("model", "data", "out"))
+    out = Path(str(folder))
     TrainSettings(**settings)
     try:
-        summary = sparsetext.train(model, data, out, **settings)
+        summary = sparsetext.train(str(model), data, out, **settings)
     except KeyboardInterrupt as interruption:
         logger.warning("%s", interruption)
         raise typer.Exit(130) from None
@@ -63,7 +64,7 @@ def calibrate(model: o.Model, data: o.Data, out: o.Out, **flags: Any) -> None:
 
 def merge(adapter: Annotated[str, Argument(help="The folder of a run with --lora-rank.")], out: o.Out) -> None:
     """Fold a LoRA adapter into its base model."""
-    from sparsetext.training.merge import merge
+    from sparsetext.training.publish import merge
 
     merge(adapter, out)
     say(f"Wrote {out}.")
@@ -98,7 +99,8 @@ def discriminators(
     from sparsetext.training.discriminators import train_discriminators
 
     corpus = Corpus(o.locations(data), ReadOptions(encoding, text_column, split))
-    source, chosen = LanguageModel(model, device), from_file.decoder(decoder)
+    source = LanguageModel(model, device)
+    chosen = from_file.decoder(decoder)
     summary = train_discriminators(source, corpus, out.expanduser(), chosen, pairs, entailment, seed)
     if json:
         print_json([summary])
@@ -112,7 +114,8 @@ def discriminators(
 def _tell(summary: ModelSummary, out: Path) -> None:
     from sparsetext.training.publish import settings_in_words
 
-    metrics, model = summary["metrics"], shlex.quote(str(out))
+    metrics = summary["metrics"]
+    model = shlex.quote(str(out))
     text = "held-out text" if summary["metrics_are_held_out"] else "its own data"
     writing = f" It writes with {summary['decoder']}." if "decoder" in summary else ""
     say(

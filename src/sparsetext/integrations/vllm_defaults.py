@@ -32,7 +32,8 @@ def drop_folder_defaults() -> None:
                 _adapt_vllm()
             return entries, config
 
-    was_disabled, configs.logger.disabled = configs.logger.disabled, True  # it would warn every user of a new parser
+    was_disabled = configs.logger.disabled
+    configs.logger.disabled = True  # it would warn every user of a new parser
     try:
         configs.register_config_parser("hf")(Parser)
     finally:

@@ -1,16 +1,16 @@
-"""PEFT adapters: which kinds work, and adding a new one."""
+"""PEFT adapters: which kinds work, adding a new one, and merging one."""
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from importlib import import_module
 from types import ModuleType
 
-from safetensors import safe_open
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, require_extra
+from sparsetext.models.kinds import core_model
 
 # These work through PEFT's wrapper at each call, and not through layers inside the model.
 _NEED_THE_WRAPPER = "num_virtual_tokens", "alora_invocation_tokens", "xlora_depth", "n_tasks"
@@ -20,11 +20,8 @@ _ADAPTABLE = nn.Linear, nn.Embedding, Conv1D
 
 
 def import_peft() -> ModuleType:
-    try:
-        import peft
-    except ImportError as error:
-        raise InputError("LoRA adapters need peft. Install it with: pip install peft") from error
-    return peft
+    require_extra("lora", "A LoRA adapter", "peft")
+    return import_module("peft")
 
 
 def check_adapter(settings: Mapping[str, object]) -> None:
@@ -41,13 +38,10 @@ def check_adapters(model: nn.Module) -> None:
         check_adapter(vars(config))
 
 
-def saved_vocabulary(weights: Path | None) -> int | None:
+def saved_vocabulary(weights: Mapping[str, Tensor]) -> int | None:
     """An adapter that was trained with added tokens holds whole embeddings."""
-    if weights is None:
-        return None
-    with safe_open(weights, "pt") as file:
-        whole = re.compile(r"\.(embed_tokens|embed_in|wte|word_embeddings|embeddings|lm_head)(\.base_layer)?\.weight$")
-        return next((int(file.get_slice(key).get_shape()[0]) for key in file.keys() if whole.search(key)), None)  # noqa: SIM118
+    whole = re.compile(r"\.(embed_tokens|embed_in|wte|word_embeddings|embeddings|lm_head)(\.base_layer)?\.weight$")
+    return next((len(weight) for name, weight in weights.items() if whole.search(name)), None)
 
 
 def with_lora(
@@ -69,3 +63,15 @@ def with_lora(
     options = {"lora_alpha": alpha or 2 * rank, "lora_dropout": dropout, "target_modules": targets or "all-linear"}
     options["fan_in_fan_out"] = any(isinstance(module, Conv1D) for module in modules.values())
     return peft.get_peft_model(model, peft.LoraConfig(r=rank, task_type="CAUSAL_LM", **options))
+
+
+def merged(model: PreTrainedModel) -> PreTrainedModel:
+    core = core_model(model)
+    layers = core.get_input_embeddings(), core.get_output_embeddings()
+    if layers[0].weight is layers[1].weight and any(hasattr(layer, "base_layer") for layer in layers):
+        # Merging into a tied weight would change the other layer too.
+        head = getattr(layers[1], "base_layer", layers[1])
+        head.weight = nn.Parameter(head.weight.detach().clone())
+        core.config.tie_word_embeddings = False
+        core.all_tied_weights_keys = {}
+    return model.merge_and_unload()

@@ -22,7 +22,10 @@ class CausalLoss:
 
         `scale` is a factor of 1 on the logits, whose gradient teaches the temperature.
         """
-        self.objective, self.scored, self.scale, self.per_token = objective, scored, scale, per_token
+        self.objective = objective
+        self.scored = scored
+        self.scale = scale
+        self.per_token = per_token
         self.losses: Tensor | None = None  # their sum, unless `per_token`
         self.metrics: Metrics = {}
         self.fused = False
@@ -44,7 +47,8 @@ class CausalLoss:
         if self.fused and isinstance(logits, DeferredLogits):
             rows, weight, bias = logits.hidden, logits.weight, logits.bias
         if self.scale is not None:
-            rows, bias = rows * self.scale, None if bias is None else bias * self.scale
+            rows = rows * self.scale
+            bias = None if bias is None else bias * self.scale
         head = Head(rows.flatten(0, -2), weight, bias)
         summed = not self.per_token
         if self.objective:

@@ -24,7 +24,8 @@ _REMEMBERED = 100_000
 
 class Entailment:
     def __init__(self, name: str, device: torch.device) -> None:
-        self.name, self.device = name, device
+        self.name = name
+        self.device = device
         self._known: dict[tuple[str, str], float] = {}
         try:
             labels = AutoConfig.from_pretrained(name, trust_remote_code=False).id2label

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
 from transformers.utils import logging
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.folders import STAGING
 from sparsetext.common.internals.huggingface import find_file
-from sparsetext.models.fingerprint import Fingerprint, matches
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
@@ -27,6 +27,8 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 ADAPTER_SETTINGS = "sparsetext.json"
 OLD_DECODER_FILE = "sparsetext-decoder.json"  # where earlier releases kept a tuned decoder
 DISCRIMINATORS = "discriminators.json"
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
 _MARKS_OF_A_MODEL = CONFIG, ADAPTER_CONFIG
 _JSON_OBJECT = TypeAdapter(dict[str, Any])
 
@@ -53,23 +55,12 @@ class ModelFiles:
     def is_adapter(self) -> bool:
         return self.find(ADAPTER_CONFIG) is not None
 
-    def holds_weights(self, fingerprint: Fingerprint) -> bool:
-        """It reads one row of a few matrices."""
-        if not fingerprint:
-            return True
-        if self.is_adapter:
-            file_of = dict.fromkeys(fingerprint, ADAPTER_WEIGHTS)
-        elif self.find("model.safetensors"):
-            file_of = dict.fromkeys(fingerprint, "model.safetensors")
-        else:
-            file_of = self.read_json("model.safetensors.index.json").get("weight_map", {})
-        rows = {}
-        for name in fingerprint.keys() & file_of.keys():
-            if path := self.find(file_of[name]):
-                with safe_open(path, "pt") as file:
-                    if name in file.keys():  # noqa: SIM118
-                        rows[name] = file.get_slice(name)[:1]
-        return matches(fingerprint, rows)
+    def weights(self) -> dict[str, Tensor]:
+        """They are mapped into memory, so only the parts that are used get read."""
+        whole = ADAPTER_WEIGHTS if self.is_adapter else _WEIGHTS
+        shards = [whole] if self.find(whole) else set(self.read_json(_SHARD_INDEX).get("weight_map", {}).values())
+        paths = filter(None, map(self.find, shards))
+        return {name: weight for path in paths for name, weight in load_file(path).items()}
 
 
 def holds_model(folder: Path) -> bool:

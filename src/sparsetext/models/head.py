@@ -47,8 +47,8 @@ class DeferredLogits(LazyTensor):
             return True
         if self._state_then is None:
             return False
-        (version, values), (old_version, old_values) = self._state(), self._state_then
-        return version != old_version or not torch.equal(values, old_values)
+        version, values = self._state()
+        return version != self._state_then[0] or not torch.equal(values, self._state_then[1])
 
     def computed(self) -> Tensor:
         if self._real is None:

@@ -33,7 +33,6 @@ from sparsetext.models.adapters import check_adapter, check_adapters, import_pef
 from sparsetext.models.folders import (
     ADAPTER_CONFIG,
     ADAPTER_SETTINGS,
-    ADAPTER_WEIGHTS,
     CONFIG,
     GENERATION_CONFIG,
     ModelFiles,
@@ -45,6 +44,7 @@ from sparsetext.models.kinds import check_causal, core_model, input_device
 from sparsetext.models.softmax_fallback import clear_decoder
 from sparsetext.models.sparse_settings import (
     SparseSettings,
+    for_weights_of,
     settings_of_folder,
     settings_of_model,
     write_decoder,
@@ -74,7 +74,8 @@ class LanguageModel:
             check_causal(self.config, self.name)
             self.settings = settings_of_model(core)
         elif isinstance(source, str | Path):
-            self.name, self.device = str(source), pick_device(device)
+            self.name = str(source)
+            self.device = pick_device(device)
             self._files = ModelFiles(_locate(source))
             if Path(self._files.location).is_dir():
                 self.folder = Path(self._files.location)
@@ -97,7 +98,7 @@ class LanguageModel:
         if adapter := files.read_json(ADAPTER_CONFIG):
             check_adapter(adapter)
             self.adapter_base = adapter["base_model_name_or_path"]
-            self._adapter_vocabulary = saved_vocabulary(files.find(ADAPTER_WEIGHTS))
+            self._adapter_vocabulary = saved_vocabulary(files.weights())
         self.config = AutoConfig.from_pretrained(self.adapter_base or files.location, trust_remote_code=False)
         check_causal(self.config, self.name)
         if type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -175,11 +176,11 @@ class LanguageModel:
             has_lost_decoder = self.settings.are_stale or hasattr(model.generation_config, "sparsetext")
             if has_lost_decoder and self.settings.saved is None:
                 clear_decoder(model.generation_config)
-            write_decoder(model.generation_config, self.settings.saved)
             if self.adapter_base:
                 if self.vocabulary != model.get_input_embeddings().num_embeddings:
                     model.resize_token_embeddings(self.vocabulary, mean_resizing=False)
                 model = import_peft().PeftModel.from_pretrained(model, location, is_trainable=True)
+        write_decoder(core_model(model).generation_config, for_weights_of(model, self.settings.saved))
         return model.to(self.device).eval()
 
     def prepare(

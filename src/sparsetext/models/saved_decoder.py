@@ -32,25 +32,26 @@ _CARD_SECTION = re.compile(
 )
 
 
-def check_can_save(folder: Path | None, name: str) -> None:
-    if folder is None or not os.access(folder, os.W_OK):
-        raise InputError(f"--save writes into the model's folder, and {name} is not a writable folder.")
+def writable_folder(source: LanguageModel) -> Path:
+    if source.folder is None or not os.access(source.folder, os.W_OK):
+        raise InputError(f"--save writes into the model's folder, and {source.name} is not a writable folder.")
+    return source.folder
 
 
 def save_decoder(source: LanguageModel, spec: str, examples: Prepared | None = None) -> None:
     """Make `spec` the decoder of the model's folder. Its softmax fallback is fitted on `examples`."""
-    check_can_save(source.folder, source.name)
-    assert source.folder is not None
+    folder = writable_folder(source)
     read_decoder({"decoder": spec})
-    decoder, core = source.decoder(spec), core_model(source.model)
-    saved = SavedDecoder(decoder=decoder.spec, tuned=True, weights=fingerprint(weights_of(core)))
+    decoder = source.decoder(spec)
+    core = core_model(source.model)
+    weights = fingerprint(weights_of(core), ModelFiles(str(folder)).weights())
+    saved = SavedDecoder(decoder=decoder.spec, tuned=True, weights=weights)
     logits = None if examples is None else sample_logits(source.model, examples)
     config = copy.deepcopy(core.generation_config)
     set_decoder(config, saved, fit_softmax_fallback(logits, decoder))
-    folder = source.folder
     with _changing(folder) as staging:
         config.to_json_file(staging / GENERATION_CONFIG, keys_to_pop=["compile_config"])
-        if not (folder / _UNTUNED).exists():
+        if not _can_be_reset(folder):
             (staging / _UNTUNED).write_bytes(_untuned_config(source, folder))
         code = folder / SAMPLING_CODE
         if code.is_file() and b"applies_entmax" in code.read_bytes():  # ours, and an earlier release's is fixed
@@ -70,13 +71,22 @@ def _untuned_config(source: LanguageModel, folder: Path) -> bytes:
 
 def reset_decoder(folder: Path) -> None:
     """Undo every `save_decoder`."""
-    untuned, old_file = folder / _UNTUNED, folder / OLD_DECODER_FILE
-    if not (untuned.is_file() or old_file.is_file()):
+    if not (_can_be_reset(folder) or (folder / OLD_DECODER_FILE).is_file()):
         raise InputError(f"{folder} has nothing to go back to. Give a folder that `tune --save` changed.")
     with _changing(folder) as staging:
-        old_file.unlink(missing_ok=True)
-        if untuned.is_file():
-            _commit(folder, staging, untuned)
+        (folder / OLD_DECODER_FILE).unlink(missing_ok=True)
+        if _can_be_reset(folder):
+            _commit(folder, staging, folder / _UNTUNED)
+
+
+def _can_be_reset(folder: Path) -> bool:
+    """Once another model has been saved over a tuned one, the config that was kept is not that model's."""
+    saved = _decoder_in(folder / GENERATION_CONFIG)
+    return saved is not None and saved.tuned and (folder / _UNTUNED).is_file()
+
+
+def _decoder_in(config: Path) -> SavedDecoder | None:
+    return read_decoder(ModelFiles(str(config.parent)).read_json(config.name).get("sparsetext"))
 
 
 @contextmanager
@@ -93,7 +103,7 @@ def _commit(folder: Path, staging: Path, new_config: Path) -> None:
     interim_card = staging / "interim.md"
     if (folder / CARD).is_file():
         card = (folder / CARD).read_bytes().decode(errors="surrogateescape")
-        saved = read_decoder(ModelFiles(str(new_config.parent)).read_json(new_config.name).get("sparsetext"))
+        saved = _decoder_in(new_config)
         for path, section in (interim_card, card_section(None)), (staging / CARD, card_section(saved)):
             path.write_bytes(_CARD_SECTION.sub(section, card, count=1).encode(errors="surrogateescape"))
     flush(staging)

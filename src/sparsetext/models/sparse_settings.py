@@ -16,7 +16,7 @@ from sparsetext.common.terminal import logger
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.decoding.families import NATIVE
 from sparsetext.decoding.specs import parse_spec
-from sparsetext.models.fingerprint import Fingerprint, fits
+from sparsetext.models.fingerprint import Fingerprint, fingerprint, fits, matches, weights_of
 from sparsetext.models.folders import GENERATION_CONFIG, OLD_DECODER_FILE, SAMPLING_CODE, ModelFiles
 from sparsetext.ops.distribution import Distribution
 
@@ -63,7 +63,7 @@ def settings_of_folder(config: PreTrainedConfig, files: ModelFiles) -> SparseSet
         saved = read_decoder({"format": None, **files.read_json(OLD_DECODER_FILE), "tuned": True})
     if read_native(config) and "weights" not in config.sparsetext and _was_trained_elsewhere(files):
         return SparseSettings(None, None, are_stale=True)
-    return _still_fitting(config, saved, files.holds_weights)
+    return _still_fitting(config, saved, lambda weights: not weights or matches(weights, files.weights()))
 
 
 def _was_trained_elsewhere(files: ModelFiles) -> bool:
@@ -83,13 +83,19 @@ def _was_trained_elsewhere(files: ModelFiles) -> bool:
 def _still_fitting(
     config: PreTrainedConfig, saved: SavedDecoder | None, fit: Callable[[Fingerprint], bool]
 ) -> SparseSettings:
-    native, are_stale = read_native(config), False
-    if native and not fit(_fingerprint_in(config)):
-        native, are_stale = None, True
+    named = read_native(config)
+    native = named if named and fit(_fingerprint_in(config)) else None
     if saved is None or (fit(saved.weights) if saved.tuned else native):
-        return SparseSettings(native, saved, are_stale)
+        return SparseSettings(native, saved, are_stale=native != named)
     replacement = SavedDecoder(decoder=recommended_decoder(native).spec) if native else None
     return SparseSettings(native, replacement, are_stale=True)
+
+
+def for_weights_of(model: PreTrainedModel, saved: SavedDecoder | None) -> SavedDecoder | None:
+    """A tuned decoder with no fingerprint, such as an earlier release's, gets one. Or it would outlive any training."""
+    if saved and saved.tuned and not saved.weights:
+        return saved.model_copy(update={"weights": fingerprint(weights_of(model))})
+    return saved
 
 
 def _fingerprint_in(config: PreTrainedConfig) -> Fingerprint:

@@ -18,7 +18,8 @@ from sparsetext.rating.items import ANSWERS, CHOICE, Items
 HELD_SECONDS = 600  # after which an item that waits for an answer is offered to others too
 _CHECK_EVERY = 12
 _SHARED_AT_FIRST, _SHARED_EVERY = 2, 4
-_WORDS_A_SECOND, _SECONDS_TO_DECIDE, _SECONDS_FOR_INSTRUCTIONS = 4, 3, 60
+_WORDS_A_SECOND = 4
+_SECONDS_TO_DECIDE, _SECONDS_FOR_INSTRUCTIONS = 3, 60
 _CONTEXT_READ = 100  # words. Of a long context, raters read the end
 _ENOUGH_TIMES = 30
 
@@ -37,7 +38,8 @@ class Assigner:
     """It counts in memory what the database holds, so every change to that goes through here."""
 
     def __init__(self, database: Database, items: Items) -> None:
-        self.database, self.items = database, items
+        self.database = database
+        self.items = items
         self._random = random.Random()
         self._recount()
 
@@ -101,7 +103,8 @@ class Assigner:
         """It shrinks when others take the last items."""
         if not progress.rater.counts:
             return progress.answered
-        total, most = len(progress.shown), self.settings.items_per_rater
+        total = len(progress.shown)
+        most = self.settings.items_per_rater
         counted = set[str | int]()
         for id, _ in self._open_to(progress):
             if total >= most:

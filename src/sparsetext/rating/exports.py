@@ -58,7 +58,8 @@ def ratings_sheet(database: Database, items: Items) -> bytes:
     rows = []
     for rating in sorted(stored.assignments, key=lambda each: stored.raters[each.rater].label):
         if rating.is_rating:
-            item, rater = database.item(rating.item), stored.raters[rating.rater]
+            item = database.item(rating.item)
+            rater = stored.raters[rating.rater]
             uses = items.uses.get(item.id, ())
             systems = ["; ".join(use.system for use in uses if use.side == side) for side in range(2)]
             if item.task == CHOICE and uses:

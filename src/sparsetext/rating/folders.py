@@ -11,11 +11,14 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from sparsetext.common.cache import digest
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, require_extra
 from sparsetext.common.folders import STAGING
 from sparsetext.common.terminal import logger
 from sparsetext.rating.database import PRIVATE_TABLES, PUBLIC_TABLES, Assignment, Database, Finish, Settings, new_rater
+from sparsetext.rating.items import Items
+from sparsetext.rating.metrics import tally_ratings
 from sparsetext.studies.folder import RATINGS
+from sparsetext.studies.result import Ratings, Result
 
 _FORMAT = 3
 # Temporary tables hide those of the file. Format 1 stored no finishing. But it gave out the next item the moment an
@@ -45,6 +48,23 @@ def open_database(folder: Path, with_secrets: bool = True) -> Iterator[Database]
         raise InputError(f"Cannot open {path}: {error}. Check that you may write there, or restore a copy.") from error
     with closing(database.transaction):
         yield database
+
+
+def check_stored_ratings(folder: Path) -> None:
+    """Before a study's work, so that it cannot fail after it. This moves an old folder's secrets out of it."""
+    if (folder / RATINGS).exists() or (folder / f"{RATINGS}-wal").exists():
+        from sparsetext.common import ranks  # it loads PyTorch, which `rate` does without
+
+        require_extra("rate", "A study with ratings", "krippendorff")
+        with ranks.on_the_first(open_database(folder, with_secrets=False)):
+            pass
+
+
+def stored_ratings(folder: Path, result: Result) -> Ratings | None:
+    if not (folder / RATINGS).exists():
+        return None
+    with open_database(folder, with_secrets=False) as database:
+        return tally_ratings(Items(result), database.snapshot())
 
 
 def _connect(path: Path, with_secrets: bool) -> Database:

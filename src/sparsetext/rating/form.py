@@ -53,7 +53,8 @@ def continuation(
         text = _without_half_a_word(text)
     is_quoted = isinstance(prompt, str) and _tidy(prompt.rpartition("\n")[2])[1]
     lines = [_tidy(line, is_quoted and not number)[0] for number, line in enumerate(text.splitlines())]
-    tidy, clinging = " ".join(filter(None, lines)), ""
+    tidy = " ".join(filter(None, lines))
+    clinging = ""
     if isinstance(prompt, str):
         goes_on = re.match(r"(?: @-@ |-)\w", text) or (is_raw and re.match("[a-z]", text))
         match = re.match(r"\S{1,20}", tidy) if goes_on and prompt[-1:].isalpha() else _CLINGING.match(tidy)
@@ -86,7 +87,8 @@ def _tidy(line: str, is_quoted: bool = False) -> tuple[str, bool]:
 
     def placed(quote: re.Match[str]) -> str:
         nonlocal is_quoted
-        before, after = quote[1] or quote.start() == 0, quote[2] or quote.end() == len(line)
+        before = quote[1] or quote.start() == 0
+        after = quote[2] or quote.end() == len(line)
         if before and after:  # only the quotes so far tell which way it faces
             is_quoted = not is_quoted
             return ' "' if is_quoted else '" '

@@ -25,7 +25,8 @@ from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, TYPICALITY, Items
 _ITEM = "item", "input.item", "input.\ufeffitem"  # the last is what a platform makes of items.csv
 _RATER = "rater", "workerid", "worker_id", "worker id", "_worker_id", "participant id", "participant_id", "prolific_pid"
 _ANSWER = tuple(start + name for start in ("", "answer.") for name in ("answer", "rating", "choice"))
-_SECONDS, _STATUS = ("seconds", "worktimeinseconds"), ("assignmentstatus", "status")
+_SECONDS = "seconds", "worktimeinseconds"
+_STATUS = "assignmentstatus", "status"
 _PACKED = "answer.taskanswers"
 _LAYOUTS = (*product(_ITEM, _RATER, _ANSWER), *product(_RATER, (*_ITEM, *_STATUS, "left_out")))
 _IS_REJECTED = {
@@ -167,7 +168,9 @@ class Merge:
     """Within a transaction, a refused file changes nothing."""
 
     def __init__(self, database: Database, items: Items, outcome: Counter[str]) -> None:
-        self._database, self._items, self._outcome = database, items, outcome
+        self._database = database
+        self._items = items
+        self._outcome = outcome
         stored = database.snapshot()
         self._raters = stored.raters
         self._spellings = _Spellings(stored.raters.values())
@@ -269,17 +272,16 @@ class Merge:
         verdicts = {line.rejected for line in lines if not line.item}
         left_out = {line.left_out for line in lines}
         if True in verdicts and not rater.rejected:
-            rater, what = rater._replace(rejected=True), "Left out, as the platform says"
+            self._put_rater(rater._replace(rejected=True))
+            self._changes["Left out, as the platform says"].append(rater.label)
         elif False in verdicts and True not in verdicts and rater.rejected:
-            rater, what = rater._replace(rejected=False), "No longer rejected"
+            self._put_rater(rater._replace(rejected=False))
+            self._changes["No longer rejected"].append(rater.label)
         elif True in left_out and rater.counts:
-            rater, what = rater._replace(left_out=True), "Left out, as the file says"
+            self._put_rater(rater._replace(left_out=True))
+            self._changes["Left out, as the file says"].append(rater.label)
         elif False in left_out and True not in left_out and not rater.counts:
-            what = "Still left out, though the file says otherwise (use “Take back in”)"
-        else:
-            return
-        self._put_rater(rater)
-        self._changes[what].append(rater.label)
+            self._changes["Still left out, though the file says otherwise (use “Take back in”)"].append(rater.label)
 
     def _put_rater(self, rater: Rater) -> None:
         self._raters[rater.id] = rater

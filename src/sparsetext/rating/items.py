@@ -96,11 +96,11 @@ class Items:
         prompt, reference, *_ = by_system[self.baseline]
         if reference:
             by_system = {**by_system, REFERENCE: Sample(prompt, reference, reference)}
-        context, texts = form.shown_prompt(prompt), {}
-        old_context, old_texts = form.prompt_in_format_1(prompt), {}
-        for system, sample in by_system.items():
-            texts[system] = form.continuation(prompt, sample.text, self._most_words, sample.is_cut, sample.is_raw)
-            old_texts[system] = form.text_in_format_1(sample.text, self._most_words, sample.is_cut)
+        context = form.shown_prompt(prompt)
+        old_context = form.prompt_in_format_1(prompt)
+        most = self._most_words
+        texts = {name: form.continuation(prompt, s.text, most, s.is_cut, s.is_raw) for name, s in by_system.items()}
+        old_texts = {name: form.text_in_format_1(s.text, most, s.is_cut) for name, s in by_system.items()}
         for system in by_system:
             for task, shown in (TYPICALITY, [system]), (CHOICE, [system, self.baseline]):
                 if (task, system) != (CHOICE, self.baseline):

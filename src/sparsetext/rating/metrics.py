@@ -34,7 +34,8 @@ class Tally:
     """The answers that count, by task and system. Only `metrics` takes long."""
 
     def __init__(self, items: Items, stored: Snapshot) -> None:
-        self._items, self._stored = items, stored
+        self._items = items
+        self._stored = stored
         self._counted = [each for each in stored.ratings() if each.item in items.by_id]
         numbers = {id: number for number, id in enumerate(stored.raters)}
         self._scores = defaultdict[tuple[str, str], list[_Score]](list)
@@ -61,7 +62,8 @@ class Tally:
 
     def notes(self) -> Iterator[str]:
         """What each missing metric needs, and what does not count."""
-        items, raters = self._items, self._stored.raters.values()
+        items = self._items
+        raters = self._stored.raters.values()
         if not self.tasks:
             is_nobody_in = raters and not any(rater.counts for rater in raters)
             yield "All raters are left out, so no answer counts." if is_nobody_in else "No answer counts yet."

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -32,7 +33,8 @@ def owner_pages(
         check_key(key, owner_key)
 
     pages = APIRouter(prefix="/owner/{key}", dependencies=[Depends(is_owner)])
-    database, items = assigner.database, assigner.items
+    database = assigner.database
+    items = assigner.items
     home = f"/owner/{owner_key}"
     reporting = asyncio.Lock()
 
@@ -93,13 +95,13 @@ def owner_pages(
 
     @pages.get("/{name}.csv")
     async def sheet(name: str) -> Response:
-        wanted, task = assigner.wanted, assigner.settings.task
+        item_table = partial(exports.item_table, assigner.wanted, assigner.settings.task)
         sheets: dict[str, Callable[[], bytes]] = {
             "ratings": lambda: exports.ratings_sheet(database, items),
             "raters": lambda: exports.raters_sheet(database.snapshot()),
-            "items": lambda: as_csv(*exports.item_table(wanted, task)),
-            "upload": lambda: as_upload_csv(*exports.item_table(wanted, task)),
-            "upload-html": lambda: as_upload_csv(*exports.item_table(wanted, task, exports.as_html)),
+            "items": lambda: as_csv(*item_table()),
+            "upload": lambda: as_upload_csv(*item_table()),
+            "upload-html": lambda: as_upload_csv(*item_table(exports.as_html)),
         }
         if name not in sheets:
             raise HTTPException(404)

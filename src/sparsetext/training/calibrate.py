@@ -1,11 +1,9 @@
 """The temperature at which a model's logits suit a native distribution."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
-from torch import Tensor, nn
+from torch import nn
 
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
@@ -15,7 +13,7 @@ from sparsetext.common.training_results import ModelSummary
 from sparsetext.data.corpus import Corpus, DataLike
 from sparsetext.data.examples import Example
 from sparsetext.data.prepared import Prepared
-from sparsetext.models.enabled_model import set_native
+from sparsetext.models.enable import set_native
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.reading import read_batch
 from sparsetext.ops.distribution import Distribution
@@ -30,7 +28,6 @@ _TOKENS = 4096
 _SPREAD_OVER = 32 * _TOKENS  # enough to get past a book's front matter, and still quick on a huge file
 _OCTAVES = np.linspace(-1, 1, 9)
 _PASSES = 3
-_LEAST_LOGITS = 1 << 20
 
 
 @takes(CalibrateSettings)
@@ -78,22 +75,10 @@ def calibrated(model: nn.Module, examples: Prepared, native: Distribution) -> Di
 def mean_losses(model: nn.Module, sample: list[Example], natives: list[Distribution], label: str) -> np.ndarray:
     """For each distribution, over the scored tokens."""
     totals = np.zeros(len(natives))
-    for logits, target in _scored_rows(model, sample, label):
-        totals += [float(native_loss(Head(logits), target, each)[0]) for each in natives]
-    return totals / sum(example.scored_count() for example in sample)
-
-
-def _scored_rows(model: nn.Module, sample: list[Example], label: str) -> Iterator[tuple[Tensor, Tensor]]:
-    """Logits and their targets. Short examples are joined, as each call of the loss has a fixed cost."""
-    logits, targets = list[Tensor](), list[Tensor]()
     with progress(label, len(sample)) as advance:
         for example in sample:
-            for positions, values in read_batch(model, [example])[0]:
-                logits.append(values)
-                targets.append(torch.tensor(example.tokens, device=values.device)[positions])
-                if sum(each.numel() for each in logits) >= _LEAST_LOGITS:
-                    yield torch.cat(logits), torch.cat(targets)
-                    logits, targets = [], []
+            for positions, logits in read_batch(model, [example])[0]:
+                target = torch.tensor(example.tokens, device=logits.device)[positions]
+                totals += [float(native_loss(Head(logits), target, each)[0]) for each in natives]
             advance()
-    if logits:
-        yield torch.cat(logits), torch.cat(targets)
+    return totals / sum(example.scored_count() for example in sample)

@@ -25,11 +25,10 @@ from sparsetext.decoding.decoders import check_scorable, resolve
 from sparsetext.decoding.families import DecoderLike
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.generation.search import GUIDED_BEAMS, Search
-from sparsetext.models.discriminators import FORMAT, Discriminators, vocabulary_hash
+from sparsetext.models.discriminators import FILTERS, FORMAT, Discriminators, Relevance, Scorers, vocabulary_hash
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.folders import DISCRIMINATORS
 from sparsetext.models.loading import LanguageModel
-from sparsetext.models.scorers import FILTERS, Relevance, Scorers
 from sparsetext.studies.prompts.encoding import PromptReader
 from sparsetext.studies.prompts.picking import pick_prompts
 from sparsetext.studies.prompts.prompt import Prompt
@@ -40,11 +39,13 @@ from sparsetext.studies.statistics.proportions import share_interval
 from sparsetext.training.publish import short_name
 
 _PREFIX_WORDS, _NEW_TOKENS = 30, 40
-_LEAST_PAIRS, _ENOUGH_HELD_OUT = 5, 50
+_LEAST_PAIRS = 5
+_ENOUGH_HELD_OUT = 50
 _SHARD = 32
 # A search writes likelier text than sampling does, and that is what the scorers will have to judge.
 _CAREFUL_TEMPERATURE = 0.7
-_SEARCHES_IN_A_STEP, _MOST_STEPS, _WEIGHTS_RATE = 4, 10, 0.5
+_SEARCHES_IN_A_STEP, _MOST_STEPS = 4, 10
+_WEIGHTS_RATE = 0.5
 _BATCH, _EPOCHS = 16, 12
 _SCORER_RATES = {"repetition": 1e-2, "relevance": 3e-4, "style": 3e-3}
 _CENTRING = 0.01  # ranking leaves the level of a score free, and ln σ is flat where that is high
@@ -147,7 +148,8 @@ class _Trainer:
     def __init__(
         self, source: LanguageModel, decoder: DecoderLike | None, prompts: Sequence[Prompt], seed: int
     ) -> None:
-        self.source, self.seed = source, seed
+        self.source = source
+        self.seed = seed
         self.decoder = source.decoder(decoder)  # the one that the guided search will use
         reader = PromptReader(source)
         check_scorable(self.decoder.family)
@@ -186,11 +188,11 @@ class _Trainer:
 
     def learn_weights(self, guide: Discriminators, pairs: Sequence[Pair], cache: Cache) -> None:
         """Gradient steps on the squared gap between the scores of the reference and of the search's result."""
-        model, vocabulary = self.source.model, self.source.vocabulary
+        vocabulary = self.source.vocabulary
         examples = [
             Example(p.prompt + p.reference, [[len(p.prompt), len(p.prompt + p.reference)]], True) for p in pairs
         ]
-        true = [block.true for block in score_blocks(model, examples, [self.decoder])[0]]
+        true = [block.true for block in score_blocks(self.source.model, examples, [self.decoder])[0]]
         epsilon = best_epsilon(np.concatenate(true), vocabulary)
         sampler = Sampler(self.decoder, _NEW_TOKENS, self.ends, self.source.context, _SEARCHES_IN_A_STEP * GUIDED_BEAMS)
         search = Search(guide=guide).over(sampler)
@@ -201,7 +203,7 @@ class _Trainer:
                 results = cache.values.get(key)
                 if results is None:
                     samples = new_generations(prompts, [self.seed, step, 1])
-                    search.run(model, samples)
+                    search.run(self.source.model, samples)
                     results = [[sample.tokens, sample.log_probs] for sample in samples]
                     cache.put({key: results})
                 references, searched, gaps = [], [], []

@@ -22,10 +22,12 @@ from sparsetext.ops.loss import IGNORED
 from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, dropout_rates, training_batch
 
-REWARD_CAP, DISCOUNT = 12.0, 0.95
+REWARD_CAP = 12.0
+DISCOUNT = 0.95
 SAMPLES = 4  # of each prompt, which are each other's baseline
 _PREFIX = _CONTINUATION = 32
-_WIDTH, _RATE = 64, 1e-2
+_WIDTH = 64
+_RATE = 1e-2
 _FILE = "discriminator.safetensors"
 
 
@@ -34,7 +36,8 @@ class Discriminator(nn.Module):
 
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
-        self.reader, self.head = nn.GRU(_WIDTH, _WIDTH, batch_first=True), nn.Linear(_WIDTH, vocabulary)
+        self.reader = nn.GRU(_WIDTH, _WIDTH, batch_first=True)
+        self.head = nn.Linear(_WIDTH, vocabulary)
 
     def forward(self, texts: list[list[int]]) -> Tensor:
         """The surprise at every token, text after text."""
@@ -51,7 +54,10 @@ class DpGan(Objective):
     def __init__(
         self, model: PreTrainedModel, source: LanguageModel, seed: int, has_replies: bool, step: Callable[[], int]
     ) -> None:
-        self.model, self.source, self.seed, self.step = model, source, seed, step
+        self.model = model
+        self.source = source
+        self.seed = seed
+        self.step = step
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             self.discriminator = Discriminator(source.vocabulary).to(input_device(model))
@@ -115,7 +121,8 @@ class DpGan(Objective):
         save_file({name: value.cpu().clone() for name, value in tensors.items()}, checkpoint / _FILE)
 
     def load(self, checkpoint: Path) -> None:
-        tensors, state = load_file(checkpoint / _FILE), self.optimiser.state_dict()
+        tensors = load_file(checkpoint / _FILE)
+        state = self.optimiser.state_dict()
         for key in [key for key in tensors if key.startswith("adam.")]:
             _, at, name = key.split(".")
             state["state"].setdefault(int(at), {})[name] = tensors.pop(key)

@@ -91,13 +91,14 @@ class NativeLoss(Objective):
 
 class LearnedTemperature(Objective):
     def __init__(self, model: PreTrainedModel, accelerator: Accelerator) -> None:
-        self.model, self.accelerator = model, accelerator
+        self.model = model
+        self.accelerator = accelerator
         self.logit_scale: Tensor = torch.ones((), device=accelerator.device, requires_grad=True)
 
     def after_step(self) -> None:
-        gradient, self.logit_scale.grad = self.logit_scale.grad, None
         scaler = self.accelerator.scaler
-        slope = float(self.accelerator.reduce(gradient, "mean")) / (scaler.get_scale() if scaler else 1)
+        slope = float(self.accelerator.reduce(self.logit_scale.grad, "mean")) / (scaler.get_scale() if scaler else 1)
+        self.logit_scale.grad = None
         if slope and math.isfinite(slope):
             native = enabled_native(self.model.config)
             factor = math.exp(_TEMPERATURE_RATE * max(-1, min(slope, 1)))

@@ -8,12 +8,13 @@ from datetime import date
 from pathlib import Path
 
 from pydantic import JsonValue
+from safetensors import SafetensorError
+from torch.distributed.checkpoint import CheckpointException
 
 from sparsetext.common import ranks
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, TrainingStopped, first_line
 from sparsetext.common.folders import STAGING, check_unused, sole_writer
-from sparsetext.models.folders import staged
-from sparsetext.training.publish import saving
+from sparsetext.models.folders import checkpoints, staged
 from sparsetext.training.settings import TrainSettings
 
 Identity = dict[str, JsonValue]  # what a resumed run must share with the run that it continues
@@ -34,6 +35,25 @@ def output_folder(out: str | Path, resume: bool | None = None) -> Iterator[Path]
             check_unused(folder, f"Choose another --out, or {fix}.")
         ranks.gather(None)  # no rank may write before all have looked
         yield folder
+
+
+@contextmanager
+def saving(folder: Path) -> Iterator[None]:
+    """A failure to write, on any rank, stops all ranks with one clear message."""
+    cause = None
+    try:
+        yield
+    # A full disk is a RuntimeError from torch.save, and a CheckpointException from a sharded model.
+    except (OSError, RuntimeError, SafetensorError, CheckpointException) as error:
+        cause = first_line(error)
+    if cause := next(filter(None, ranks.gather(cause)), None):
+        advice = f"Check that its disk has room. {how_to_resume(folder)}"
+        raise TrainingStopped(f"Cannot write to {folder} ({cause}). {advice}")
+
+
+def how_to_resume(folder: Path) -> str:
+    saved = checkpoints(folder)
+    return f"{saved[max(saved)]} is intact, and --resume goes on from it." if saved else "No checkpoint was saved."
 
 
 class RunFolder:

@@ -24,8 +24,7 @@ from sparsetext.decoding.decoders import distribution_of, sparse_value
 from sparsetext.decoding.families import NATIVE
 from sparsetext.decoding.specs import parse_native_spec
 from sparsetext.models.adapters import import_peft, with_lora
-from sparsetext.models.enable import load
-from sparsetext.models.enabled_model import set_native
+from sparsetext.models.enable import load, set_native
 from sparsetext.models.folders import checkpoints, discard, holds_model
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel, ModelLike
@@ -38,7 +37,8 @@ from sparsetext.training.run_folder import Identity, RunFolder, output_folder
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.trainer import SparseTrainer, restore, rows_per_step, trainer_arguments
 
-_FULL_RATE, _NEW_WEIGHTS_RATE = 6.25e-5, 3e-4
+_FULL_RATE = 6.25e-5
+_NEW_WEIGHTS_RATE = 3e-4
 
 
 def train(model: ModelLike, data: DataLike, out: str | Path, **settings: Any) -> ModelSummary:
@@ -203,21 +203,20 @@ def _stopping_gently(trainer: SparseTrainer) -> Iterator[None]:
 
 
 def _finish(trainer: SparseTrainer, examples: Prepared) -> ModelSummary:
-    folder, source = trainer.folder, trainer.source
     steps = trainer.state.global_step
     kept, metrics = trainer.best_evaluation() or (steps, None)
-    saved = checkpoints(folder)
+    saved = checkpoints(trainer.folder)
     trainer.optimizer = trainer.lr_scheduler = None
     trainer.accelerator.free_memory()
     if trainer.is_fsdp_enabled:
-        model = load(saved[kept], device=str(source.device))[0]
+        model = load(saved[kept], device=str(trainer.source.device))[0]
     else:
         model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
         if kept != steps:
             logger.info("Step %d was the best. The last one stays in %s.", kept, saved[steps])
             restore(model, saved[kept])
     facts: Progress = {"steps": steps, "kept_step": kept, "history": trainer.state.log_history}
-    summary = publish(model.eval(), source, examples, folder, facts, metrics)
+    summary = publish(model.eval(), trainer.source, examples, trainer.folder, facts, metrics)
     if ranks.rank() == 0:
         discard(saved[kept])
     return summary

@@ -38,7 +38,8 @@ from sparsetext.training.objectives import (
     pooled,
     training_batch,
 )
-from sparsetext.training.publish import how_to_resume, native_metrics, saving
+from sparsetext.training.publish import metrics_in_words, native_metrics
+from sparsetext.training.run_folder import how_to_resume, saving
 from sparsetext.training.settings import TrainSettings
 from sparsetext.training.unlikelihood import SequenceUnlikelihood, TokenUnlikelihood
 
@@ -159,7 +160,7 @@ class SparseTrainer(CheckpointingTrainer):
 
     def evaluate(self, *args: object, **kwargs: object) -> dict[str, float]:
         metrics: Mapping[str, Any] = native_metrics(self.model, self.eval_dataset)
-        shown = ", ".join(f"{metric.label} {metric.show(metrics[key])}" for key, metric in next_token_metrics().items())
+        shown = ", ".join(f"{label} {value}" for label, value in metrics_in_words(metrics).items())
         logger.info("Step %d, held out: %s.", self.state.global_step, shown)
         (loss,) = mean_losses(self.model, self.eval_dataset, [enabled_native(self._core.config)], "Scoring")
         logs = {"eval_loss": float(loss)} | {f"eval_{key}": value for key, value in metrics.items()}
@@ -180,7 +181,8 @@ class SparseTrainer(CheckpointingTrainer):
 
     def save_checkpoint(self) -> None:
         """Write out of sight, give the checkpoint its name, and only then remove older ones."""
-        staging, name = self.folder / STAGING, f"checkpoint-{self.state.global_step}"
+        staging = self.folder / STAGING
+        name = f"checkpoint-{self.state.global_step}"
         first = ranks.rank() == 0
         try:
             with saving(self.folder), quietly():
@@ -218,10 +220,10 @@ class SparseTrainer(CheckpointingTrainer):
 
 def restore(model: nn.Module, checkpoint: Path) -> None:
     """Give an enabled model the weights and temperature of one of its checkpoints."""
-    core, files = core_model(model), ModelFiles(str(checkpoint))
+    core = core_model(model)
+    files = ModelFiles(str(checkpoint))
     if files.is_adapter:
-        peft = import_peft()
-        peft.set_peft_model_state_dict(model, peft.load_peft_weights(str(checkpoint), device="cpu"))
+        import_peft().set_peft_model_state_dict(model, files.weights())
     else:
         # Saved weights may have other names and shapes than the modules, and only `from_pretrained` converts them.
         with quietly():

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +15,13 @@ from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, mean_over, training_batch
 
 LEAST_COMPLEMENT = 1e-5  # of 1 - p, which a sparse distribution can make exactly 0
-_PREFIX, _CONTINUATION, _NGRAM = 50, 100, 4
+_PREFIX, _CONTINUATION = 50, 100
+_NGRAM = 4
 
 
+@dataclass
 class TokenUnlikelihood(Objective):
-    def __init__(self, weight: float) -> None:
-        self.weight = weight
+    weight: float
 
     def loss(self, rows: ScoredRows, batch: Batch) -> tuple[Tensor, Metrics]:
         """On the distinct earlier tokens of the same text, the true one aside. Texts are padded on the right."""
@@ -33,11 +35,12 @@ class TokenUnlikelihood(Objective):
         return total, {"token_unlikelihood": mean_over(rows, total)}
 
 
+@dataclass
 class SequenceUnlikelihood(Objective):
+    weight: float
+    model: nn.Module
+    source: LanguageModel
     own_steps = range(1, sys.maxsize, 2)
-
-    def __init__(self, weight: float, model: nn.Module, source: LanguageModel) -> None:
-        self.weight, self.model, self.source = weight, model, source
 
     def batches(self, real: list[Batch]) -> list[Batch]:
         return [greedy_batch(self.model, batch, self.source.stop_tokens, self.source.context) for batch in real]

@@ -23,7 +23,8 @@ class _Chosen(ContinuousBatchingLogitsProcessor):
     ignored_kwargs = ()
 
     def __init__(self, choose: Choose) -> None:
-        self._choose, self._names = choose, list[str]()
+        self._choose = choose
+        self._names: list[str] = []
 
     def fill_defaults(self, int32_tensor: Tensor) -> None:
         int32_tensor.zero_()

@@ -8,8 +8,6 @@ from transformers import Trainer, TrainingArguments
 
 
 class CheckpointingTrainer(Trainer):
-    _destination: Path | None = None
-
     def save_checkpoint(self) -> None:
         raise NotImplementedError
 
@@ -17,20 +15,18 @@ class CheckpointingTrainer(Trainer):
         raise NotImplementedError
 
     def save_stock_checkpoint(self, parent: Path) -> None:
-        self._destination = parent
+        usual = self.args.output_dir
+        self.args.output_dir = str(parent)
         try:
             super()._save_checkpoint(self.model_wrapped, None)
         finally:
-            self._destination = None
+            self.args.output_dir = usual
 
     def load_stock_checkpoint(self, checkpoint: Path) -> None:
         super()._load_from_checkpoint(str(checkpoint), self.model_wrapped)
 
     def count_targets(self, batches: Sequence[Mapping[str, object]], device: torch.device) -> torch.Tensor | int | None:
         return self._get_num_items_in_batch(batches, device)
-
-    def _get_output_dir(self, trial: object) -> str:
-        return str(self._destination or self.args.output_dir)
 
     def _save_checkpoint(self, model: torch.nn.Module, trial: object) -> None:
         self.save_checkpoint()
