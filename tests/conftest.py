@@ -108,7 +108,7 @@ def native_model(request):
     """A folder trained for each native distribution, and the spec that it writes with."""
     folder = request.getfixturevalue(request.param)
     settings = json.loads((folder / "config.json").read_text())["sparsetext"]
-    rule = "floormax:0.01" if "floor" in settings else f"entmax:{settings['alpha']}"
+    rule = "floormax:0.003" if "floor" in settings else f"entmax:{settings['alpha']}"
     return folder, f"{rule}@{settings['temperature']}"
 
 

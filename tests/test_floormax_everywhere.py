@@ -108,9 +108,9 @@ def test_enable_takes_any_native_spec_and_fills_in_the_models_own_values():
 
 def test_commands_write_and_score_each_with_its_floor(cli, floormax_trained, corpus, tmp_path, monkeypatch):
     model, tokenizer = sparsetext.load(floormax_trained)
-    p = truth.floormax(model(**tokenizer("The", return_tensors="pt")).logits[0, -1], 0.01)
+    p = truth.floormax(model(**tokenizer("The", return_tensors="pt")).logits[0, -1], 0.003)
     sample = json.loads(cli("generate", floormax_trained, "--prompt", "The", "--seed", 0, "--json").out)
-    assert (sample["decoder"], sample["support"][0]) == ("floormax:0.01", (p > 0).sum())
+    assert (sample["decoder"], sample["support"][0]) == ("floormax:0.003", (p > 0).sum())
 
     page = tmp_path / "report.html"
     flags = "--data", corpus, "--max-tokens", 200, "--max-new-tokens", 5, "--report", page, "--json"
@@ -122,4 +122,4 @@ def test_commands_write_and_score_each_with_its_floor(cli, floormax_trained, cor
     monkeypatch.setattr("builtins.input", lambda _, lines=iter(["/decoder", "Hello", "/quit"]): next(lines))  # noqa: B008
     talk = cli("chat", floormax_trained, "--max-new-tokens", 3, "--seed", 0)
     assert talk.status == 0
-    assert "Decoding with floormax:0.01" in talk.err
+    assert "Decoding with floormax:0.003" in talk.err

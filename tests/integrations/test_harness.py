@@ -111,7 +111,7 @@ def test_generation_settings_apply_and_the_results_name_the_decoder(trained, tmp
 def test_with_no_decoder_named_it_samples_with_the_folders_and_scores_with_the_models(floormax_trained, tmp_path):
     text, config = run_harness(tmp_path, floormax_trained, "write", "temperature=1,max_tokens=9,until=never")
     assert text == sparsetext.generate(floormax_trained, DOCUMENT["question"], seed=0, max_new_tokens=9)[0]["text"]
-    assert (config["decoder"], config["generated_with"]) == ("floormax:0.002", ["floormax:0.01"])
+    assert (config["decoder"], config["generated_with"]) == ("floormax:0.002", ["floormax:0.003"])
 
 
 def test_a_setting_that_cannot_be_applied_is_refused(trained, tmp_path):

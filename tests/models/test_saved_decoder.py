@@ -55,13 +55,13 @@ def card(folder):
 
 
 def test_a_new_floormax_model_writes_with_a_higher_floor_and_predicts_with_its_own(model, corpus, tmp_path):
-    expected = truth.floormax(logits(model), 0.01)
-    assert decoder_of(model) == decoder_of(sparsetext.load(model)) == "floormax:0.01"
+    expected = truth.floormax(logits(model), 0.003)
+    assert decoder_of(model) == decoder_of(sparsetext.load(model)) == "floormax:0.003"
     truth.assert_near(after_load(model), expected, 1e-6)
     truth.assert_near(drawn_from(stock(model, tmp_path / "modules")), expected, 1e-6)
     fallback = drawn_from(stock(model))
     assert distance(fallback, expected) < distance(fallback, truth.floormax(logits(model), 2e-3))
-    assert "It writes with `floormax:0.01`" in card(model)
+    assert "It writes with `floormax:0.003`" in card(model)
     assert sparsetext.evaluate(model, corpus, max_tokens=50)["baseline"] == "floormax:0.002"
 
 
@@ -76,7 +76,7 @@ def test_an_enabled_model_is_saved_with_its_decoder_and_a_fallback(tmp_path, nam
     model.generation_config.update(do_sample=True, top_k=2, temperature=0.3)
     for part in sparsetext.enable(model, "floormax:1e-3", decoder=named), tiny.tokenizer():
         part.save_pretrained(tmp_path)
-    expected = truth.floormax(logits(tmp_path), 1e-3 if named else 0.01)
+    expected = truth.floormax(logits(tmp_path), 1e-3 if named else 0.003)
     for found in drawn_from(model), after_load(tmp_path):
         truth.assert_near(found, expected, 1e-6)
     assert distance(drawn_from(stock(tmp_path)), expected) < 0.15
@@ -123,7 +123,7 @@ def test_a_tuned_adapter_merges_with_its_decoder_and_training_drops_it(base, cor
     assert (drawn_from(stock(tmp_path / "whole")) > 0).sum() == 3
     assert "`top-k:3`" in card(tmp_path / "whole")
     sparsetext.train(adapter, corpus, tmp_path / "further", **QUICK)
-    assert decoder_of(tmp_path / "further") == "floormax:0.01"
+    assert decoder_of(tmp_path / "further") == "floormax:0.003"
 
 
 @pytest.mark.parametrize("release", ["76f0869", "875cdeb", "228687f"])
@@ -172,7 +172,7 @@ save_decoder(LanguageModel(sys.argv[1]), "top-k:3")
 """
 
 
-@pytest.mark.parametrize(("move", "spec"), [(1, "floormax:0.01"), (3, "floormax:0.01"), (4, "top-k:3")])
+@pytest.mark.parametrize(("move", "spec"), [(1, "floormax:0.003"), (3, "floormax:0.003"), (4, "top-k:3")])
 def test_a_kill_leaves_every_runtime_and_the_card_with_one_decoder(model, tmp_path, move, spec):
     assert forked.run("-c", KILLED_AT_A_MOVE, model, move).returncode == -signal.SIGKILL
     assert decoder_of(model) == spec
@@ -196,7 +196,7 @@ def test_a_generation_config_is_read_as_an_editor_saved_it_or_named_as_damaged(m
     path = model / "generation_config.json"
     text = path.read_text()
     path.write_text(text, encoding=encoding, newline="\r\n")
-    assert decoder_of(model) == "floormax:0.01"
+    assert decoder_of(model) == "floormax:0.003"
     path.write_text(text[:-9], encoding=encoding)
     with pytest.raises(InputError, match=r"generation_config\.json of .* is damaged"):
         decoder_of(model)

@@ -94,7 +94,7 @@ def test_training_a_part_of_the_model_is_noticed(part, tmp_path):
 @pytest.mark.parametrize("dtypes", [(torch.bfloat16, torch.float16), (torch.float16, torch.bfloat16)])
 def test_a_copy_that_went_through_both_16_bit_types_keeps_its_settings(dtypes, tmp_path):
     folder = save(sparsetext.enable(tiny.model(initializer_range=1e-3), "floormax"), tmp_path / "ours")
-    assert decoder_of(save(stock(folder).to(dtypes[0]).to(dtypes[1]), tmp_path / "copy")) == "floormax:0.01"
+    assert decoder_of(save(stock(folder).to(dtypes[0]).to(dtypes[1]), tmp_path / "copy")) == "floormax:0.003"
 
 
 def test_a_quantised_copy_keeps_its_settings_though_its_norms_were_rescaled(floormax_trained, tmp_path):
@@ -103,7 +103,7 @@ def test_a_quantised_copy_keeps_its_settings_though_its_norms_were_rescaled(floo
     weights["transformer.h.0.ln_2.weight"] = weights["transformer.h.0.ln_2.weight"] * 2
     weights["transformer.h.0.mlp.c_fc.weight"] = (weights["transformer.h.0.mlp.c_fc.weight"] * 64).to(torch.int8)
     save_file(weights, folder / "model.safetensors")
-    assert LanguageModel(folder).settings.decoder.spec == "floormax:0.01"
+    assert LanguageModel(folder).settings.decoder.spec == "floormax:0.003"
 
 
 def test_a_decoder_that_an_earlier_release_tuned_does_not_outlive_training(base, tmp_path):
@@ -122,7 +122,7 @@ def test_an_adapter_with_a_name_of_its_own_counts_as_other_weights_too(floormax_
     folder = shutil.copytree(floormax_trained, tmp_path / "tuned")
     save_decoder(LanguageModel(folder), "top-k:3")
     assert decoder_of((adapted(stock(folder)), tiny.tokenizer())) == "softmax"
-    assert decoder_of(save(adapted(sparsetext.load(folder)[0]), tmp_path / "saved") / "mine") == "floormax:0.01"
+    assert decoder_of(save(adapted(sparsetext.load(folder)[0]), tmp_path / "saved") / "mine") == "floormax:0.003"
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
@@ -137,7 +137,7 @@ def test_an_adapter_of_another_tool_does_not_inherit_its_bases_settings(floormax
 def test_our_adapter_is_plain_once_another_tool_has_trained_it_in_place(base, corpus, tmp_path):
     sparsetext.train(base, corpus, tmp_path, distribution="floormax", lora_rank=2, max_steps=2, block_size=16)
     peft.PeftModel.from_pretrained(stock(base), tmp_path).save_pretrained(tmp_path)
-    assert decoder_of(tmp_path) == "floormax:0.01"
+    assert decoder_of(tmp_path) == "floormax:0.003"
     train_elsewhere(peft.PeftModel.from_pretrained(stock(base), tmp_path, is_trainable=True), tmp_path)
     assert decoder_of(tmp_path) == "softmax"
 
@@ -148,7 +148,7 @@ def test_training_a_loaded_model_keeps_its_distribution_and_drops_a_tuned_decode
     model = sparsetext.load(folder)[0]
     assert decoder_of(save(model, tmp_path / "saved")) == "top-k:3"
     further = train_elsewhere(model, tmp_path / "further")
-    assert decoder_of(further) == "floormax:0.01"
+    assert decoder_of(further) == "floormax:0.003"
     assert (drawn_from(stock(further)) > 0).sum() > 3
 
 

@@ -124,7 +124,7 @@ def test_a_stored_run_resumes_stays_finished_and_repeats(name, out):
     assert now["stand_in"].keys() >= then["stand_in"].keys()
     distance = then.pop("stand_in")["total_variation"]
     if name == "floormax" and out != "{}":  # a new folder writes with a higher floor, and its fallback follows that
-        assert now["decoder"] == "floormax:0.01"
+        assert now["decoder"] == "floormax:0.003"
     else:
         assert now["stand_in"]["total_variation"] == pytest.approx(distance, abs=2e-3)
     assert_holds(now, then)

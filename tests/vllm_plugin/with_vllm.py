@@ -186,7 +186,7 @@ def assert_samples(folder, expected):
 
 
 def test_a_folder_s_decoder_is_the_default(tmp_path):
-    assert_samples(saved(tmp_path / "new", "floormax"), truth.probabilities_of("floormax:0.01"))
+    assert_samples(saved(tmp_path / "new", "floormax"), truth.probabilities_of("floormax:0.003"))
     plain = folder_with(tmp_path / "plain", None)
     tuned = {"format": 1, "decoder": "entmax:1.5@2", "tuned": True}
     (plain / "generation_config.json").write_text(json.dumps(FALLBACK | {"sparsetext": tuned}))

@@ -58,7 +58,7 @@ def enable(model: Model, distribution: str | None = None, *, decoder: str | None
     """Make `model(..., labels=...).loss` a distribution's own loss, and `model.generate` sample it. Returns `model`.
 
     `distribution` is a spec such as "floormax:2e-5" or "entmax:1.2@2.4". It defaults to the model's own, or else
-    entmax. A floormax model writes with a floor of at least 0.01, unless `decoder` names another built-in spec.
+    entmax. A floormax model writes with a floor of at least 0.003, unless `decoder` names another built-in spec.
     It works in place on a causal `transformers` model or a PEFT wrapper of one, and `save_pretrained` keeps it.
     """
     core = core_model(model)
@@ -103,7 +103,7 @@ def load(model: str | Path, *, device: str | None = None) -> tuple[PreTrainedMod
     core = core_model(source.model)
     if source.native:
         set_native(source.model, source.native)
-    elif source.saved_decoder:  # a plain model keeps its class and its loss
+    elif source.settings.saved:  # a plain model keeps its class and its loss
         note_sampling_defaults(core)
         core.generate = functools.partial(generate_with_decoder, core)
     return source.model, source.tokenizer
@@ -117,10 +117,7 @@ class EntmaxLogitsProcessor(SparseStep):
     """
 
     def __init__(self, alpha: float, temperature: float = 1.0) -> None:
-        _, self.alpha, self.temperature = Entmax(alpha, temperature).arguments
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return Entmax(self.alpha, self.temperature).probabilities(scores)
+        super().__init__(Entmax(alpha, temperature).probabilities)
 
 
 def set_native(model: nn.Module, native: Distribution) -> None:

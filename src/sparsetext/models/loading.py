@@ -86,7 +86,7 @@ class LanguageModel:
         self._dtype = dtype or (torch.float32 if self.device.type == "cpu" else "auto")
         self.native = self.settings.native
         if self.settings.are_stale:
-            message = "%s was trained further after its sampling settings were saved, so it now writes with %s."
+            message = "%s was trained further after its sampling settings were saved, so sparsetext writes with %s."
             logger.warning(message, self.name, self.settings.decoder.spec)
         text_config = self.config.get_text_config()
         self.vocabulary: int = self._adapter_vocabulary or text_config.vocab_size
@@ -115,10 +115,6 @@ class LanguageModel:
         self.tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
         if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer into the same folder.")
-
-    @property
-    def saved_decoder(self) -> str | None:
-        return self.settings.saved.decoder if self.settings.saved else None
 
     def decoder(self, given: DecoderLike | None) -> Decoder:
         """To write with. Next tokens are scored with `native`."""

@@ -21,7 +21,7 @@ from sparsetext.models.folders import GENERATION_CONFIG, OLD_DECODER_FILE, SAMPL
 from sparsetext.ops.distribution import Distribution
 
 FORMAT = 2  # format 1 names no distribution, and means entmax
-WRITING_FLOOR = 0.01  # docs/training.md gives the evidence
+WRITING_FLOOR = 0.003  # docs/training.md gives the evidence
 _FINGERPRINT = TypeAdapter(Fingerprint)
 
 

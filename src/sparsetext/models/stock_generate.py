@@ -106,10 +106,7 @@ class SparseStep(LogitsProcessor):
     applies_entmax = True  # the copies in saved folders look for this name
 
     def __init__(self, probabilities: Callable[[Tensor], Tensor]) -> None:
-        self._probabilities = probabilities
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return self._probabilities(scores)
+        self.probabilities = probabilities
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         return self.probabilities(scores.float()).log()
