@@ -445,3 +445,17 @@ def test_extract_replaces_the_search():
     for bad in "(", "", "\bword":
         with pytest.raises(InputError, match="`extract` is"):
             make_check("exact", extract=bad)
+
+
+def test_a_key_that_is_no_letter_among_letters_is_never_read_as_one():
+    assert make_check("choice").read_key("J. Edgar", {"options": ["Up", "J. Edgar", *"12345678"]}) == ("B",)
+    for key in "Monsters, Inc", "dearth, wind, & fire", "A Beautiful Mind":
+        with pytest.raises(InputError, match="others are texts, use `exact`"):
+            checked("choice", "So the answer is (A).", key)
+        assert not checked("exact", "So the answer is (A).", key).correct
+
+
+@pytest.mark.parametrize("name", ["exact", "contains"])
+def test_a_key_of_one_letter_is_an_option_also_where_the_record_lists_none(name):
+    assert checked(name, "So the answer is (B) Paris.", "B").correct
+    assert not checked(name, "It is a city, so I pick C.", "A").correct

@@ -192,3 +192,66 @@ def test_the_run_says_when_a_chat_model_gets_plain_text(study, tmp_path, caplog,
     tokenizer.save_pretrained(tiny.save(tmp_path / "model"))
     study(**TASK, data=SORTED[:2], max_new_tokens=2, chat=chat, systems={"a": {"model": tmp_path / "model"}})
     assert ("is run as a base model" in caplog.text) == (not chat)
+
+
+@pytest.mark.parametrize("stop", [None, "\n", [*"#%&+", "\n"]])
+@pytest.mark.parametrize("opened_by", ["reply", "template"])
+def test_reasoning_and_stops_are_read_alike_from_every_kind_of_system(study, given, tmp_path, stop, opened_by):
+    opening, by_template = ("<think>", "") if opened_by == "reply" else ("", "<think>")
+    reply = f"{opening}\nMaybe the answer is 12.\nNo.\n</think>\n\n1\nThat is all"
+    template = "{% for m in messages %}{{ m.content }}\n{% endfor %}{% if add_generation_prompt %}"
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = template + by_template + "{% endif %}"
+    tokenizer.save_pretrained(tiny.save(tmp_path / "model"))
+    tokens = iter([*tokenizer(reply).input_ids, 0])
+
+    def scripted(logits):
+        return logits.new_zeros(logits.shape).index_fill(1, logits.new_tensor([next(tokens)]).long(), 1)
+
+    with mock_server(lambda _: reply) as inline, mock_server(lambda _: reply.partition("</think>")[2]) as apart:
+        local = {"model": tmp_path / "model", "decoder": scripted}
+        systems = {"file": given([[reply]]), "inline": served(inline), "apart": served(apart), "local": local}
+        result = study(**TASK, data=SORTED[:1], chat=True, stop=stop, systems=systems)
+    assert [sample["answer"] for sample in result["samples"]] == ["1"] * 4
+    assert all(sample["text"].endswith("1" if stop else "all") for sample in result["samples"])
+    assert bool(list(tokens)) == bool(stop)  # the local model went no further than the stop
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "max_tokens=1024 cannot be greater than max_model_len=max_total_tokens=512. Please request fewer.",
+        "This model's maximum context length is 512 tokens. However, you requested 1024 output tokens.",
+        "Requested token count exceeds the model's maximum context length of 512 tokens.",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 512. Given: 600 `inputs` tokens",
+    ],
+)
+def test_a_server_with_a_short_context_writes_as_much_as_fits(study, refusal):
+    def answer(body):
+        length = len(body["prompt"])
+        if length + body["max_tokens"] >= 512:
+            return 400, {"error": {"message": refusal}}, {}
+        return finished(str(body["max_tokens"])) | {"usage": {"prompt_tokens": length}}
+
+    with mock_server(answer) as mock:
+        data = [{"prompt": "a" * length, "answer": 1} for length in (11, 300, 600)]
+        result = study(data=data, check="number", systems={"a": served(mock)})
+    assert [sample["text"] for sample in result["samples"]] == ["500", "211", ""]
+    assert "512" in result["samples"][2]["failure"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"judge": ["a", "b"]}, r"judge must be a string, not \['a', 'b'\]"),
+        ({"temperature": 2}, "`temperature` is a key of each system"),
+        ({"seeds": 3}, "`seeds` is 3, but the files of texts have 1"),
+        ({"stop": ""}, "stop must have at least 1 character"),
+        ({"judge": "./none"}, "The judge: Model folder .*none does not exist"),
+        ({"systems": {"a": {"model": ["a"]}}}, r"System 'a': model must be a string, not \['a'\]"),
+        ({"judge": (tiny.model(), tiny.tokenizer())}, "The judge: .*save_pretrained"),
+    ],
+)
+def test_a_value_that_cannot_be_used_is_refused_by_its_key(study, given, changes, cause):
+    with pytest.raises(InputError, match=cause):
+        study(**TASK | {"data": SORTED[:1], "systems": {"a": given([["1"]])}} | changes)

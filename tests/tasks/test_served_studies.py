@@ -127,3 +127,23 @@ def test_a_family_gains_nothing_from_more_settings_or_more_systems(study):
     assert curves["plain"] == pytest.approx([np.mean(rows[5:7]), rows[6]], abs=0.005)
     assert curves["greedy"] == pytest.approx([rows[7]], abs=0.005)
     assert "compared at 2, as plain has no more" in budget["warnings"][-1]["message"]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_tasks_default_cap_suits_our_server_with_a_shorter_context(study, base, chat):
+    with serving(base) as server:
+        with server.client() as asking:
+            remote = {"url": f"{server.url}/v1", "model": asking.models.list().data[0].id, "decoder": "greedy"}
+        systems = {"here": {"model": base, "decoder": "greedy"}, "there": remote}
+        result = study(data=[each | {"answer": 1} for each in PROMPTS], check="number", chat=chat, systems=systems)
+    for (here, _), (there, _) in zip(texts(result, "here"), texts(result, "there"), strict=True):
+        assert here.startswith(there.rstrip("\ufffd"))
+        assert len(there) > 0.9 * len(here)
+
+
+@pytest.mark.llama_cpp
+def test_a_tasks_default_cap_suits_llama_cpp_with_a_shorter_context(study, llama_cpp):
+    data = [{"prompt": f"What is {n} + 1?", "answer": n + 1} for n in range(20)]
+    result = study(data=data, check="number", systems={"a": {"url": llama_cpp, "model": "tiny", "decoder": "greedy"}})
+    assert "failed" not in result["rows"][0]
+    assert result["rows"][0]["cut_off"] > 0.5

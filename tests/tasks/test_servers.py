@@ -221,7 +221,7 @@ def test_tgi_gets_no_top_p_of_one_and_no_fifth_stop():
     with mock_server(tgi, "mock", tgi) as mock:
         server = Server(mock.url, "tgi")
         fields = sampling_for(server, "softmax", False, {}).fields
-        assert ask(server, fields=fields, stop=[*"1234", "."]) == (" one", True, None)
+        assert ask(server, fields=fields, stop=[*"1234", "."]) == (" one. Two", True, None)
         assert sampling_for(server, "top-p:0.9@2", False, {}).fields == fields | {"top_p": 0.9, "temperature": 2}
 
 
@@ -238,7 +238,7 @@ def test_a_reasoning_model_gets_its_own_name_for_the_cap_and_no_temperature():
     with mock_server(reasoner, probe=reasoner) as mock, ThreadPoolExecutor(4) as pool:
         mock.snapshot, server = "mock-1", Server(mock.url, "mock")
         replies = pool.map(lambda _: ask(server, CHAT, {}, 50, stop=["\n"]), range(4))
-        assert set(replies) == {("Yes.", True, None)}
+        assert set(replies) == {("Yes.\nAnd more", True, None)}
         fields = sampling_for(server, None, True, {"reasoning_effort": "low"}).fields
         assert fields == {"reasoning_effort": "low"}
         assert ask(server, CHAT, fields, 8) == ("", False, None)
@@ -346,7 +346,7 @@ PARTS = [{"type": "text", "text": "A"}, {"type": "thinking", "thinking": []}, {"
         (finished(""), "", True),
         (finished("A\ud800"), "A?", True),
         (message("length", content=None, reasoning_content="Hm"), "", False),
-        (message(content="\n\nA\nB", reasoning="Hm"), "A", True),
+        (message(content="\n\nA\nB", reasoning="Hm"), "\n\nA\nB", True),
         (message(content=PARTS), "AB", True),
     ],
 )

@@ -57,6 +57,23 @@ def test_a_study_of_gsm8k_agrees_with_its_authors_on_every_solution(study, given
     assert (result["leader"], result["level_with_leader"]) == ("175b_verification", [])
 
 
+@pytest.mark.shared
+@pytest.mark.parametrize("more", [{}, {"ended": True}])
+@pytest.mark.parametrize(("file", "group"), [("bbh_outputs.jsonl", "task"), ("mmlu_pro_outputs.jsonl", "model")])
+def test_a_study_of_published_outputs_has_the_published_accuracy(study, given, file, group, more):
+    records = [json.loads(line) for line in (tiny.SHARED / "data/tasks" / file).read_bytes().splitlines()]
+    for name in {record[group] for record in records}:
+        data = [record for record in records if record[group] == name]
+        if group == "task":
+            keys = {"template": "Q: {question}\nA:", "check": "exact"}
+            published = data[0]["published"] / 100
+        else:
+            keys = {"template": "Question: {question}\nOptions:\n{options}\nAnswer:", "check": "choice"}
+            published = sum(record["published"] == record["answer"] for record in data) / len(data)
+        result = study(**keys, data=data, systems={"a": given([[record["output"]] for record in data], **more)})
+        assert (result["prompts"], result["rows"][0]["correct"]) == (len(data), pytest.approx(published, abs=0.01))
+
+
 def test_a_table_as_a_spreadsheet_saves_it_is_the_same_task(study, given, tmp_path):
     rows = "".join(f"{record['question']};{record['answer']}.0\r\n;\r\n" for record in SUMS)
     (tmp_path / "sums.csv").write_text(f"\ufeffMy sums\r\nQuestion;ANSWER\r\n{rows}", encoding="utf-8", newline="")

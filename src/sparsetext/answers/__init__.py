@@ -5,12 +5,12 @@ import re
 from sparsetext.answers.choices import ChoiceCheck
 from sparsetext.answers.latex import MathCheck
 from sparsetext.answers.numbers import NumberCheck
-from sparsetext.answers.statements import without_reasoning
+from sparsetext.answers.statements import stop_place, without_reasoning
 from sparsetext.answers.steps import UNNAMED, Check, Grade
 from sparsetext.answers.texts import ContainsCheck, ExactCheck
 from sparsetext.common.errors import InputError, require_extra
 
-__all__ = ["CHECKS", "UNNAMED", "Check", "Grade", "make_check", "without_reasoning"]
+__all__ = ["CHECKS", "UNNAMED", "Check", "Grade", "make_check", "stop_place", "without_reasoning"]
 
 _BUILT_IN = {check.name: check for check in (NumberCheck, ExactCheck, ContainsCheck, ChoiceCheck, MathCheck)}
 CHECKS = tuple(_BUILT_IN)

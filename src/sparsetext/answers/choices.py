@@ -34,7 +34,10 @@ _REJECTED_AFTER = re.compile(r"[)*]* (?:can ?not|\w+n't|(?:is|does|would) (?:not
 
 class ChoiceCheck(BuiltInCheck):
     name = "choice"
-    expects = "an option's letter, label or text. A bare number is no label, as it may count from 0 or from 1"
+    expects = (
+        "an option's letter, label or text. Give a letter for a bare number, as that may count from 0 or from 1. "
+        "Where some answers are letters and others are texts, use `exact`"
+    )
     can_require_all = True
 
     def read_key(self, value: JsonValue, record: Record) -> tuple[str, ...]:
@@ -48,8 +51,9 @@ class ChoiceCheck(BuiltInCheck):
             return None
         letters, rest = _opening_letters(text, several=self.all_required)
         is_whole = not rest or (len(letters) == 1 and re.match(r"\(.\)|.[.):]", text))
-        if is_label or not is_whole:
-            letters = _letters_by_name(text, options)
+        named = _letters_by_name(text, options)
+        if is_label or not is_whole or (rest and named):  # an option's text may open like a letter: "J. Edgar"
+            letters = named
         if (len(letters) > 1 and (" or " in text or not self.all_required)) or not letters <= _offered(options):
             return None
         return "".join(sorted(letters))
@@ -105,7 +109,7 @@ def options_of(record: Record) -> list[tuple[str, str]]:
     fields = {str(name).strip().lower(): value for name, value in record.items()}
     if isinstance(question := fields.get("question"), dict):
         fields |= question
-    return next((options for name in OPTION_FIELDS if (options := read_options(fields.get(name)))), [])
+    return next(filter(None, (read_options(fields.get(name)) for name in OPTION_FIELDS)), [])
 
 
 def _offered(options: Sequence[object]) -> set[str]:

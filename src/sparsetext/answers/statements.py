@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +11,10 @@ LONGEST = 2000
 _MOST_STATEMENTS = 20
 _LONG_REPLY = 500
 
-_THINK_TAG = re.compile(r"[<\[](/?)(?:think|thinking|thought|reasoning|THINK)[>\]]")
+_THINK = r"(?:think|thinking|thought|reasoning|THINK)[>\]]"
+_THINK_TAG = re.compile(rf"[<\[](/?){_THINK}")
+# The reasoning that opens a reply. It may be cut off, and its opening tag may be in the prompt.
+_BEFORE_REPLY = re.compile(rf"\s*+(?:.*?[<\[]/{_THINK}\s*|[<\[]{_THINK}.*)?", re.S)
 _BRACED = r"(?:[^{}\\]++|\\.|\{" * 6 + r"[^{}]*+" + r"\})*+" * 6  # balanced, to that depth
 _BOX = rf"\\(?:boxed|fbox)[ ]?\{{({_BRACED})\}}"
 _BARE_NUMBER = r"[ *$]*+-?[\d.,/]*\d"
@@ -64,7 +67,8 @@ def without_reasoning(text: str) -> str:
     first, *rest = _THINK_TAG.split(text)
     if not rest:
         return text
-    kept, is_open = [first], False
+    kept = [first]
+    is_open = False
     for closes, following in zip(rest[::2], rest[1::2], strict=True):
         if closes and not is_open:
             kept.clear()
@@ -72,6 +76,13 @@ def without_reasoning(text: str) -> str:
             kept.append(following)
         is_open = not closes
     return "".join(kept).strip()
+
+
+def stop_place(text: str, stops: Sequence[str], is_reply: bool) -> int | None:
+    """Where the first stop string begins. In a reply, none counts within the reasoning or the white space before it."""
+    before = _BEFORE_REPLY.match(text) if is_reply and any(stop in text for stop in stops) else None
+    places = (text.find(stop, before.end() if before else 0) for stop in stops)
+    return min((place for place in places if place >= 0), default=None)
 
 
 def statements(text: str) -> Iterator[Statement]:

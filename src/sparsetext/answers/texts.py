@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sparsetext.answers.choices import ChoiceCheck, options_of
+from sparsetext.answers.choices import ChoiceCheck
 from sparsetext.answers.statements import REASON, SENTENCE_END, Statement, breaks_off
 from sparsetext.answers.steps import NO_ANSWER, UNNAMED, BuiltInCheck, Grade, Record, plain
 from sparsetext.common.text import words
@@ -20,9 +20,8 @@ _NEEDLESS_DIGITS = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|\.0+\b(?!\.\d))")
 
 class _TextCheck(BuiltInCheck):
     def grade(self, text: str, keys: Sequence[str], record: Record, *, finished: bool) -> Grade:
-        """A key that is an option's letter is read as `choice` reads it."""
-        is_bracketed = all(re.fullmatch(r"\([a-z]\)", key) for key in keys)
-        if is_bracketed or (all(re.fullmatch("[a-z]", key) for key in keys) and options_of(record)):
+        """A key that is one letter is read as `choice` reads it."""
+        if all(re.fullmatch(r"[a-z]|\([a-z]\)", key) for key in keys):
             letters = [key.strip("()").upper() for key in keys]
             return ChoiceCheck(self.extract, self.all_required).grade(text, letters, record, finished=finished)
         return super().grade(text, keys, record, finished=finished)

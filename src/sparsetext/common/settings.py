@@ -4,8 +4,10 @@ import difflib
 import functools
 import inspect
 import os
+import re
 import reprlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError, ValidationInfo, field_validator
@@ -84,7 +86,7 @@ class Settings(BaseModel):
         kinds = leaf_types(cls.model_fields[str(info.field_name)].annotation)
         if isinstance(value, bool) and bool not in kinds and {int, float} & set(kinds):
             return str(value)
-        if isinstance(value, os.PathLike) and kinds in ([str], [str, type(None)]):
+        if isinstance(value, os.PathLike) and str in kinds and Path not in kinds:
             return os.fspath(value)
         if isinstance(value, str) and value.strip().lower() in kinds:
             return value.strip().lower()
@@ -104,7 +106,7 @@ def _explained(problem: ErrorDetails) -> str:
     name = str(problem["loc"][0]).replace("_", "-")
     if problem["type"] == "missing":
         return f"The setting `{name}` is missing."
-    wanted = problem["msg"].partition(", unable")[0].partition(", got")[0].replace("Input should", "must")
+    wanted = re.sub(r"^\w+ should", "must", re.split(", unable|, got", problem["msg"])[0])
     wanted = wanted.replace("valid integer", "whole number").replace("valid ", "")
     if problem["type"] in _BOUNDS:
         (bound,) = problem["ctx"].values()

@@ -29,10 +29,10 @@ def combined(runs: Sequence[Result]) -> Result:
     if len(texts) > 1:
         result.verdict = Verdict(is_withheld=True, warnings=[Caveat(kind="other_texts", message=_OTHER_TEXTS)])
         return result
-    result.data, result.blocks, result.baseline = runs[0].data, runs[0].blocks, settings[0].name
-    names = equal_support_group(
-        {setting.name: setting.value("support_mean") or 1 for setting in settings}, result.baseline
-    )
+    result.data = runs[0].data
+    result.blocks = runs[0].blocks
+    result.baseline = settings[0].name
+    names = equal_support_group(settings, result.baseline)
     if len(names) > 1:
         result.verdict = _verdict([setting for setting in settings if setting.name in names], metrics[_LEAD])
         result.verdict.warnings.append(Caveat(kind="training", message=_TRAINING))

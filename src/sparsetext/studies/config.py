@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, model_validator
 
 from sparsetext.answers import CHECKS
 from sparsetext.common.checks import LIMITS
@@ -17,7 +17,8 @@ from sparsetext.decoding.families import Spec
 CustomFunction = str | Callable[[str, Mapping[str, JsonValue]], object]
 TASK = "A task, for --metric correct"
 TASK_TOKENS = 1024  # room for a chat model to reason its way to an answer
-_OPEN_ENDED_PROMPTS, _OPEN_ENDED_TOKENS = 64, 60
+_OPEN_ENDED_PROMPTS = 64
+_OPEN_ENDED_TOKENS = 60
 
 
 def as_list(value: object) -> list[object]:
@@ -79,7 +80,7 @@ class Config(TaskSettings):
     max_new_tokens: Count | None = None
     prefix_words: Count = 40
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
-    judge: AsGiven[str | Path | tuple[object, object] | None] = None
+    judge: str | InstanceOf[tuple[Any, Any]] | None = None  # or a model and its tokenizer
     mauve: str | None = None
     referee: AsGiven[RefereeConfig | None] = None
     figures: Annotated[list[AsGiven[CustomFunction]], OneOrMore] = []  # the user's own metrics
@@ -120,7 +121,9 @@ class Config(TaskSettings):
     def located(self, given: str) -> str:
         """A path from the study's file or, where there is none, a hub name."""
         path = self.path(given)
-        return str(path) if path.exists() or given.startswith((".", "~")) or Path(given).exists() else given
+        if path.exists():
+            return str(path)
+        return str(path.absolute()) if given.startswith((".", "~")) or Path(given).exists() else given
 
     def data_files(self) -> list[str]:
         """As they were typed. It is empty for data in memory, and in the keywords of `evaluate` and `tune`."""

@@ -1,11 +1,13 @@
 """What the steps of one run share: its config, cache, prompts and models."""
 
-from collections.abc import Mapping, Set
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from sparsetext.common import ranks
 from sparsetext.common.cache import Cache
+from sparsetext.common.errors import InputError
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
 from sparsetext.data.reading import ReadOptions
@@ -19,6 +21,14 @@ from sparsetext.studies.prompts.records import PromptSource
 from sparsetext.studies.prompts.task import read_task
 from sparsetext.studies.result import REFERENCE, Result, SettingResult
 from sparsetext.studies.samples import Sample, Setting
+
+
+@contextmanager
+def naming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{culprit}: {error}") from error
 
 
 class LocalModel(PromptReader):
@@ -50,22 +60,22 @@ class Study:
         self.prompts: list[Prompt] = []
         self.available_prompts: int | None = None
         self.models: dict[str, LocalModel] = {}  # by where they lie, so that systems share one
+        self._open = cache(partial(LanguageModel, device=config.device, dtype=config.dtype))
         self.reference = Setting(SettingResult(name=REFERENCE, system=REFERENCE))
 
     def open_model(self, given: ModelLike | LanguageModel) -> LocalModel:
         """Its weights load when they are first used."""
         config = self.config
-        if isinstance(given, LanguageModel):
-            source = given
-        else:
-            location = config.located(str(given)) if isinstance(given, str | Path) else given
-            source = LanguageModel(location, config.device, config.dtype)
+        location = config.located(given) if isinstance(given, str) else given
+        source = location if isinstance(location, LanguageModel) else self._open(location)
+        if source.in_memory and self.folder:
+            raise InputError("A study knows a model by its files. Call `save_pretrained`, and give that folder.")
         place = f"memory at {id(source.model)}" if source.in_memory else str(source.folder or source.name)
         if place not in self.models:
             # Hashing a folder takes a while, and only a cache that outlives the run needs it.
             revision = source.revision() if self.folder else place
             revision += f" in {config.dtype}" if config.dtype else ""
-            name = str(given) if isinstance(given, str | Path) else source.name
+            name = given if isinstance(given, str) else source.name
             self.models[place] = LocalModel(name, source, revision)
         return self.models[place]
 

@@ -17,7 +17,8 @@ from sparsetext.studies.statistics.verdict import Candidate
 
 _LEADS = "correct", "judge_distance", "chrf", "referee_win_rate"  # by default, the first that the study has
 # How far above the lowest a setting's share of empty texts may be, if it is to lead.
-_EMPTY_MARGIN, _EMPTY_MARGIN_IF_CHARGED = 0.05, 0.5
+_EMPTY_MARGIN = 0.05
+_EMPTY_MARGIN_IF_CHARGED = 0.5
 
 
 class Measurements:
@@ -27,6 +28,10 @@ class Measurements:
         self.study = study
         self.settings = settings
         seeds = max(len(setting.samples[0]) if setting.samples else config.seeds for setting in settings)
+        if seeds < config.seeds:
+            raise InputError(
+                f"`seeds` is {config.seeds}, but the files of texts have {seeds} for each prompt. Drop it."
+            )
         has_local_model = any(setting.decoder for setting in settings)
         has = {
             "samples": study.prompts,

@@ -10,16 +10,16 @@ from sparsetext.common.terminal import logger
 from sparsetext.data.settings_file import normal_settings, read_settings
 from sparsetext.rating.folders import check_stored_ratings, stored_ratings
 from sparsetext.studies.config import TASK_TOKENS, Config, RefereeConfig, System
-from sparsetext.studies.context import Study
+from sparsetext.studies.context import Study, naming
 from sparsetext.studies.folder import study_folder, write_result
 from sparsetext.studies.providers.base import read_system
+from sparsetext.studies.providers.local import LocalSystem
 from sparsetext.studies.report.study_files import write_files
 from sparsetext.studies.result import REFERENCE, Result
 from sparsetext.studies.run import run
 from sparsetext.studies.scorers.referee import QUESTION
 from sparsetext.studies.upgrade import folder_defaults
 from sparsetext.studies.views import Json, as_json
-from sparsetext.studies.writing import naming
 
 ConfigLike = str | Path | Mapping[str, object]
 
@@ -51,10 +51,14 @@ def run_study(config: ConfigLike, out: str | Path, with_page: bool = True) -> Re
 
 
 def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None) -> Config:
-    path = None if isinstance(given, Mapping) else Path(given).expanduser()
-    keys = (
-        normal_settings(given, "The study") if isinstance(given, Mapping) else read_settings(Path(given).expanduser())
-    )
+    if isinstance(given, Mapping):
+        keys = normal_settings(given, "The study")
+        home = Path()
+    else:
+        keys = read_settings(Path(given).expanduser())
+        home = Path(given).expanduser().parent
+    if misplaced := keys.keys() & LocalSystem.model_fields:
+        raise InputError(f"`{min(misplaced)}` is a key of each system. Move it into the entries of `systems`.")
     Config.check_keys(keys)
     systems = keys.get("systems")
     if "data" not in keys or not isinstance(systems, Mapping) or not systems:
@@ -62,7 +66,7 @@ def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None)
     keys["systems"] = dict(_system(name, entry) for name, entry in systems.items())
     if "referee" in keys:
         keys["referee"] = _referee(keys["referee"])
-    return Config(**{**(defaults or {}), **keys}, home=path.parent if path else Path())
+    return Config(**{**(defaults or {}), **keys}, home=home)
 
 
 def _system(name: object, entry: object) -> tuple[str, System]:

@@ -107,8 +107,7 @@ class Summary:
             yield Caveat(kind="judge_is_a_system", message=message)
 
     def _verdict_at_equal_support(self) -> Verdict | None:
-        supports = {setting.name: setting.info.value("support_mean") or 1 for setting in self.shown}
-        names = equal_support_group(supports, self.baseline.name)
+        names = equal_support_group([setting.info for setting in self.shown], self.baseline.name)
         group = [setting for setting in self.shown if setting.name in names]
         return self._verdict("epsilon_perplexity", group) if len(group) > 1 else None
 

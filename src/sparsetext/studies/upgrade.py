@@ -254,15 +254,16 @@ def _next_tokens(stored: Json) -> Result:
         _add_tuned_texts(result, text, metrics)
     _completed(result, stored, metrics)
 
-    supports = {each.name: each.value("support_mean") or 1 for each in result.settings}
     if result.tuning and (target := result.tuning.match_support) and "unmatched" not in stored:
+        supports = {each.name: each.value("support_mean") or 1 for each in result.settings}
         result.tuning.unmatched = [name for name in supports if not is_equal_support(supports[name], target)]
     if result.verdict is None and result.tuning:
         matched = [each for each in result.settings if each.name not in result.tuning.unmatched]
         result.verdict = _verdict_from_baseline(result, result.tuning.metric, matched)
-    elif result.verdict is None and len(group := equal_support_group(supports, stored["baseline"])) > 1:
+    elif result.verdict is None:
+        group = equal_support_group(result.settings, stored["baseline"])
         comparable = [each for each in result.settings if each.name in group]
-        result.verdict = _verdict_from_baseline(result, "epsilon_perplexity", comparable)
+        result.verdict = _verdict_from_baseline(result, "epsilon_perplexity", comparable) if len(group) > 1 else None
     return result
 
 

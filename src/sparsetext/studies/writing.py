@@ -1,28 +1,21 @@
 """Having providers write samples. What is the same for every kind of system is here: the cache, seeds and stops."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from sparsetext.answers import stop_place
 from sparsetext.common.cache import Cache, Save, digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.studies.context import Study
+from sparsetext.studies.context import Study, naming
 from sparsetext.studies.providers.base import Provider, Request, open_provider
 from sparsetext.studies.samples import Sample, Setting
 
 _BATCHES_IN_A_SHARD = 8
 _WRITTEN = "text", "ended", "failure", "log_probs", "token_ids", "shown_tokens"  # the fields that a provider fills
-
-
-@contextmanager
-def naming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{culprit}: {error}") from error
 
 
 class Systems:
@@ -68,7 +61,8 @@ class Systems:
         study = self.study
         unwritten = [setting for setting in self._provider_of if setting.competes and not setting.samples]
         requests = requests_for(study, unwritten)
-        if missing := sum(sample_key(study.cache, request) not in study.cache.values for request in requests):
+        keys = {sample_key(study.cache, request) for request in requests}
+        if missing := sum(key not in study.cache.values for key in keys):
             logger.info("Samples to write: %s, each of up to %s tokens.", f"{missing:,}", f"{study.config.cap:,}")
         for provider in dict.fromkeys(self.providers.values()):
             its_requests = [request for request in requests if self._provider_of[request.setting] is provider]
@@ -133,8 +127,9 @@ def _hand_out(samples: Mapping[Request, Sample], seeds: int) -> None:
 
 
 def _end_at_stop(sample: Sample, stops: Sequence[str], is_reply: bool) -> None:
-    text = sample.text.lstrip() if is_reply else sample.text
-    if places := [text.index(stop) for stop in stops if stop in text]:
-        text = text[: min(places)]
+    place = stop_place(sample.text, stops, is_reply)
+    if place is not None:
+        sample.text = sample.text[:place]
         sample.ended = True
-    sample.text = text.rstrip() if is_reply else text
+    if is_reply:
+        sample.text = sample.text.strip()

@@ -21,11 +21,13 @@ from sparsetext.common.errors import InputError, first_line, require_extra
 OURS, LLAMA_CPP, VLLM, SGLANG = "sparsetext", "llama.cpp", "vllm", "sglang"
 OLLAMA, TGI, OPENAI, UNKNOWN = "ollama", "tgi", "openai", "unknown"
 _OWNERS = {"sparsetext": OURS, "llamacpp": LLAMA_CPP, "vllm": VLLM, "sglang": SGLANG}
-RETRIES, _RETRIES_AT_FIRST = 8, 2
+RETRIES = 8
+_RETRIES_AT_FIRST = 2
 _NORMAL_ENDS = "stop", "eos", "eos_token", "stop_sequence", "end_turn"
 _ENDED = {None: None, "length": False, "max_tokens": False, "model_length": False} | dict.fromkeys(_NORMAL_ENDS, True)
 PROBES = "A", "Here is a list of random words:", "Once upon a time"
 _CONTROL = "Say hello."
+_CONTEXT_LENGTH = re.compile(r"(?:maximum context length|max_model_len|max_new_tokens` must be)\D{1,30}(\d+)")
 _NOISE = 0.15  # the mean change of a log-probability that rounding alone can cause
 
 Fields = Mapping[str, JsonValue]
@@ -117,7 +119,8 @@ class Server:
         require_extra("served", "A model at a `url`", "httpx2")
         import httpx2
 
-        self.url, self.model = _checked_url(url), model
+        self.url = _checked_url(url)
+        self.model = model
         self._credentials = credentials(self.url, key_variable)
         self._cap_field = "max_tokens"
         self._gate = threading.Lock()
@@ -156,7 +159,7 @@ class Server:
             try:
                 with self._turn(is_alone):
                     answer = self._ask(prompt, {**fields, **extras}, max_tokens, is_sample=True)
-                return self._reply(answer, is_chat, stop)
+                return self._reply(answer)
             except Unavailable:
                 raise
             except RequestFailed as error:
@@ -188,10 +191,11 @@ class Server:
         if self.kind != OPENAI:  # its answers vary from run to run, but name the model's snapshot
             scored: Fields = {"logprobs": True, "top_logprobs": 5} if is_chat else {"logprobs": 5}
             answers = [self.try_probe(text, is_chat, {"temperature": 0, **scored}) for text in PROBES]
-            if all(log_probs := [answer.log_probs if answer else {} for answer in answers]):
-                return Fingerprint(log_probs=log_probs)
+            if all(answer and answer.log_probs for answer in answers):
+                return Fingerprint(log_probs=[answer.log_probs for answer in answers if answer])
             answers = [self.try_probe(text, is_chat, {"temperature": 0}, 8) for text in PROBES]
-            if any(texts := [answer.text if answer else "" for answer in answers]):
+            texts = [answer.text if answer else "" for answer in answers]
+            if any(texts):
                 return Fingerprint(texts=texts)
         return Fingerprint(revision=self.probe(PROBES[0], is_chat, {}, 1024 if is_chat else 1).model)
 
@@ -210,19 +214,17 @@ class Server:
             self._under_way.get()
             self._under_way.task_done()
 
-    def _reply(self, answer: Answer, is_chat: bool, stop: Sequence[str]) -> Reply:
+    def _reply(self, answer: Answer) -> Reply:
         if answer.refusal or answer.finish_reason not in _ENDED:
             return Reply("", None, self._quoted(answer.refusal or answer.finish_reason))
         ended = _ENDED[answer.finish_reason]
         if answer.content is None and ended is not False:  # at the cap, the model was still reasoning
             return Reply("", None, "no content")
-        text = answer.text.encode(errors="replace").decode()
-        text = text.lstrip() if is_chat else text
-        places = [text.index(string) for string in stop if string in text]
-        return Reply(text[: min(places)], True) if places else Reply(text, ended)
+        return Reply(answer.text.encode(errors="replace").decode(), ended)
 
     def _ask(self, prompt: Prompt, fields: Fields, max_tokens: int, is_sample: bool = False) -> Answer:
-        is_chat, cap_field = not isinstance(prompt, str), self._cap_field
+        is_chat = not isinstance(prompt, str)
+        cap_field = self._cap_field
         body: dict[str, object] = {"model": self.model, "messages" if is_chat else "prompt": prompt, **fields}
         if self.kind == OLLAMA:  # its /v1 routes keep a top-k, and wrap every prompt in the chat template
             url = self._ollama("chat" if is_chat else "generate")
@@ -241,6 +243,11 @@ class Server:
             if cap_field == "max_tokens" and "Use 'max_completion_tokens'" in str(error):
                 self._cap_field = "max_completion_tokens"
                 return self._ask(prompt, fields, max_tokens, is_sample)
+            if max_tokens > 1 and (context := _CONTEXT_LENGTH.search(str(error))):
+                # A local model stops at the end of its context. A server refuses, some even a request that fills it.
+                room = int(context[1]) - (self._ask(prompt, fields, 1, is_sample).prompt_tokens or 0) - 1
+                if 0 < room < max_tokens:
+                    return self._ask(prompt, fields, room, is_sample)
             raise
         try:
             answer = Answer.model_validate(json.loads(text))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, InstanceOf
 
+from sparsetext.answers import stop_place
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven
@@ -22,7 +23,7 @@ from sparsetext.decoding.specs import parse_spec
 from sparsetext.generation.search import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.generation.text_sampler import TextGeneration, TextSampler, write_together
-from sparsetext.models.loading import LanguageModel, ModelLike
+from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.config import System, as_list
 from sparsetext.studies.context import Study
 from sparsetext.studies.prompts.prompt import Prompt
@@ -70,7 +71,7 @@ class DecodedSystem(System):
 
 
 class LocalSystem(DecodedSystem):
-    model: AsGiven[ModelLike | LanguageModel]
+    model: str | InstanceOf[LanguageModel]
     beams: int | None = None
     discriminators: str | None = None
 
@@ -145,9 +146,7 @@ class LocalProvider(Provider[LocalSystem]):
             if request.setting not in runs:
                 runs[request.setting] = self._sampler(request), []
             sampler, generations = runs[request.setting]
-            prompt = request.prompt
-            is_reply = prompt.tokens.is_reply if prompt.tokens else prompt.is_chat
-            generations.append(sampler.start(tokens[prompt.digest], _random_numbers(request), is_reply))
+            generations.append(self._start(sampler, request, tokens[request.prompt.digest]))
             asked[generations[-1]] = request
 
         def save_batch(batch: list[TextGeneration]) -> None:
@@ -162,18 +161,29 @@ class LocalProvider(Provider[LocalSystem]):
             self.model.source,
             setting.decoder,
             request.max_new_tokens,
-            request.stops,
+            request.stops if setting.is_search else (),  # a search must know them to rank its beams
             setting.search,
             self.study.config.batch_size,
             alternatives=_ALTERNATIVES if request.prompt.tokens else 0,
         )
 
+    def _start(self, sampler: TextSampler, request: Request, tokens: list[int]) -> TextGeneration:
+        prompt = request.prompt
+        is_reply = prompt.tokens.is_reply if prompt.tokens else prompt.is_chat
+        generation = sampler.start(tokens, _random_numbers(request), is_reply)
+        stream = generation.stream
+        if prompt.is_chat and self.model.source.tokenizer.decode(tokens[-8:]).rstrip().endswith("<think>"):
+            stream.text = "<think>"  # or reasoning that is cut off has no mark at all
+
+        def check_stops(_new_text: str) -> None:
+            stream.stopped |= stop_place(stream.text, request.stops, prompt.is_chat) is not None
+
+        generation.on_text = check_stops if request.stops else None
+        return generation
+
     def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
         stream = generation.stream
         sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
-        opening = self.model.source.tokenizer.decode(generation.prompt[-8:])
-        if prompt.is_chat and opening.rstrip().endswith("<think>"):  # or reasoning that is cut off has no mark at all
-            sample.text = "<think>" + sample.text
         if prompt.tokens:
             sample.token_ids = generation.content
             sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()

@@ -94,10 +94,11 @@ class ServedProvider(Provider[ServedSystem]):
     def revision(self) -> int:
         """The number of these weights, among all that have answered under this name."""
         known, last = self.study.cache.values.get(self._weights_key, ([], 0))
+        now = None
         try:
             now = None if self._outage else self.server.fingerprint(self.is_chat)
         except Unavailable as error:
-            now, self._outage = None, error
+            self._outage = error
         if now is None:
             logger.warning("%s Going on with the texts that it wrote before.", self._outage)
             return last

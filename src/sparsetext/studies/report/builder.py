@@ -110,7 +110,7 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
     if is_by_token and not target and verdict.best in sizes:
         group = [name for name in sizes if is_equal_support(sizes[name], sizes[verdict.best])]
         if result.kind == "evaluate":
-            group = equal_support_group(sizes, str(result.baseline))
+            group = equal_support_group(result.settings, str(result.baseline))
         left_out = {name: "other support" for name in sizes if name not in group}
         where = f" at a mean support of about {sizes[verdict.best]:,.0f}"
     of_texts = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]

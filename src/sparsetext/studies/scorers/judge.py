@@ -14,7 +14,7 @@ from sparsetext.data.examples import Example, batched, collate
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.head import logits_at
 from sparsetext.models.reading import read_batch
-from sparsetext.studies.context import Study
+from sparsetext.studies.context import Study, naming
 from sparsetext.studies.prompts.encoding import PromptReader
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.samples import Sample, Setting
@@ -25,7 +25,8 @@ class JudgeScorer:
         self.study = study
         self.settings = [study.reference, *settings] if study.reference.samples else settings
         assert study.config.judge
-        self.model = study.open_model(study.config.judge)
+        with naming("The judge"):
+            self.model = study.open_model(study.config.judge)
         self.prompts = [_in_one_spelling(prompt) for prompt in study.prompts]
         for prompt in study.prompts:
             self.model.reference(prompt)  # its chat template may refuse one

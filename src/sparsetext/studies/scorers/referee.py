@@ -9,12 +9,12 @@ from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.text import is_empty, tidy, words
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.studies.context import Study
+from sparsetext.studies.context import Study, naming
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.providers.base import Request, open_provider
 from sparsetext.studies.result import RefereeCounts
 from sparsetext.studies.samples import Sample, Setting
-from sparsetext.studies.writing import naming, write
+from sparsetext.studies.writing import write
 
 QUESTION = "Which text is the better response to the prompt?"
 _REQUEST = """Two texts were written for one prompt.
@@ -94,10 +94,12 @@ class RefereeScorer:
             setting.info.referee = self._counts(setting)
 
     def _counts(self, setting: Setting) -> RefereeCounts:
-        outcomes, lengths, orders_agree, first_chosen, longer_chosen = [], [], [], [], []
+        outcomes = [sample.referee_outcome for seeds in setting.samples for sample in seeds]
+        lengths = []
+        orders_agree = []
+        first_chosen, longer_chosen = [], []
         for _, sample, other in self._pairs(setting):
-            outcomes.append(sample.referee_outcome)
-            mine, theirs = len(words(sample.text)), len(words(other.text))
+            mine, theirs = len(words(_shown(sample))), len(words(_shown(other)))
             lengths.append((mine, theirs))
             votes = [read_reply(reply) for reply in sample.referee_replies]
             if votes and None not in votes:
@@ -149,7 +151,9 @@ def _outcome(as_first: float | None, as_second: float | None) -> float | None:
 
 
 def _shown(sample: Sample) -> str:
-    return "" if is_empty(sample.text) else tidy(sample.text).strip()
+    """A server may have kept its reasoning apart, so nobody's is shown."""
+    reply = without_reasoning(sample.text)
+    return "" if is_empty(reply) else tidy(reply).strip()
 
 
 def _share(marks: Sequence[bool]) -> float | None:

@@ -1,13 +1,13 @@
 """From estimates to scores, paired differences and the verdict on which setting leads."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from sparsetext.studies.result import Caveat, Difference, LeaderTest, MetricInfo, Score, Verdict
+from sparsetext.studies.result import Caveat, Difference, LeaderTest, MetricInfo, Score, SettingResult, Verdict
 from sparsetext.studies.statistics.estimates import (
     ALPHA,
     Estimate,
@@ -133,7 +133,7 @@ def _reasons_to_withhold(metric: MetricInfo, candidates: Mapping[str, Candidate]
         if metric.group == "referee":
             cause = "replies of the referee that could not be read. Raise its `max-new-tokens`, or choose another"
         else:
-            cause = "samples that failed, or were cut off before an answer. For the latter, raise `max-new-tokens`"
+            cause = "samples that failed, or were cut off before an answer by `max-new-tokens` or the model's context"
         reach = (
             f"{rival} could reach {metric.show(rivals[rival])}, and {best} is sure of {metric.show(worst_case.value)}"
         )
@@ -166,11 +166,12 @@ def is_equal_support(support: float, other: float) -> bool:
     return abs(math.log(support / other)) <= math.log1p(SUPPORT_TOLERANCE)
 
 
-def equal_support_group(supports: Mapping[str, float], baseline: str) -> list[str]:
+def equal_support_group(settings: Sequence[SettingResult], baseline: str) -> list[str]:
     """Next-token metrics move with the support, so they compare only decoders that keep as many tokens.
 
     These are the settings at the baseline's support or, if it stands alone, the most that share one.
     """
+    supports = {setting.name: setting.value("support_mean") or 1 for setting in settings}
 
     def near(centre: float) -> list[str]:
         return [name for name, support in supports.items() if is_equal_support(support, centre)]
