@@ -91,3 +91,13 @@ def test_a_local_model_is_asked_as_a_served_one_is(study, given, tmp_path, base)
     assert result["leader"] is None
     with pytest.raises(InputError, match=r"The referee: .* leaves no room"):
         study(data=PROMPTS[:2], referee=base, systems=systems)
+
+
+def test_the_referee_is_shown_no_reasoning(study, given):
+    with mock_server(lambda _: "tie") as mock:
+        systems = {
+            "old": given([["Red"], ["Blue"]]),
+            "new": given([["<think>Hm</think>Red"], ["<think>Hm</think>Tan"]]),
+        }
+        study(data=[{"prompt": "One"}, {"prompt": "Two"}], systems=systems, referee={"url": mock.url, "model": "mock"})
+    assert (len(mock.bodies), "Hm" in str(mock.bodies)) == (2, False)

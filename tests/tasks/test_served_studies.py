@@ -13,7 +13,7 @@ from sparsetext import InputError
 from sparsetext.studies.providers import client as client
 from tests import tiny
 from tests.serving.running import serving
-from tests.tasks.servers import mock_server
+from tests.tasks.servers import llama_server, mock_server, write_gguf
 
 PROMPTS = [{"prompt": prompt} for prompt in ("The cat sees", "A dog paints the", "My aunt", "Every sailor follows")]
 
@@ -147,3 +147,10 @@ def test_a_tasks_default_cap_suits_llama_cpp_with_a_shorter_context(study, llama
     result = study(data=data, check="number", systems={"a": {"url": llama_cpp, "model": "tiny", "decoder": "greedy"}})
     assert "failed" not in result["rows"][0]
     assert result["rows"][0]["cut_off"] > 0.5
+
+
+@pytest.mark.llama_cpp
+def test_broken_bytes_from_llama_cpp_are_failed_samples_and_no_outage(study, tmp_path):
+    with llama_server(write_gguf(tiny.model(), tmp_path / "tiny.gguf", keep_bytes=True)) as url:
+        result = study(data=PROMPTS, seeds=4, max_new_tokens=3, systems={"a": {"url": url, "model": "tiny"}})
+    assert 0 < result["rows"][0]["failed"] < 1

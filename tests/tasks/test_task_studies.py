@@ -72,6 +72,7 @@ def test_a_study_of_published_outputs_has_the_published_accuracy(study, given, f
             published = sum(record["published"] == record["answer"] for record in data) / len(data)
         result = study(**keys, data=data, systems={"a": given([[record["output"]] for record in data], **more)})
         assert (result["prompts"], result["rows"][0]["correct"]) == (len(data), pytest.approx(published, abs=0.01))
+        assert not result["warnings"]
 
 
 def test_a_table_as_a_spreadsheet_saves_it_is_the_same_task(study, given, tmp_path):

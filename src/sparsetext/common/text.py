@@ -38,10 +38,10 @@ def tidy(text: str) -> str:
 
 def joined(prompt: str, text: str) -> str:
     """The text as it follows the prompt. Tables and other tools lose the space between them, and add line breaks."""
-    text, seen = text.rstrip(), tidy(text)
+    text = text.rstrip()
     if prompt.endswith(" "):
         return text.lstrip(" ")
-    return f" {text}" if _OPENS_A_WORD.match(seen) and _CLOSES_A_WORD.match(prompt) else text
+    return f" {text}" if _OPENS_A_WORD.match(tidy(text)) and _CLOSES_A_WORD.match(prompt) else text
 
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:

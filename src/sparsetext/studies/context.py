@@ -36,7 +36,6 @@ class LocalModel(PromptReader):
         super().__init__(source)
         self.name = name  # as it was typed
         self.revision = revision
-        self.blocks: Prepared | None = None  # the running text, once it has been cut for this model
 
     def unload(self) -> None:
         """One model is in memory at a time, unless the caller holds it."""
@@ -84,8 +83,7 @@ class Study:
         if not config.writes:
             return
         if config.kind == "evaluate":
-            model = next(iter(self.models.values()))
-            prompts = pick_continuations(model.source, self.blocks(model), config)
+            prompts = pick_continuations(self._scored_model, self.blocks, config)
         else:
             source = PromptSource(self.corpus, config.cap, config.prefix_words, config.chat, self.task)
             count = config.prompts if isinstance(config.prompts, int) else None
@@ -98,18 +96,19 @@ class Study:
         if all(prompt.reference or prompt.tokens for prompt in prompts):
             self.reference.samples = [[_reference_sample(prompt)] for prompt in prompts]
 
-    def blocks(self, model: LocalModel) -> Prepared:
-        text = self.config.running_text
-        assert text
-        if model.blocks is None:
-            model.blocks = model.source.prepare(self._running_text, text.block_size, text.max_tokens)
-        return model.blocks
+    @property
+    def _scored_model(self) -> LanguageModel:
+        """The one system of `evaluate` and `tune`."""
+        return next(iter(self.models.values())).source
 
     @cached_property
-    def _running_text(self) -> Corpus:
-        """Where the data is no text by itself, it is the prompts with their references."""
+    def blocks(self) -> Prepared:
+        """The running text. Where the data is no text by itself, it is the prompts with their references."""
+        text = self.config.running_text
+        assert text
         is_text = not (self.task.template or self.task.check) and (self.reference.samples or not self.prompts)
-        return self.corpus if is_text else Corpus(list(map(_as_record, self.prompts)), ReadOptions(held_out=True))
+        corpus = self.corpus if is_text else Corpus(list(map(_as_record, self.prompts)), ReadOptions(held_out=True))
+        return self._scored_model.prepare(corpus, text.block_size, text.max_tokens)
 
 
 def _reference_sample(prompt: Prompt) -> Sample:

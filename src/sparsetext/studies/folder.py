@@ -16,7 +16,10 @@ from sparsetext.studies.result import Ratings, Result, SampleRecord
 from sparsetext.studies.upgrade import read_results
 from sparsetext.studies.views import Json, as_json, ratings_json, sample_json
 
-RESULT, SAMPLES, PROMPTS, RATINGS = "result.json", "samples.jsonl", "prompts.jsonl", "ratings.sqlite"
+RESULT = "result.json"
+SAMPLES = "samples.jsonl"
+PROMPTS = "prompts.jsonl"
+RATINGS = "ratings.sqlite"
 
 
 @contextmanager

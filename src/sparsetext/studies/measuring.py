@@ -92,13 +92,14 @@ class Measurements:
         del written
         finder = DefectFinder(study.prompts, reference if study.reference.samples else None)
 
+        is_task = self.lead is not None and self.metrics[self.lead].info.group == "task"
         self._measure(reference)
         while sets:  # each takes its counts of n-grams with it
             samples = sets.pop(0)
             setting = samples.setting
             self._measure(samples)
             if samples.samples:
-                self.warnings[setting] = finder.warnings(samples)
+                self.warnings[setting] = finder.warnings(samples, is_task)
                 self._empty_shares[setting] = float(samples.is_empty.mean())
             if samples.samples and self.lead and (extremes := self.metrics[self.lead].extremes):
                 self._extremes[setting] = extremes(samples)

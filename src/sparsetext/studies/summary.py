@@ -40,7 +40,8 @@ class Summary:
         self._tested_among: dict[str, int] = {}  # by each metric that decides a verdict, the number of settings
 
     def result(self) -> Result:
-        study, measured = self.study, self.measured
+        study = self.study
+        measured = self.measured
         config = study.config
         for setting, estimates in measured.estimates.items():
             setting.info.scores = {key: score(measured.metrics[key].info, each) for key, each in estimates.items()}
@@ -55,7 +56,7 @@ class Summary:
             reference=study.reference.info if study.reference.info.scores else None,
             baseline=self.baseline.name,
             metrics={key: metric.info for key, metric in measured.metrics.items() if key in keys},
-            blocks=_blocks(study),
+            blocks=parts.Blocks.of(study.blocks, config.running_text.epsilon) if config.running_text else None,
             generation=_generation(study, measured.equal_words) if study.prompts else None,
             samples=[record for setting in self.competing for record in _sample_records(study, setting)],
             versions=versions(),
@@ -83,18 +84,15 @@ class Summary:
         return sorted(best.values(), key=lambda setting: setting.is_unmatched)
 
     def _verdict(self, lead: str | None, settings: Sequence[Setting], tried: int = 0) -> Verdict:
-        study, measured = self.study, self.measured
-        if lead and not measured.is_about_samples(lead):
-            blocks = len(study.blocks(next(iter(study.models.values()))))
-            verdict = decide(lead, *measured.candidates(lead, settings), blocks, tried, unit="blocks")
-        else:
-            verdict = (
-                decide(lead, *measured.candidates(lead, settings), len(study.prompts), tried) if lead else Verdict()
-            )
-            verdict.warnings += [warning for setting in settings for warning in measured.warnings[setting]]
-            verdict.warnings += self._warnings_about_the_judge(lead)
+        measured = self.measured
         if lead and measured.metrics[lead].info.better:
             self._tested_among[lead] = max(len(settings), tried)
+        if lead and not measured.is_about_samples(lead):
+            return decide(lead, *measured.candidates(lead, settings), len(self.study.blocks), tried, unit="blocks")
+        prompts = len(self.study.prompts)
+        verdict = decide(lead, *measured.candidates(lead, settings), prompts, tried) if lead else Verdict()
+        verdict.warnings += [warning for setting in settings for warning in measured.warnings[setting]]
+        verdict.warnings += self._warnings_about_the_judge(lead)
         return verdict
 
     def _warnings_about_the_judge(self, lead: str | None) -> Iterator[Caveat]:
@@ -174,11 +172,6 @@ def _families(settings: Sequence[Setting]) -> dict[str, list[SettingResult]]:
         return str(family) if is_unique else f"{system}, {family}"
 
     return {name(members): members for members in groups.values()}
-
-
-def _blocks(study: Study) -> parts.Blocks | None:
-    text = study.config.running_text
-    return parts.Blocks.of(study.blocks(next(iter(study.models.values()))), text.epsilon) if text else None
 
 
 def _as_json(value: object) -> JsonValue:

@@ -137,7 +137,8 @@ def _metric(settings: TuneSettings) -> tuple[str, Metric]:
 
 
 def _sweeps(settings: TuneSettings, source: LanguageModel, by_text: bool) -> dict[Sweep, list[Decoder]]:
-    families, alphas = settings.families, settings.alphas or []
+    families = settings.families
+    alphas = settings.alphas or []
     if by_text:  # each setting costs a round of generation
         families = families or [source.native.name if source.native else "floormax", *_TEXT_FAMILIES]
         alphas = alphas or [sparse_value(FAMILIES["entmax"], source.native)]
@@ -155,4 +156,4 @@ def _save_winner(study: Study, source: LanguageModel, result: Result) -> None:
     if verdict.best is None or any(warning.kind == "none_right" for warning in verdict.warnings):
         raise InputError(f"No setting won by {verdict.lead}, so none was saved. Read their texts with --report.")
     if ranks.rank() == 0:
-        save_decoder(source, verdict.best, study.blocks(study.open_model(source)))
+        save_decoder(source, verdict.best, study.blocks)

@@ -8,7 +8,8 @@ from sparsetext.studies.result import Difference, Ratings, Result, SampleRecord,
 
 Json = dict[str, Any]
 STUDY_FORMAT = 3  # of a study's result, samples and prompts
-SHOWN_SAMPLES, _SHOWN_EXAMPLES = 3, 20
+SHOWN_SAMPLES = 3
+_SHOWN_EXAMPLES = 20
 
 
 def as_json(result: Result) -> Json:

@@ -38,7 +38,8 @@ class DefectFinder:
         self._texts_with = Counter(gram for text in data for n in (1, 2) for gram in set(ngrams(text, n)))
         self._usual_length = statistics.median([len(each.words) for each in self._references] or [0])
 
-    def warnings(self, samples: SampleSet) -> list[Caveat]:
+    def warnings(self, samples: SampleSet, is_task: bool) -> list[Caveat]:
+        """In a task no defect can win, and a right reply may be one letter or repeat a pattern."""
         problems = {}
         failures = [sample.failure for seeds in samples.samples for sample in seeds if sample.failure]
         total = f"{samples.is_empty.size:,}"
@@ -47,7 +48,7 @@ class DefectFinder:
         if empty := int(samples.is_empty.sum()) - len(failures):
             problems["empty"] = f"left {empty:,} of {total} texts empty"
         # One defect brings the signs of the later ones with it, so only the first is named.
-        if defect := next(self._defects(self._some_texts(samples)), None):
+        if defect := next(self._defects([] if is_task else self._some_texts(samples)), None):
             kind, problems[kind] = defect
         alike = [len(set(seeds)) == 1 for seeds in samples.texts if len(seeds) > 1 and all(seeds)]
         if alike and np.mean(alike) > 0.75 and "same_text" not in problems:

@@ -13,7 +13,8 @@ from sparsetext.studies.statistics.estimates import Estimate, mean_of, ratio
 
 _GROUP = 32  # self-BLEU rises with the number of other texts
 _NEIGHBOURS = 16  # with more seeds, each text meets only so many others
-_CHARACTER_ORDERS, _BETA = 6, 2  # chrF's
+_CHARACTER_ORDERS = 6
+_BETA = 2  # chrF's
 _TEXTS_AT_ONCE = 256
 _LEAST_SHARE_OF_WORDS = 0.1
 
@@ -102,7 +103,7 @@ def seed_overlap(samples: SampleSet) -> Estimate | None:
 def overlaps(texts: Sequence[Sequence[str]]) -> np.ndarray:
     """For [prompts][seeds], each prompt's mean chrF of one text against another. A pair with an empty text has 1."""
     seeds = len(texts[0])
-    unspaced = ("".join(text.split()).encode("utf-32-le", "surrogatepass") for own in texts for text in own)
+    unspaced = ("".join(text.split()).encode("utf-32-le", "surrogatepass") for drawn in texts for text in drawn)
     characters = [np.frombuffer(text, np.uint32) for text in unspaced]
     grams = count_ngrams(characters, _CHARACTER_ORDERS)
     sizes = np.stack([counts.sum(1) for counts in grams])  # [orders, texts]

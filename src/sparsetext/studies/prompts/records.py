@@ -116,7 +116,7 @@ class PromptSource:
             record = record.with_turns([*record.turns, Turn("assistant", "")])
         return _reply(label, record, len(record.turns) - 1) if len(record.turns) > 1 else None
 
-    def _stretches(self, label: Id, pieces: Iterable[str]) -> Iterator[Prompt]:
+    def _stretches(self, label: Id, chunks: Iterable[str]) -> Iterator[Prompt]:
         """A prompt, and about as much after it as a system may write."""
         if self.chat:
             raise InputError("`chat` makes each prompt a user's turn, and plain text has no prompts. Drop it.")
@@ -124,8 +124,8 @@ class PromptSource:
         length = prefix + max(round(_WORDS_PER_TOKEN * self.max_new_tokens), 1)
         rest = ""
         count = 0
-        for piece in chain(pieces, [_END_OF_TEXT]):
-            *whole_texts, rest = (rest + piece).split(_END_OF_TEXT)
+        for chunk in chain(chunks, [_END_OF_TEXT]):
+            *whole_texts, rest = (rest + chunk).split(_END_OF_TEXT)
             for number, text in enumerate([*whole_texts, rest]):
                 ends = word_ends(text)
                 start = 0

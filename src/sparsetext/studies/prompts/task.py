@@ -104,13 +104,11 @@ def _check(config: Config) -> Check | None:
         raise InputError(f"`extract` and `all-required` need one of our checks: {', '.join(CHECKS)}.")
     if config.check and is_custom(config.check):
         return CustomCheck(config.check, config.home)
-    if config.check is None and config.answer is None:
-        return None
-    name = normal_key(config.check)
-    if name not in CHECKS:
-        problem = "`answer` needs a `check`" if config.check is None else f"There is no check {config.check!r}"
-        raise InputError(f"{problem}. Choose {', '.join(CHECKS)}, or your own as FILE.py:NAME.")
-    return make_check(name, extract=config.extract, all_required=config.all_required)
+    if is_built_in:
+        return make_check(str(config.check), extract=config.extract, all_required=config.all_required)
+    if config.answer is not None:
+        raise InputError(f"`answer` needs a `check`. Choose {', '.join(CHECKS)}, or your own as FILE.py:NAME.")
+    return None
 
 
 def _examples(config: Config, template: PromptTemplate) -> list[tuple[Mapping[str, JsonValue], str]]:

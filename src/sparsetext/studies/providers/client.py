@@ -28,6 +28,7 @@ _ENDED = {None: None, "length": False, "max_tokens": False, "model_length": Fals
 PROBES = "A", "Here is a list of random words:", "Once upon a time"
 _CONTROL = "Say hello."
 _CONTEXT_LENGTH = re.compile(r"(?:maximum context length|max_model_len|max_new_tokens` must be)\D{1,30}(\d+)")
+_BROKEN_BYTES = "Failed to parse input"  # llama.cpp's error 500 for a text that is no valid UTF-8
 _NOISE = 0.15  # the mean change of a log-probability that rounding alone can cause
 
 Fields = Mapping[str, JsonValue]
@@ -194,7 +195,7 @@ class Server:
             if all(answer and answer.log_probs for answer in answers):
                 return Fingerprint(log_probs=[answer.log_probs for answer in answers if answer])
             answers = [self.try_probe(text, is_chat, {"temperature": 0}, 8) for text in PROBES]
-            texts = [answer.text if answer else "" for answer in answers]
+            texts = [(answer.text or answer.refusal or "") if answer else "" for answer in answers]
             if any(texts):
                 return Fingerprint(texts=texts)
         return Fingerprint(revision=self.probe(PROBES[0], is_chat, {}, 1024 if is_chat else 1).model)
@@ -240,6 +241,8 @@ class Server:
         except RequestFailed as error:
             if "output limit was reached" in str(error):  # OpenAI's reasoning models, at the cap
                 return Answer.model_construct(finish_reason="length")
+            if _BROKEN_BYTES in str(error):
+                return Answer.model_construct(refusal=str(error).removeprefix(f"{self.url} "))
             if cap_field == "max_tokens" and "Use 'max_completion_tokens'" in str(error):
                 self._cap_field = "max_completion_tokens"
                 return self._ask(prompt, fields, max_tokens, is_sample)
@@ -292,7 +295,8 @@ class Server:
                 status = response.status_code
                 said = response.headers["Location"] if response.has_redirect_location else _message(response.text)
                 problem = f"{self.url} answered {status}: {self._quoted(said)}.{_advice(status)}"
-                if not (status in (408, 409, 429) or status > 501 or (status == 500 and not is_sample)):
+                may_be_of_one_text = is_sample or _BROKEN_BYTES in problem
+                if not (status in (408, 409, 429) or status > 501 or (status == 500 and not may_be_of_one_text)):
                     raise RequestFailed(problem, status)
                 asked = response.headers.get("Retry-After", "")
                 wait = min(int(asked), 120) if asked.isdecimal() else wait

@@ -40,7 +40,7 @@ def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Settin
     }
     if not decoders or not (text or study.reference.samples):
         return
-    examples = study.blocks(model) if text else [model.reference(prompt) for prompt in study.prompts]
+    examples = study.blocks if text else [model.reference(prompt) for prompt in study.prompts]
     for prompt, example in zip(() if text else study.prompts, examples, strict=False):
         if not example.scored_count():
             logger.warning("%s has no token to score in %r, so it gets no next-token metrics.", model.name, prompt.id)

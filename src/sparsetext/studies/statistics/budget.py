@@ -43,7 +43,8 @@ def equal_budget(
     is_absolute = metric.scale == "absolute"
     plain = metric.model_copy(update={"scale": "plain"}) if is_absolute else metric
 
-    at_budget, described = {}, []
+    at_budget = {}
+    described = []
     for name, members in families.items():
         tried = [usable.get(member.name, worst) for member in members]
         curve = best_of_curve([each.estimate for each in tried if each.estimate], metric.better, is_absolute)

@@ -15,7 +15,8 @@ _CAUTION = 0.5
 def share_interval(values: ArrayLike, *clusterings: ArrayLike, alpha: float = ALPHA) -> list[float]:
     """Of the mean of values in [0, 1]. A clustering labels each value, such as with its prompt or its rater."""
     values = np.asarray(values, float)
-    count, residuals = len(values), values - values.mean()
+    count = len(values)
+    residuals = values - values.mean()
     numbered = [np.unique(labels, return_inverse=True)[1] for labels in clusterings] or [np.arange(count)]
     clusters = [np.bincount(numbers, residuals) for numbers in numbered]
     if min(map(len, clusters)) < 2:
@@ -29,8 +30,10 @@ def share_interval(values: ArrayLike, *clusterings: ArrayLike, alpha: float = AL
 
 def wilson_interval(share: float, margin: float, count: int, clusters: int, alpha: float = ALPHA) -> list[float]:
     """For a share of `count` values in `clusters` clusters, whose symmetric interval would be `share ± margin`."""
-    z_squared, variance = critical_z(alpha) ** 2, share * (1 - share)
+    z_squared = critical_z(alpha) ** 2
+    variance = share * (1 - share)
     design_effect = ((count * margin) ** 2 / z_squared + _CAUTION * count / clusters) / (count * variance + _CAUTION)
     pull = z_squared * design_effect / count  # z² over the effective n
-    centre, reach = share + pull / 2, math.sqrt(pull * variance + pull**2 / 4)
+    centre = share + pull / 2
+    reach = math.sqrt(pull * variance + pull**2 / 4)
     return [min(max((centre - reach) / (1 + pull), 0.0), share), max(min((centre + reach) / (1 + pull), 1.0), share)]
