@@ -6,6 +6,7 @@ import logging
 import pytest
 
 from sparsetext import InputError
+from sparsetext.models.loading import LanguageModel
 from tests import tiny
 from tests.studies import bare
 from tests.tasks.servers import finished, mock_server
@@ -255,3 +256,18 @@ def test_a_server_with_a_short_context_writes_as_much_as_fits(study, refusal):
 def test_a_value_that_cannot_be_used_is_refused_by_its_key(study, given, changes, cause):
     with pytest.raises(InputError, match=cause):
         study(**TASK | {"data": SORTED[:1], "systems": {"a": given([["1"]])}} | changes)
+
+
+def test_one_model_is_in_memory_at_a_time_and_a_judge_that_wrote_last_stays(study, base, tmp_path, monkeypatch):
+    loaded, load = [], LanguageModel.load_weights
+
+    def counted(source, dtype):
+        assert not any("model" in vars(earlier) for earlier in loaded)
+        loaded.append(source)
+        return load(source, dtype)
+
+    monkeypatch.setattr(LanguageModel, "load_weights", counted)
+    judge = tiny.save(tmp_path / "judge", seed=1)
+    systems = {"a": {"model": base}, "b": {"model": judge}, "c": {"model": base, "decoder": "greedy"}}
+    study(data=tiny.conversations(2), max_new_tokens=2, judge=judge, systems=systems)
+    assert [source.folder for source in loaded] == [base, judge]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, model_validator
 
@@ -80,7 +80,7 @@ class Config(TaskSettings):
     max_new_tokens: Count | None = None
     prefix_words: Count = 40
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
-    judge: str | InstanceOf[tuple[Any, Any]] | None = None  # or a model and its tokenizer
+    judge: str | InstanceOf[tuple[object, object]] | None = None  # or a model and its tokenizer
     mauve: str | None = None
     referee: AsGiven[RefereeConfig | None] = None
     figures: Annotated[list[AsGiven[CustomFunction]], OneOrMore] = []  # the user's own metrics

@@ -37,11 +37,6 @@ class LocalModel(PromptReader):
         self.name = name  # as it was typed
         self.revision = revision
 
-    def unload(self) -> None:
-        """One model is in memory at a time, unless the caller holds it."""
-        if not self.source.in_memory:
-            self.source.unload()
-
 
 class Study:
     def __init__(self, config: Config, folder: Path | None = None, stored: Result | None = None) -> None:
@@ -59,6 +54,7 @@ class Study:
         self.prompts: list[Prompt] = []
         self.available_prompts: int | None = None
         self.models: dict[str, LocalModel] = {}  # by where they lie, so that systems share one
+        self._in_use: LocalModel | None = None
         self._open = cache(partial(LanguageModel, device=config.device, dtype=config.dtype))
         self.reference = Setting(SettingResult(name=REFERENCE, system=REFERENCE))
 
@@ -77,6 +73,12 @@ class Study:
             name = given if isinstance(given, str) else source.name
             self.models[place] = LocalModel(name, source, revision)
         return self.models[place]
+
+    def switch_to(self, model: LocalModel | None) -> None:
+        """One model is in memory at a time, unless the caller holds it."""
+        if self._in_use and self._in_use is not model and not self._in_use.source.in_memory:
+            self._in_use.source.unload()
+        self._in_use = model
 
     def pick_prompts(self, answered: Mapping[str, Set[str]]) -> None:
         config = self.config

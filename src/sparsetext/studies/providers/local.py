@@ -130,6 +130,7 @@ class LocalProvider(Provider[LocalSystem]):
             )
 
     def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
+        self.study.switch_to(self.model)
         shards = defaultdict(list)
         for request in requests:
             shards[request.shard].append(request)
@@ -202,9 +203,8 @@ class LocalProvider(Provider[LocalSystem]):
 
     def finish(self, settings: Sequence[Setting]) -> None:
         """Next tokens are scored while the model is still in memory."""
+        self.study.switch_to(self.model)
         score_next_tokens(self.study, self.model, settings)
-        if len(self.study.models) > 1:
-            self.model.unload()
 
 
 def _random_numbers(request: Request) -> np.random.Generator:

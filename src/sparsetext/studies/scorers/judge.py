@@ -43,6 +43,7 @@ class JudgeScorer:
 
     def score(self) -> None:
         """Equal texts of a prompt are read once."""
+        self.study.switch_to(self.model)
         samples = defaultdict(list)
         for place in range(len(self.prompts)):
             for setting in self.settings:
@@ -63,7 +64,6 @@ class JudgeScorer:
             for sample in samples[place, text]:
                 sample.judge_nats = nats
                 sample.judge_bytes = len(text.encode())
-        self.model.unload()
 
 
 def _in_one_spelling(prompt: Prompt) -> Prompt:

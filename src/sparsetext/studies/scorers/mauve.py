@@ -40,6 +40,7 @@ class MauveScorer:
         self.revision = study.open_model(str(study.config.mauve)).revision if study.folder else ""
 
     def score(self) -> None:
+        self.study.switch_to(None)
         references = self._texts(self.study.reference)
 
         def compute(missing: list[Setting], save: Save[Setting]) -> None:
