@@ -57,3 +57,19 @@ def test_the_judge_reads_a_prompt_once_and_equal_texts_once():
     source, read = counted("llama")
     surprises(PromptReader(source), Prompt(1, tiny.text(9)), [" a", " b", " a", " c", " d", " e"], batch_size=2)
     assert [(rows, length > 9) for rows, length in read] == [(1, True), (2, False), (2, False), (1, False)]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bloom"])
+def test_batches_stay_full_under_a_cap_that_is_longer_than_the_context(family):
+    source, read = counted(family)
+
+    def written(batch_size):
+        samplers = [TextSampler(source, source.decoder(spec), 1024, (), None, batch_size) for spec in ("top-k:3", None)]
+        both = [(each, [each.start(p, np.random.default_rng(len(p))) for p in PROMPTS]) for each in samplers]
+        write_together(both, lambda generation: None)
+        return [generation.tokens for _, generations in both for generation in generations]
+
+    together = written(4)
+    assert len(read) <= 2 * 128
+    assert together == written(1)
+    assert max(map(len, together)) == 128 - 3

@@ -95,14 +95,19 @@ class Sampler:
         for neighbours in batched(by_prompt, window):
             alike = defaultdict[tuple[int, int], list[list[G]]](lambda: [[]])
             for prompt in sorted(neighbours, key=len):
-                batches = alike[self.check_room(list(prompt)), stepper.reads_padding or len(prompt)]
+                batches = alike[self._shared_room(list(prompt)), stepper.reads_padding or len(prompt)]
                 if batches[-1] and len(batches[-1]) + len(by_prompt[prompt]) > size:
                     batches.append([])
                 batches[-1] += by_prompt[prompt]
-            for (room, _), batches in alike.items():
+            for batches in alike.values():
                 for batch in batches:
+                    room = min(self.check_room(generation.prompt) for generation in batch)
                     prompts = dict.fromkeys(tuple(generation.prompt) for generation in batch)
                     yield from ((_Prefill(tuple(prompts), room), part) for part in batched(batch, size))
+
+    def _shared_room(self, prompt: list[int]) -> int:
+        """Prompts lie in one batch only if this is equal."""
+        return 0
 
     def _rows_at_once(self) -> int:
         return self.batch_size
@@ -112,20 +117,26 @@ class Sampler:
     ) -> None:
         """The stepper has read the prompts, and `rows` says which is each generation's."""
         logits = logits[rows]
-        for length in range(1, room + 1):
+        while True:
             tokens = self.draw(logits, live)
             unfinished = []
             for place, generation in enumerate(live):
-                if self.on_token(generation) or generation.ended or length == room:
+                is_cut = len(generation.tokens) == self.check_room(generation.prompt)
+                if self.on_token(generation) or generation.ended or is_cut:
                     on_finish(generation)
                 else:
                     unfinished.append(place)
             if not unfinished:
                 return
-            stepper.reorder([rows[place] for place in unfinished])
             live = [live[place] for place in unfinished]
-            rows = list(range(len(unfinished)))
-            logits = stepper.step(tokens[unfinished])
+            room -= 1
+            if room:
+                stepper.reorder([rows[place] for place in unfinished])
+                logits = stepper.step(tokens[unfinished])
+            else:  # padding has filled the context, so the shorter rows are read anew with less of it
+                room = min(self.check_room(each.prompt) - len(each.tokens) for each in live)
+                logits = stepper.prefill([each.prompt + each.tokens for each in live], room)
+            rows = list(range(len(live)))
 
     def draw(self, logits: Tensor, live: list[Generation]) -> Tensor:
         """Add one token to each generation."""

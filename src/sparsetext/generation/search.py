@@ -56,6 +56,9 @@ class BeamSearch(Sampler):
     temperature: float = 0.0
     finishes: Callable[[Any, list[int]], bool] = field(default=lambda generation, tokens: False)
 
+    def _shared_room(self, prompt: list[int]) -> int:
+        return self.check_room(prompt)
+
     def _rows_at_once(self) -> int:
         return max(self.batch_size // self.beams, 1)
 
