@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import pytest
 
@@ -271,3 +272,13 @@ def test_one_model_is_in_memory_at_a_time_and_a_judge_that_wrote_last_stays(stud
     systems = {"a": {"model": base}, "b": {"model": judge}, "c": {"model": base, "decoder": "greedy"}}
     study(data=tiny.conversations(2), max_new_tokens=2, judge=judge, systems=systems)
     assert [source.folder for source in loaded] == [base, judge]
+
+
+def test_the_run_says_how_many_samples_and_how_long_before_the_first_is_finished(study, base, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "sparsetext")
+    monkeypatch.setattr("sparsetext.common.terminal._SECONDS_BETWEEN_LINES", 0)
+    study(**TASK, data=SORTED[:3], seeds=2, max_new_tokens=50, systems={"a": {"model": base, "decoder": "top-k:2"}})
+    lines = [line for line in caplog.messages if line.startswith(("Samples", "Writing"))]
+    assert lines[0] == "Samples to write: 6, each of up to 50 tokens."
+    assert re.match(r"Writing: 0%, about \d:\d\d:\d\d left", lines[1])
+    assert lines[-1].startswith("Writing: 100%, about 0:00:00 left")

@@ -93,6 +93,8 @@ def test_a_failure_keeps_what_was_written_and_the_key_is_stored_nowhere(study, t
         ({"decoder": "mine.py:sharp"}, "cannot run a sampler of your own"),
         ({"beams": 2}, "takes no `beams`"),
         ({"api-key": "sk"}, "never goes into the file"),
+        ({"fields": {"access_token": "sk"}}, "take no secret"),
+        ({"fields": {"metadata": {"Authorization": "sk"}}}, "take no secret"),
         ({"model": None}, "needs a `model`"),
         ({"data": [tiny.chat("Hi", chat_template_kwargs={"think": True})]}, "not sent the 'think'"),
     ],

@@ -54,7 +54,7 @@ class Cache:
 
     def compute_missing(
         self,
-        label: str,
+        label: str | None,
         keys: Mapping[_Item, str],
         compute: Callable[[list[_Item], Save[_Item]], None],
         shard_of: Callable[[_Item], Hashable] | None = None,
@@ -62,6 +62,7 @@ class Cache:
         """Every item's value, on every rank. `compute` gets the missing items, and saves values as it finishes them.
 
         The ranks divide the shards among them. With no `shard_of`, they all compute every item together.
+        With no `label`, `compute` shows its own progress.
         """
         from sparsetext.common import ranks
 
@@ -70,7 +71,7 @@ class Cache:
             if key not in self.values:
                 missing.setdefault(key, item)
         mine = _my_share(list(missing.values()), shard_of) if shard_of else list(missing.values())
-        with progress(label, len(mine), shown=bool(mine and shard_of)) as advance:
+        with progress(label or "", len(mine), shown=bool(mine and label)) as advance:
 
             def save(values: Mapping[_Item, object]) -> None:
                 store = self.put if shard_of or ranks.rank() == 0 else self.values.update

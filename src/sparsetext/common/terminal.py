@@ -50,7 +50,7 @@ def progress(label: str, total: float | None, done: int = 0, shown: bool = True)
         if shown and not live and total and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             completed = display.tasks[0].completed
-            seconds_left = (last_line - start) * (total - completed) / max(completed - done, 1)
+            seconds_left = (last_line - start) * (total - completed) / max(completed - done, 1e-9)
             left = timedelta(seconds=round(max(seconds_left, 0)))
             logger.info("%s: %.0f%%, about %s left  %s", label, display.tasks[0].percentage, left, note)
 

@@ -167,20 +167,18 @@ def run_together(
     model: PreTrainedModel,
     runs: Sequence[tuple[Sampler, list[G]]],
     on_finish: Callback,
-    is_done: Callable[[list[G]], bool] = lambda batch: False,
     on_batch: Callable[[list[G]], object] = lambda batch: None,
 ) -> None:
     """Each sampler has the batches that it would have alone, and those that start alike share one prefill.
 
     Beside the batch that is running, only that prefill is held. To resume, a caller keeps each batch that `on_batch`
-    gets, and knows it again in `is_done`.
+    gets.
     """
     stepper = Stepper(model)
     by_prefill = defaultdict(list)
     for sampler, generations in runs:
         for prefill, batch in sampler._batches(generations, stepper):
-            if not is_done(batch):
-                by_prefill[prefill].append((sampler, batch))
+            by_prefill[prefill].append((sampler, batch))
     with stepper.running():
         for (prompts, room), batches in by_prefill.items():
             for number, (sampler, batch) in enumerate(batches, 1):

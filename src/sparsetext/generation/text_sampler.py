@@ -78,7 +78,6 @@ class TextSampler:
 def write_together(
     runs: Sequence[tuple[TextSampler, list[TextGeneration]]],
     on_finish: Callable[[TextGeneration], object],
-    is_done: Callable[[list[TextGeneration]], bool] = lambda batch: False,
     on_batch: Callable[[list[TextGeneration]], object] = lambda batch: None,
 ) -> None:
     """Samplers of one model, which reads a prompt once for all. The callbacks are those of `run_together`."""
@@ -88,4 +87,4 @@ def write_together(
         on_finish(generation)
 
     model = runs[0][0].source.model
-    run_together(model, [(each.sampler, generations) for each, generations in runs], finish, is_done, on_batch)
+    run_together(model, [(each.sampler, generations) for each, generations in runs], finish, on_batch)

@@ -1,15 +1,17 @@
 """Having providers write samples. What is the same for every kind of system is here: the cache, seeds and stops."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from sparsetext.answers import stop_place
 from sparsetext.common.cache import Cache, Save, digest
 from sparsetext.common.errors import InputError
-from sparsetext.common.terminal import logger
+from sparsetext.common.terminal import logger, progress
 from sparsetext.studies.context import Study, naming
 from sparsetext.studies.providers.base import Provider, Request, open_provider
 from sparsetext.studies.samples import Sample, Setting
@@ -107,16 +109,27 @@ def cache_entry(request: Request, sample: Sample) -> dict[str, object]:
 
 def write(cache: Cache, provider: Provider[Any], requests: Sequence[Request]) -> dict[Request, Sample]:
     def compute(missing: list[Request], save: Save[Request]) -> None:
+        """Until a sample ends, it counts as the share of its cap that it has used."""
+        shares: dict[Request, float] = defaultdict(float)
+
+        def count_token(request: Request) -> None:
+            shares[request] += 1 / request.max_new_tokens
+            advance(1 / request.max_new_tokens)
+
         def save_samples(samples: Mapping[Request, Sample]) -> None:
             save({request: cache_entry(request, sample) for request, sample in samples.items()})
+            advance(sum(1 - shares.pop(request, 0) for request in samples))
 
-        provider.write(missing, save_samples)
+        for request in missing:
+            request.on_token = partial(count_token, request)
+        with progress("Writing", len(missing)) as advance:
+            provider.write(missing, save_samples)
 
     def shard_of(request: Request) -> Hashable:
         return (request.shard, request.setting) if provider.uses_all_ranks else None
 
     keys = {request: sample_key(cache, request) for request in requests}
-    entries = cache.compute_missing("Writing", keys, compute, shard_of)
+    entries = cache.compute_missing(None, keys, compute, shard_of)
     return {request: Sample(**{name: entry[name] for name in _WRITTEN}) for request, entry in entries.items()}
 
 

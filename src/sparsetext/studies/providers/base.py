@@ -28,6 +28,7 @@ class Request:
     max_new_tokens: int
     stops: Sequence[str]
     shard: int = 0  # samples of one shard are batched together, whoever writes them and whenever
+    on_token: Callable[[], None] = lambda: None  # a slow provider calls it, so that the time left is known soon
 
 
 SaveSamples = Callable[[Mapping[Request, Sample]], None]

@@ -1,5 +1,6 @@
 """The fields that make a server sample with a decoder. Servers ignore what they do not know, so the rest is refused."""
 
+import json
 import re
 from dataclasses import replace
 from functools import lru_cache
@@ -20,9 +21,13 @@ _NEUTRAL: Fields = {"temperature": 1.0, "top_k": -1, "top_p": 1.0, "min_p": 0.0,
 _NO_PENALTIES: Fields = {"presence_penalty": 0.0, "frequency_penalty": 0.0}  # not for TGI, where 0 is a strong one
 _OLLAMA_NEUTRAL: Fields = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repeat_penalty": 1.0, **_NO_PENALTIES}
 _RESERVED = re.compile(
-    "model|prompt|messages|n|best_of|echo|raw|seed|stop.*|stream.*|(max|min)_.*tokens|n(um)?_predict|ignore_eos|api.?key|"
+    "model|prompt|messages|n|best_of|echo|raw|seed|stop.*|stream.*|(max|min)_.*tokens|n(um)?_predict|ignore_eos|"
     "decoder|vllm_xargs|extra_body|generation_config|.*(sampl|temperature|penal|logit|beam).*|top_[kpan](_sigma)?|min_p|"
     "(typical|tfs|repeat|mirostat|dry|xtc|dynatemp|adaptive|epsilon|eta)(_.*)?"
+)
+# As the name of a field at any depth.
+_CREDENTIAL = re.compile(
+    r'"(token|[^"]*(api.?key|(access|auth|api|hf).?token|authorization|password|secret)[^"]*)":', re.I
 )
 
 
@@ -33,6 +38,8 @@ class Sampling(NamedTuple):
 
 def sampling_for(server: Server, spec: str | None, is_chat: bool, user_fields: Fields) -> Sampling:
     """With no decoder, our server samples its model's own distribution, and any other samples softmax."""
+    if secret := _CREDENTIAL.search(json.dumps(user_fields)):
+        raise InputError(f"`fields` cannot set {secret[1]!r}. They are stored, and take no secret: use `key-variable`.")
     user_options = user_fields.get("options")
     user_options = user_options if isinstance(user_options, dict) else {}
     for name in filter(_RESERVED.fullmatch, [*user_fields, *user_options]):

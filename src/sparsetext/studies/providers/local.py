@@ -176,10 +176,11 @@ class LocalProvider(Provider[LocalSystem]):
         if prompt.is_chat and self.model.source.tokenizer.decode(tokens[-8:]).rstrip().endswith("<think>"):
             stream.text = "<think>"  # or reasoning that is cut off has no mark at all
 
-        def check_stops(_new_text: str) -> None:
+        def after_token(_new_text: str) -> None:
+            request.on_token()
             stream.stopped |= stop_place(stream.text, request.stops, prompt.is_chat) is not None
 
-        generation.on_text = check_stops if request.stops else None
+        generation.on_text = after_token
         return generation
 
     def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:

@@ -67,7 +67,7 @@ def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Settin
     keys = {
         (s, block): digest("tokens", s.identity, content) for s in decoders for block, content in enumerate(contents)
     }
-    stored = study.cache.compute_missing("Scoring", keys, compute)
+    stored = study.cache.compute_missing(None, keys, compute)
     spelled = model.source.tokenizer.convert_ids_to_tokens
     tokenization = digest(model.source.vocabulary, [digest(spelled(e.tokens[e.spans[0][0] :])) for e in examples])
     for setting in decoders:
