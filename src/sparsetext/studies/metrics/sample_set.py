@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from sparsetext.common.text import is_empty, tidy, words
 from sparsetext.studies.prompts.prompt import Prompt
@@ -82,5 +82,7 @@ def count_ngrams(texts: Sequence[np.ndarray], orders: int) -> list[csr_array]:
         # An n-gram is a shorter one and one more symbol. Numbering them anew keeps the numbers small.
         distinct, grams = np.unique(grams[fits] * kinds + symbols[starts + n - 1], return_inverse=True)
         ones = np.ones(len(grams), np.int32)
-        counts.append(csr_array((ones, (owners[starts], grams)), shape=(len(texts), len(distinct))))
+        # The owners ascend, so columns need no sorting, where rows would.
+        by_gram = csc_array((ones, (owners[starts], grams)), shape=(len(texts), len(distinct)))
+        counts.append(by_gram.tocsr())
     return counts
