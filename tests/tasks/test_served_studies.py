@@ -10,7 +10,7 @@ import pytest
 
 import sparsetext
 from sparsetext import InputError
-from sparsetext.studies.providers import client as client
+from sparsetext.studies.providers import client
 from tests import tiny
 from tests.serving.running import serving
 from tests.tasks.servers import llama_server, mock_server, write_gguf

@@ -14,8 +14,9 @@ import torch
 import transformers
 
 from sparsetext import InputError
-from sparsetext.studies.providers import client as client
-from sparsetext.studies.providers.client import Fingerprint, RequestFailed, Server, Unavailable, credentials, same_model
+from sparsetext.studies.providers import client
+from sparsetext.studies.providers.address import credentials
+from sparsetext.studies.providers.client import Fingerprint, RequestFailed, Server, Unavailable, same_model
 from sparsetext.studies.providers.dialects import sampling_for
 from tests import tiny
 from tests.serving.running import serving

@@ -1,7 +1,6 @@
 """A client for a model behind a server. It tells one bad reply from an outage, and shows the key to nobody else."""
 
 import json
-import os
 import re
 import threading
 import time
@@ -12,11 +11,12 @@ from functools import cached_property
 from pathlib import PurePath
 from queue import Queue
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from sparsetext.common.errors import InputError, first_line, require_extra
+from sparsetext.studies.providers.address import checked_url, credentials, is_openai
+from sparsetext.studies.providers.responses import Answer, Listed, Listing
 
 OURS, LLAMA_CPP, VLLM, SGLANG = "sparsetext", "llama.cpp", "vllm", "sglang"
 OLLAMA, TGI, OPENAI, UNKNOWN = "ollama", "tgi", "openai", "unknown"
@@ -70,57 +70,12 @@ def same_model(old: Fingerprint, new: Fingerprint) -> bool:
     return old == new
 
 
-def _at(*paths: str) -> AliasChoices:
-    """A value lies at the first of these dotted paths that a response has."""
-    split = (path.split(".") for path in paths)
-    return AliasChoices(*(AliasPath(first, *[0 if key == "0" else key for key in rest]) for first, *rest in split))
-
-
-class Answer(BaseModel):
-    """What we read of a response, in OpenAI's shapes or Ollama's."""
-
-    content: str | list[dict[str, JsonValue]] | None = Field(
-        None, validation_alias=_at("choices.0.message.content", "choices.0.text", "message.content", "response")
-    )
-    finish_reason: str | None = Field(None, validation_alias=_at("choices.0.finish_reason", "done_reason"))
-    refusal: str | None = Field(None, validation_alias=_at("choices.0.message.refusal"))
-    prompt_tokens: int | None = Field(None, validation_alias=_at("usage.prompt_tokens"))
-    top_logprobs: dict[str, float] | list[dict[str, JsonValue]] | None = Field(
-        None, validation_alias=_at("choices.0.logprobs.content.0.top_logprobs", "choices.0.logprobs.top_logprobs.0")
-    )
-    model: str | None = None
-    decoder: str | None = None  # as our own server resolved it
-
-    @property
-    def text(self) -> str:
-        if isinstance(self.content, list):
-            return "".join(str(part.get("text", "")) for part in self.content if part.get("type") == "text")
-        return self.content or ""
-
-    @property
-    def log_probs(self) -> dict[str, float]:
-        if isinstance(self.top_logprobs, list):
-            return {str(entry["token"]): float(str(entry["logprob"])) for entry in self.top_logprobs}
-        return self.top_logprobs or {}
-
-
-class _Listed(BaseModel):
-    id: str = Field("", validation_alias=_at("id", "name"))
-    owned_by: str | None = None
-    aliases: list[str] | None = None
-    revision: str | None = Field(None, validation_alias=_at("revision", "digest"))
-
-
-class _Listing(BaseModel):
-    models: list[_Listed] = Field(validation_alias=_at("data", "models"))
-
-
 class Server:
     def __init__(self, url: str, model: str, key_variable: str | None = None) -> None:
         require_extra("served", "A model at a `url`", "httpx2")
         import httpx2
 
-        self.url = _checked_url(url)
+        self.url = checked_url(url)
         self.model = model
         self._credentials = credentials(self.url, key_variable)
         self._cap_field = "max_tokens"
@@ -137,7 +92,7 @@ class Server:
     @cached_property
     def kind(self) -> str:
         """Which program it is, by its list of models."""
-        if _is_openai(self.url):
+        if is_openai(self.url):
             return OPENAI
         models = self._list(f"{self.url}/models")
         if not models:
@@ -260,9 +215,9 @@ class Server:
             raise RequestFailed(f"{self.url} answered with no finished text: {self._quoted(text)}.", 200)
         return answer
 
-    def _list(self, url: str) -> list[_Listed]:
+    def _list(self, url: str) -> list[Listed]:
         try:
-            return _Listing.model_validate_json(self._request(url, None, _RETRIES_AT_FIRST)).models
+            return Listing.model_validate_json(self._request(url, None, _RETRIES_AT_FIRST)).models
         except RequestFailed as error:
             if error.status not in (400, 403, 404, 405, 501):
                 raise
@@ -270,7 +225,7 @@ class Server:
             pass
         return []
 
-    def _find(self, models: list[_Listed]) -> _Listed:
+    def _find(self, models: list[Listed]) -> Listed:
         for listed in models:
             if any(_short_names(name) & _short_names(self.model) for name in (listed.id, *(listed.aliases or ()))):
                 return listed
@@ -309,42 +264,6 @@ class Server:
         for secret in self._credentials.values():
             text = text.replace(secret.removeprefix("Bearer "), "[hidden]")
         return " ".join(text.split())[:300].rstrip(".")
-
-
-def credentials(url: str, key_variable: str | None) -> dict[str, str]:
-    """The headers for a server. What the environment holds for OpenAI goes to OpenAI alone."""
-    headers = {}
-    if _is_openai(url):
-        headers["OpenAI-Organization"] = os.environ.get("OPENAI_ORG_ID", "")
-        headers["OpenAI-Project"] = os.environ.get("OPENAI_PROJECT_ID", "")
-        headers.update(re.findall("(.+?):(.*)", os.environ.get("OPENAI_CUSTOM_HEADERS", "")))
-    variable = key_variable or ("OPENAI_API_KEY" if _is_openai(url) else "")
-    if key := os.environ.get(variable, "").strip():
-        headers["Authorization"] = f"Bearer {key}"
-    elif key_variable:  # not named in the message, in case it is the key itself
-        raise InputError("`key-variable` must be the name of an environment variable that is set, and holds a key.")
-    headers = {name.strip(): value.strip() for name, value in headers.items() if value.strip()}
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise InputError(f"The key for {url} has characters that a request cannot carry. Set it again.")
-    return headers
-
-
-def _is_openai(url: str) -> bool:
-    parts = urlsplit(url)
-    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com") and parts.port in (None, 443)
-
-
-def _checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_sound = False
-    if not is_sound:
-        raise InputError("A `url` must look like http://127.0.0.1:8000/v1.")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError("A `url` is stored with the result, so it takes no password or query. Use `key-variable`.")
-    return parts.geturl().rstrip("/")
 
 
 def _message(body: str) -> object:
