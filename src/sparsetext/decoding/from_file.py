@@ -3,13 +3,12 @@
 import functools
 import inspect
 import re
-import sys
 from collections.abc import Sequence
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.user_code import UserCode, users_mistakes
 from sparsetext.decoding.families import Family, Spec
 from sparsetext.decoding.specs import member_of
 
@@ -50,33 +49,27 @@ def _family(name: str, folder: Path = Path()) -> Family:
     file = (folder / Path(path).expanduser()).resolve()
     if not file.is_file():
         raise InputError(f"{path} does not exist, so it holds no sampler {member!r}.")
-    return _loaded(file, file.stat().st_mtime_ns, member, name)
+    with users_mistakes(f"Cannot load {name}"):
+        module = UserCode(file).run()
+    return _member(module, member, name)
 
 
 @functools.cache
-def _loaded(file: Path, modified: int, member: str, name: str) -> Family:
+def _member(module: ModuleType, member: str, name: str) -> Family:
     """It is named as it was typed, so that the specs in a result can be typed again."""
+    from transformers import LogitsProcessorList
+
     from sparsetext.decoding.custom import as_family, renamed
 
-    try:
-        sampler = getattr(load_module(file), member, None)
-        sampler = sampler() if inspect.isclass(sampler) else sampler
-    except Exception as error:  # whatever the user's own code raises
-        raise InputError(f"Cannot load {name}: {type(error).__name__}: {error}") from error
+    sampler = getattr(module, member, None)
+    if inspect.isclass(sampler):
+        with users_mistakes(f"Cannot load {name}", "A class must take no arguments. Or name an instance of it."):
+            sampler = sampler()
+    if isinstance(sampler, list | tuple) and sampler and all(map(callable, sampler)):
+        sampler = LogitsProcessorList(sampler)
     if not callable(sampler):
-        raise InputError(f"{file.name} has no sampler called {member!r}. Name a function or a family in it.")
+        raise InputError(
+            f"{Path(str(module.__file__)).name} has no sampler called {member!r}. "
+            "Name a function, a family, a logits processor or a list of processors in it."
+        )
     return renamed(as_family(sampler), name)
-
-
-def load_module(file: Path) -> ModuleType:
-    """Run a user's file, once until it changes."""
-    return _run_file(file, file.stat().st_mtime_ns)
-
-
-@functools.cache
-def _run_file(file: Path, modified: int) -> ModuleType:
-    spec = spec_from_file_location(f"sparsetext_sampler_{file.stem}", file)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = module_from_spec(spec)  # a dataclass looks its module up
-    spec.loader.exec_module(module)
-    return module

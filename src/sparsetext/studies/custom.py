@@ -9,7 +9,8 @@ from pydantic import JsonValue
 
 from sparsetext.answers import UNNAMED, Grade, without_reasoning
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.from_file import FROM_FILE, load_module
+from sparsetext.common.user_code import UserCode, users_mistakes
+from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.studies.config import CustomFunction
 from sparsetext.studies.metrics.registry import Metric, all_metrics
 from sparsetext.studies.metrics.sample_set import SampleSet, mean_over_prompts
@@ -39,13 +40,9 @@ def custom_metrics(functions: Sequence[CustomFunction], home: Path) -> dict[str,
 
 def _mean_of(function: Callable[[str, Record], object], name: str) -> Metric:
     def number(text: str, record: Record) -> float:
-        try:
+        advice = "It must take a text and its prompt's record, and return a number."
+        with users_mistakes(f"The metric {name!r} failed on the prompt {record['id']!r}", advice):
             value = float(function(text, record))  # type: ignore[arg-type]
-        except Exception as error:  # whatever the user's own code raises
-            raise InputError(
-                f"The metric {name!r} failed on the prompt {record['id']!r}: {type(error).__name__}: {error}. "
-                "It must take a text and its prompt's record, and return a number."
-            ) from error
         if not math.isfinite(value):
             raise InputError(f"The metric {name!r} is {value} on the prompt {record['id']!r}. Return a finite number.")
         return value
@@ -67,13 +64,11 @@ class CustomCheck:
         return tuple(str(key).strip() for key in (value if isinstance(value, list) else [value]))
 
     def grade(self, text: str, keys: Sequence[str], record: Record, *, finished: bool) -> Grade:
-        try:
+        advice = (
+            "It must return true or false, a pair of the answer and that verdict, or None if the text holds no answer."
+        )
+        with users_mistakes(f"The check {self.name!r} failed on the prompt {record['id']!r}", advice):
             return _as_grade(self._function(without_reasoning(text), record))
-        except Exception as error:  # whatever the user's own code raises
-            raise InputError(
-                f"The check {self.name!r} failed on the prompt {record['id']!r}: {type(error).__name__}: {error}. It "
-                "must return true or false, a pair of the answer and that verdict, or None if the text holds no answer."
-            ) from error
 
 
 def _as_grade(returned: object) -> Grade:
@@ -94,10 +89,8 @@ def _load(given: CustomFunction, home: Path, kind: str) -> tuple[str, Callable[[
         if not match or match["settings"]:
             raise InputError(f"Write a {kind} of your own as FILE.py:NAME, with no space, and not as {given!r}.")
         name = match["member"]
-        try:
-            function = getattr(load_module((home / Path(match["path"]).expanduser()).resolve()), name)
-        except Exception as error:  # whatever the user's own code raises
-            raise InputError(f"Cannot load the {kind} {given}: {type(error).__name__}: {error}") from error
+        with users_mistakes(f"Cannot load the {kind} {given}"):
+            function = getattr(UserCode((home / Path(match["path"]).expanduser()).resolve()).run(), name)
     try:
         inspect.signature(function).bind("text", "record")
     except (TypeError, ValueError):

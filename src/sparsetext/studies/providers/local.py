@@ -14,6 +14,7 @@ from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven
 from sparsetext.common.terminal import logger
+from sparsetext.common.user_code import UserCode
 from sparsetext.data.text import spell
 from sparsetext.decoding import from_file
 from sparsetext.decoding.custom import as_family, with_distinct_names
@@ -115,7 +116,7 @@ class LocalProvider(Provider[LocalSystem]):
 
     def _code_version(self, typed: DecoderLike | None, decoder: Decoder) -> str:
         if isinstance(typed, str) and (match := from_file.FROM_FILE.fullmatch(typed)):
-            return hashlib.sha256(self.study.config.path(match["path"]).read_bytes()).hexdigest()
+            return UserCode(self.study.config.path(match["path"]).resolve()).version
         # Whether a function in memory has changed cannot be told, so its work is never used again.
         return ranks.gather(uuid.uuid4().hex)[0] if decoder.family.is_custom else ""
 
