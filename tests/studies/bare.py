@@ -27,7 +27,12 @@ uses_mauve = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated:
 
 
 def study(config, out):
-    return as_json(run_study(config, out, with_page=False))
+    return untimed(as_json(run_study(config, out, with_page=False)))
+
+
+def untimed(result):
+    """All that two runs must have in common."""
+    return {key: value for key, value in result.items() if key != "timing"}
 
 
 def read_result(folder):

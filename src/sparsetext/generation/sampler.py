@@ -1,8 +1,10 @@
 """The decode loop: continuing token sequences with a decoder."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +34,7 @@ class Generation:
     log_probs: list[float] = field(default_factory=list)
     alternatives: list[list[tuple[int, float]]] = field(default_factory=list)
     state: float = 0.0  # of a decoder with feedback
+    step_times: list[tuple[float, int]] = field(default_factory=list)  # the decoder's seconds, and the batch's size
     ended: bool = False  # its last token is an end token
 
     @property
@@ -69,6 +72,7 @@ class Sampler:
     batch_size: int = 16
     alternatives: int = 0  # how many of the most probable tokens to note at each step
     on_token: Callback = field(default=lambda generation: None)  # returning True finishes that generation
+    is_timed: bool = False
 
     def check_room(self, prompt: list[int]) -> int:
         """How many tokens may follow the prompt."""
@@ -147,7 +151,8 @@ class Sampler:
                 generation.state = feedback.start(decoder.value)
         states = [generation.state for generation in live]
         uniform = [generation.random.random() for generation in live]
-        rows, draws = decoder.draw(logits, lambda row: live[row].prompt + live[row].tokens, states, uniform)
+        with _timed(logits, live) if self.is_timed else nullcontext():
+            rows, draws = decoder.draw(logits, lambda row: live[row].prompt + live[row].tokens, states, uniform)
         for generation, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
             generation.tokens.append(token)
             generation.log_probs.append(math.log(probability))
@@ -161,6 +166,17 @@ class Sampler:
             for generation, pairs in zip(live, both, strict=True):
                 generation.alternatives.append([(int(token), share) for token, share in pairs if share > 0])
         return torch.tensor([generation.tokens[-1] for generation in live], device="cpu")
+
+
+@contextmanager
+def _timed(logits: Tensor, live: list[Generation]) -> Iterator[None]:
+    """A GPU runs behind the host. So this waits for the model first, and a draw ends by waiting for its tokens."""
+    logits[0, 0].item()
+    start = time.perf_counter()
+    yield
+    seconds = time.perf_counter() - start
+    for generation in live:
+        generation.step_times.append((seconds, len(live)))
 
 
 def run_together(

@@ -49,10 +49,13 @@ class TextSampler:
         search: Search | None = None,
         batch_size: int = 16,
         alternatives: int = 0,
+        is_timed: bool = False,
     ) -> None:
         self.source = source
         self.stops = stops
-        plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, alternatives, TextGeneration.read)
+        plain = Sampler(
+            decoder, max_new_tokens, (), source.context, batch_size, alternatives, TextGeneration.read, is_timed
+        )
         self.sampler = search.over(plain, TextGeneration.would_stop) if search else plain
 
     def start(

@@ -12,13 +12,14 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.user_code import UserCode, users_mistakes
 from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.studies.config import CustomFunction
+from sparsetext.studies.metrics.cost import COST
 from sparsetext.studies.metrics.registry import Metric, all_metrics
 from sparsetext.studies.metrics.sample_set import SampleSet, mean_over_prompts
 from sparsetext.studies.result import MetricInfo, SettingResult, TokenDetails
 from sparsetext.studies.statistics.estimates import Estimate
 
 Record = Mapping[str, JsonValue]
-_ROW_KEYS = {*SettingResult.model_fields, *TokenDetails.model_fields, "intervals", "differences", "text"}
+_ROW_KEYS = {*SettingResult.model_fields, *TokenDetails.model_fields, *COST, "intervals", "differences", "text"}
 
 
 def is_custom(given: object) -> bool:

@@ -113,6 +113,11 @@ class SettingResult(BaseModel):
         return self.scores[key].value if key in self.scores else None
 
 
+class DecoderTime(BaseModel):
+    microseconds: float  # for one token of one sample
+    batch: float  # how many samples shared a step
+
+
 class Caveat(BaseModel):
     kind: str
     row: str | None = None  # the setting that it is about, or None for the whole comparison
@@ -308,6 +313,7 @@ class Result(BaseModel):
     generation: Generation | None = None
     tuning: Tuning | None = None
     samples: list[SampleRecord] = []
+    timing: dict[str, DecoderTime] = {}  # by setting. Nothing else in a result differs between two runs
     ratings: Ratings | None = None
     disagreement: Disagreement | None = None
     conversations: dict[str, Conversations] = {}  # by setting

@@ -24,6 +24,7 @@ class Sample:
     log_probs: Sequence[float] = ()
     token_ids: Sequence[int] = ()
     shown_tokens: Sequence[ShownToken] = ()
+    decoder_time: Sequence[float] | None = None  # microseconds for a token, and the batch's size
 
     # The scorers' columns.
     grade: Grade | None = None

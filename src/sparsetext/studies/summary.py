@@ -14,6 +14,7 @@ from sparsetext.studies import result as parts
 from sparsetext.studies.config import RefereeConfig
 from sparsetext.studies.context import Study
 from sparsetext.studies.measuring import Measurements
+from sparsetext.studies.metrics.cost import setting_time
 from sparsetext.studies.prompts.prompt import content_hash
 from sparsetext.studies.result import Caveat, Result, SampleRecord, SettingResult, Verdict
 from sparsetext.studies.samples import Setting
@@ -73,8 +74,15 @@ class Summary:
         if config.kind == "study":
             result.config = _stored_config(study, result)
             result.revisions = {model.name: model.revision for model in study.models.values()}
+            result.timing = dict(self._timing())
         result.comparisons = self._add_differences()
         return result
+
+    def _timing(self) -> Iterator[tuple[str, parts.DecoderTime]]:
+        for setting in self.competing:
+            times = [sample.decoder_time for seeds in setting.samples for sample in seeds if sample.decoder_time]
+            if time := setting_time(times):
+                yield setting.name, time
 
     def _best_of_each_system(self) -> list[Setting]:
         by_name = {setting.name: setting for setting in self.competing}

@@ -211,6 +211,7 @@ def _study(stored: Json) -> Result:
         config=config,
         defaults=stored["defaults"] if stored["format"] > 2 else _FIRST_DEFAULTS,
         revisions=stored["revisions"],
+        timing=stored.get("timing", {}),
     )
     if ratings := stored.get("ratings"):
         rows = [parts.RatedSetting(**row, scores=_scores(row, RATED)) for row in ratings["rows"]]

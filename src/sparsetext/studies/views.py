@@ -53,6 +53,8 @@ def _study(result: Result) -> Json:
         "true": _study_row(result.reference) if result.reference else None,
         "rows": [_study_row(setting) for setting in result.settings],
     }
+    if result.timing:
+        stored["timing"] = {name: time.model_dump() for name, time in result.timing.items()}
     if result.ratings:
         stored["ratings"] = ratings_json(result.ratings)
     return stored

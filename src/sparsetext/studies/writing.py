@@ -17,7 +17,8 @@ from sparsetext.studies.providers.base import Provider, Request, open_provider
 from sparsetext.studies.samples import Sample, Setting
 
 _BATCHES_IN_A_SHARD = 8
-_WRITTEN = "text", "ended", "failure", "log_probs", "token_ids", "shown_tokens"  # the fields that a provider fills
+# The fields that a provider fills.
+_WRITTEN = "text", "ended", "failure", "log_probs", "token_ids", "shown_tokens", "decoder_time"
 
 
 class Systems:
@@ -130,7 +131,7 @@ def write(cache: Cache, provider: Provider[Any], requests: Sequence[Request]) ->
 
     keys = {request: sample_key(cache, request) for request in requests}
     entries = cache.compute_missing(None, keys, compute, shard_of)
-    return {request: Sample(**{name: entry[name] for name in _WRITTEN}) for request, entry in entries.items()}
+    return {request: Sample(**{name: entry.get(name) for name in _WRITTEN}) for request, entry in entries.items()}
 
 
 def _hand_out(samples: Mapping[Request, Sample], seeds: int) -> None:

@@ -27,6 +27,7 @@ from sparsetext.generation.text_sampler import TextGeneration, TextSampler, writ
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.config import System, as_list
 from sparsetext.studies.context import Study
+from sparsetext.studies.metrics.cost import sample_time
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.providers.base import Provider, Request, SaveSamples, provider
 from sparsetext.studies.result import SettingResult, ShownToken
@@ -167,6 +168,7 @@ class LocalProvider(Provider[LocalSystem]):
             setting.search,
             self.study.config.batch_size,
             alternatives=_ALTERNATIVES if request.prompt.tokens else 0,
+            is_timed=self.study.config.kind == "study",
         )
 
     def _start(self, sampler: TextSampler, request: Request, tokens: list[int]) -> TextGeneration:
@@ -187,6 +189,7 @@ class LocalProvider(Provider[LocalSystem]):
     def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
         stream = generation.stream
         sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
+        sample.decoder_time = sample_time(generation.step_times)
         if prompt.tokens:
             sample.token_ids = generation.content
             sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()

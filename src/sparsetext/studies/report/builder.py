@@ -2,10 +2,21 @@
 
 import math
 
+from sparsetext.studies.metrics.cost import COST
 from sparsetext.studies.report import supports
 from sparsetext.studies.report.charts import by_temperature, lettered_curve, metric_bars
 from sparsetext.studies.report.content import Curves, Point, Report, Scale, Section
-from sparsetext.studies.report.labels import Label, Look, Palette, labelled, row_of, sole_model, together, writer_of
+from sparsetext.studies.report.labels import (
+    Label,
+    Look,
+    Palette,
+    Settings,
+    labelled,
+    row_of,
+    sole_model,
+    together,
+    writer_of,
+)
 from sparsetext.studies.report.ranking import Ranking
 from sparsetext.studies.report.sections import add_ratings, differences_csv, metric_sections, scores_csv
 from sparsetext.studies.report.supports import PERPLEXITY, SUPPORT, support
@@ -57,6 +68,8 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
             answer = " ".join(ranking.answer())
             report.sections.append(Section("generated", "Generated text", notes=[answer], warnings=ranking.warnings()))
         report.sections += metric_sections(report)
+        if result.timing:
+            report.sections.append(_cost(report))
     if result.samples:
         report.texts = "tokens.html" if any(sample.shown_tokens for sample in result.samples) else "explorer.html"
     if result.metrics:
@@ -115,7 +128,23 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
         where = f" at a mean support of about {sizes[verdict.best]:,.0f}"
     of_texts = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
     beside = [SUPPORT, PERPLEXITY] if is_by_token else of_texts
-    return Ranking(report.settings, result.metrics, verdict, beside, result.reference, where, left_out)
+    metrics = COST | result.metrics
+    return Ranking(_timed(report), metrics, verdict, [*beside, "microseconds"], result.reference, where, left_out)
+
+
+def _timed(report: Report) -> Settings:
+    """The settings, with their times among their scores."""
+    timed = {}
+    for label, setting in report.settings.items():
+        time = row_of(**dict(report.result.timing.get(setting.name, {})))
+        timed[label] = setting.model_copy(update={"scores": time.scores | setting.scores})
+    return timed
+
+
+def _cost(report: Report) -> Section:
+    note = "The times are medians, on the machine that wrote the samples."
+    table = metrics_table("cost", "The decoder's own time", COST, _timed(report), note)
+    return Section("cost", table.title, [table])
 
 
 def _open_with_ranking(report: Report, ranking: Ranking) -> None:
