@@ -2,6 +2,7 @@
 
 from .common.errors import InputError as InputError
 from .common.errors import TrainingStopped as TrainingStopped
+from .decoding.custom import chain as chain
 from .decoding.custom import family as family
 from .dialogue.self_play import self_play as self_play
 from .generation.generate import generate as generate

@@ -10,19 +10,21 @@ from typer import Argument, Option
 
 from sparsetext.common.settings import DEVICE_HELP, READING, Flag, Settings, flag_of, leaf_types
 from sparsetext.data.corpus import Location
-from sparsetext.decoding.families import FAMILIES
-from sparsetext.decoding.from_file import FROM_FILE
-from sparsetext.decoding.specs import parse_spec
+from sparsetext.decoding.specs import files_in, parse_spec
+from sparsetext.decoding.steps import BUILT_IN
 
-_EXAMPLES = ", ".join(family.example for family in FAMILIES.values())
-_SPEC = f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Default: the model's own."
+_EXAMPLES = ", ".join(family.example for family in BUILT_IN.values())
+_SPEC = (
+    f"name[:value][@temperature]: {_EXAMPLES}, or your own as FILE.py:NAME. Chain them with +, as in "
+    "top-k:20+top-p:0.95@0.7. Default: the model's own."
+)
 DATA_HELP = "A file, a folder, or a hub data set as owner/name[:config]. Repeat it for several."
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
 
 def _checked(specs: str | Sequence[str] | None) -> str | Sequence[str] | None:
     for spec in [specs] if isinstance(specs, str) else specs or ():
-        if not FROM_FILE.fullmatch(spec):
+        if not files_in(spec):
             parse_spec(spec)
     return specs
 

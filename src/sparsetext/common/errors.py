@@ -1,5 +1,7 @@
 """The two ways a job fails without it being a bug."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -9,6 +11,14 @@ class InputError(ValueError):
 
 class TrainingStopped(RuntimeError):
     """Training could not go on. The message says why, and which checkpoint to resume from."""
+
+
+@contextmanager
+def naming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{culprit}: {error}") from error
 
 
 def first_line(error: BaseException) -> str:

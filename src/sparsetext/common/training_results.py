@@ -28,6 +28,8 @@ class SoftmaxFallback(TypedDict):
     min_p: float
     top_k: NotRequired[int]
     top_p: NotRequired[float]
+    repetition_penalty: NotRequired[float]
+    no_repeat_ngram_size: NotRequired[int]
     total_variation: NotRequired[float]  # the mean, on rows that the fit did not see
 
 

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import FAMILIES, Family, min_p, top_k, top_p
+from sparsetext.decoding.history import Context
 from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,12 @@ def adjusted(decoder: Decoder, penalties: Penalties, cuts: Cuts, prompt_length: 
     if (penalties, cuts) == (Penalties(), Cuts()):
         return decoder
 
-    def rule(logits: Logits, states: Tensor, _: float) -> Tensor:
+    def rule(logits: Logits, value: float, temperature: float, context: Context) -> Rows:
         if penalties != Penalties():
             values = logits.values.clone()
-            for place, row in enumerate(values):
-                context = logits.context_of(place)
-                penalties.apply(row, context[:prompt_length], context[prompt_length:])
-            logits = Logits(values, logits.context_of)
-        return cuts.apply(decoder(logits, states if decoder.family.feedback else None).dense)
+            for row, history in zip(values, context.histories, strict=True):
+                penalties.apply(row, history.tokens[:prompt_length], history.tokens[prompt_length:])
+            logits = Logits(values)
+        return Rows(cuts.apply(decoder(logits, context.histories).dense))
 
-    return Decoder(Family(decoder.spec, rule, feedback=decoder.family.feedback), decoder.value)
+    return Decoder(Family(decoder.spec, rule, reads_history=True, follows_own_draws=decoder.family.follows_own_draws))

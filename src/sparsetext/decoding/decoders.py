@@ -1,98 +1,142 @@
 """From logits to a distribution. One decoder object serves generation and evaluation alike."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.custom import as_family
-from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec
+from sparsetext.decoding.custom import as_spec
+from sparsetext.decoding.families import FAMILIES, Chance, DecoderLike, Family, Spec, Step, chained
+from sparsetext.decoding.history import Context, History
 from sparsetext.decoding.logits import NOT_FINITE, Logits
-from sparsetext.decoding.rows import NativeRows, Rows
-from sparsetext.decoding.specs import format_number, parse_spec
-from sparsetext.ops.backends.interface import Draws, widest_dtype
+from sparsetext.decoding.rows import Narrow, NativeRows, Rows
+from sparsetext.decoding.specs import format_number, format_steps
+from sparsetext.ops.backends.interface import Draws
 from sparsetext.ops.distribution import Distribution
 
 
 @dataclass(frozen=True)
 class Decoder:
+    """It holds nothing of any sample: that is in each row's `History`."""
+
     family: Family
     value: float = 0.0
     temperature: float = 1.0
     # False for the checkpoint's own distribution, whose bare spec would mean the checkpoint's temperature.
     implies_unit_temperature: bool = True
+    tokenizer: PreTrainedTokenizerBase | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return Spec(self.family, self.value).steps
 
     @property
     def spec(self) -> str:
-        value = f":{format_number(self.value)}" if self.family.values else ""
         plain = self.temperature == 1 and self.implies_unit_temperature
-        return self.family.name + value + ("" if plain else f"@{format_number(self.temperature)}")
+        return format_steps(self.steps) + ("" if plain else f"@{format_number(self.temperature)}")
 
-    def __call__(self, logits: Logits, states: Tensor | None = None) -> Rows:
-        """`states`, [rows, 1], are for a family with feedback."""
-        if kind := self.family.distribution:
-            return NativeRows(kind(self.value, self.temperature), logits.values)
-        assert self.family.rule is not None
-        rows = self.family.rule(logits, self.value if states is None else states, self.temperature)
-        return rows if isinstance(rows, Rows) else Rows(rows)
+    def __call__(self, logits: Logits, histories: Sequence[History] = ()) -> Rows:
+        """A family that reads histories needs one for each row."""
+        assert len(histories) == len(logits.values) or not self.family.reads_history
+        return self._from_step(0, logits, histories, self.temperature)
 
-    def draw(
-        self, values: Tensor, context_of: Callable[[int], Sequence[int]], states: list[float], uniform: list[float]
-    ) -> tuple[Rows, Draws]:
+    def _from_step(self, place: int, logits: Logits, histories: Sequence[History], temperature: float = 1.0) -> Rows:
+        """What this step and those after it make of the logits."""
+        if place == len(self.steps):
+            return logits.softmax(1.0)
+        family, value = self.steps[place]
+        later = [step.family for step in self.steps[place + 1 :]]
+        context = Context(family.name, family.settings, histories, place, self.tokenizer)
+        if kind := family.distribution:
+            result: Rows | Logits | Chance = NativeRows(kind(value or 0.0, temperature), logits.values)
+        else:
+            assert family.rule
+            result = family.rule(logits, value or 0.0, temperature, context)
+
+        def rest(given: Logits) -> Rows:
+            return self._from_step(place + 1, given, histories)
+
+        if isinstance(result, Logits):
+            return rest(result)
+        if isinstance(result, Chance):
+            chance, acted, spared = result
+            if chance in (0, 1):
+                return rest(acted if chance else spared)
+            if any(each.has_state or each.is_custom for each in later):  # a state can follow only one outcome
+                return rest(acted.where(logits.column([seed / 2**64 for seed in context.seeds]) < chance, spared))
+            return Rows((rest(acted).dense * chance).add_(rest(spared).dense, alpha=1 - chance))
+        if not later:
+            return result
+        cut = logits.replaced(result.scores)
+        if any(each.is_custom for each in later) or not (narrowed := cut.narrowed()):  # users expect whole rows
+            return rest(cut)
+        kept, columns = narrowed
+        return Narrow(rest(kept), columns, logits.values.shape[1])
+
+    def draw(self, values: Tensor, histories: Sequence[History], uniform: Sequence[float]) -> tuple[Rows, Draws]:
         """The distribution of each row of logits, and the token where its cumulative sum reaches `uniform`.
 
         A built-in decoder waits for the device once, and learns of invalid logits with the tokens.
         """
-        numbers = torch.tensor([states, uniform], dtype=widest_dtype(values.device), device="cpu")
-        numbers = numbers.to(values.device, non_blocking=True)
-        logits = Logits(values, context_of, check=self.family.is_custom)
-        rows = self(logits, numbers[0, :, None] if self.family.feedback else None)
-        draws = rows.draw(numbers[1].where(logits.is_valid, torch.nan))
+        logits = Logits(values, check=self.family.is_custom)
+        rows = self(logits, histories)
+        draws = rows.draw(logits.column(uniform)[:, 0].where(logits.is_valid, math.nan))
         if draws.tokens.min() < 0:
             raise InputError(NOT_FINITE)
         return rows, draws
 
 
 def check_scorable(family: Family) -> None:
-    if family.feedback:
+    if family.follows_own_draws:
         raise InputError(
             f"{family.name} cannot score reference text: its state follows the surprise of its own draws, and a token "
             "that it would not have drawn has none. It works in generate, chat and self-play."
         )
 
 
-def resolve(decoder: DecoderLike | None, native: Distribution | None, hint: bool = True) -> Decoder:
+def resolve(
+    decoder: DecoderLike | None,
+    native: Distribution | None,
+    hint: bool = True,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+) -> Decoder:
     """Fill in what a spec leaves to the checkpoint. None is the distribution the model was trained for."""
     if decoder is None:
         if native is None or not native.is_sparse:
             return Decoder(FAMILIES["softmax"], temperature=native.temperature if native else 1.0)
         decoder = native.name
-    if isinstance(decoder, str):
-        decoder = parse_spec(decoder)
-    spec = decoder if isinstance(decoder, Spec) else as_family(decoder)()
-    if hint and spec.family.is_native and spec.temperature is None:
-        distribution = distribution_of(spec, native)
-        if (
-            distribution.needs_calibration
-            and distribution.is_sparse
-            and not distribution.same_but_for_temperature(native)
-        ):
+    spec = as_spec(decoder)
+    for distribution in _distributions_in(spec, native) if hint and not spec.has_temperature else ():
+        is_foreign = not distribution.same_but_for_temperature(native)
+        if distribution.needs_calibration and distribution.is_sparse and is_foreign:
             logger.warning(
-                f"This model was never calibrated or trained for {spec.family.name}:{format_number(distribution.value)}"
-                ", so its logits are likely too sharp for it. Run `sparsetext calibrate`, or give a temperature."
+                f"This model was never calibrated or trained for {distribution.name}:"
+                f"{format_number(distribution.value)}, so its logits are likely too sharp for it. "
+                "Run `sparsetext calibrate`, or give a temperature."
             )
-    return decoder_of(spec, native)
+    return replace(decoder_of(spec, native), tokenizer=tokenizer)
 
 
 def decoder_of(spec: Spec, native: Distribution | None) -> Decoder:
-    if not spec.family.is_native:
-        return Decoder(spec.family, spec.value or 0.0, spec.temperature or 1.0)
-    distribution = distribution_of(spec, native)
-    tempered = native is not None and native.temperature != 1 and distribution.same_but_for_temperature(native)
-    return Decoder(spec.family, distribution.value, distribution.temperature, implies_unit_temperature=not tempered)
+    """With the checkpoint's own distribution among its steps and no temperature, it takes the checkpoint's."""
+    steps = [
+        Step(family, distribution_of(Spec(family, value), native).value if family.is_native else value)
+        for family, value in spec.steps
+    ]
+    is_own = any(each.same_but_for_temperature(native) for each in _distributions_in(spec, native))
+    has_step = spec._replace(temperature=None).has_temperature
+    implied = native.temperature if native and is_own and not has_step else 1.0
+    family, value = (chained(steps), spec.value) if spec.family.steps else steps[0]
+    return Decoder(family, value or 0.0, spec.temperature or implied, implies_unit_temperature=implied == 1)
+
+
+def _distributions_in(spec: Spec, native: Distribution | None) -> list[Distribution]:
+    return [distribution_of(Spec(*step), native) for step in spec.steps if step.family.is_native]
 
 
 def distribution_of(spec: Spec, native: Distribution | None) -> Distribution:

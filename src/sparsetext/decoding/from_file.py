@@ -4,21 +4,21 @@ import functools
 import inspect
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.user_code import UserCode, users_mistakes
 from sparsetext.decoding.families import Family, Spec
-from sparsetext.decoding.specs import member_of
+from sparsetext.decoding.specs import files_in, parse_family, parse_spec
 
 FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
 
 
 def decoder(typed: str | None, folder: Path = Path()) -> str | Spec | None:
     """A built-in spec stays as it is. A file is looked for from `folder`."""
-    match = FROM_FILE.fullmatch(typed or "")
-    return member_of(_family(match["name"], folder), match["settings"] or "", match[0]) if match else typed
+    return parse_spec(typed, lambda name: _family(name, folder)) if typed and files_in(typed) else typed
 
 
 def decoders(typed: Sequence[str] | None) -> list[str | Spec] | None:
@@ -26,22 +26,7 @@ def decoders(typed: Sequence[str] | None) -> list[str | Spec] | None:
 
 
 def families(typed: Sequence[str] | None) -> list[str | Spec] | None:
-    def loaded(name: str) -> str | Spec:
-        match = FROM_FILE.fullmatch(name)
-        if not match or (match["settings"] or "").startswith(":"):
-            return name
-        return held_temperature(_family(match["name"]), match["settings"] or "")
-
-    return list(map(loaded, typed)) if typed else None
-
-
-def held_temperature(family: Family, typed: str) -> Spec:
-    """A whole family, at the temperature that its name may end in."""
-    _, has_temperature, temperature = typed.rpartition("@")
-    if not has_temperature:
-        return Spec(family)
-    example = f":{family.values.example}" if family.values else ""
-    return member_of(family, f"{example}@{temperature}", typed)._replace(value=None)
+    return [parse_family(each, _family) if files_in(each) else each for each in typed] if typed else None
 
 
 def _family(name: str, folder: Path = Path()) -> Family:
@@ -50,16 +35,17 @@ def _family(name: str, folder: Path = Path()) -> Family:
     if not file.is_file():
         raise InputError(f"{path} does not exist, so it holds no sampler {member!r}.")
     with users_mistakes(f"Cannot load {name}"):
-        module = UserCode(file).run()
-    return _member(module, member, name)
+        code = UserCode(file)
+        module = code.run()
+    return _member(module, member, name, code.version)
 
 
 @functools.cache
-def _member(module: ModuleType, member: str, name: str) -> Family:
+def _member(module: ModuleType, member: str, name: str, version: str) -> Family:
     """It is named as it was typed, so that the specs in a result can be typed again."""
     from transformers import LogitsProcessorList
 
-    from sparsetext.decoding.custom import as_family, renamed
+    from sparsetext.decoding.custom import as_family
 
     sampler = getattr(module, member, None)
     if inspect.isclass(sampler):
@@ -72,4 +58,4 @@ def _member(module: ModuleType, member: str, name: str) -> Family:
             f"{Path(str(module.__file__)).name} has no sampler called {member!r}. "
             "Name a function, a family, a logits processor or a list of processors in it."
         )
-    return renamed(as_family(sampler), name)
+    return replace(as_family(sampler), name=name, version=version)

@@ -5,29 +5,29 @@ band's metrics follow from sums over the sorted row, which all bands share.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.rows import Answer, BestOnly, Query, Rows
 from sparsetext.ops.backends import backend_for
-from sparsetext.ops.backends.interface import working_dtype
+from sparsetext.ops.backends.interface import widest_dtype, working_dtype
 
 NOT_FINITE = "The model's logits hold NaN or infinity. Check its weights, or use a wider precision."
 _RANKS_AT_A_TIME = 4096
 
 
 class Logits:
-    """[rows, vocabulary], and the work that decoders share on it. `context_of` gives the tokens before a row."""
+    """[rows, vocabulary], and the work that decoders share on it. After a cut it may hold only the `kept_tokens`."""
 
-    def __init__(
-        self, values: Tensor, context_of: Callable[[int], Sequence[int]] = lambda row: (), check: bool = True
-    ) -> None:
-        self.context_of = context_of
+    def __init__(self, values: Tensor, check: bool = True, kept_tokens: Tensor | None = None) -> None:
+        self._kept_tokens = kept_tokens
         self.values = values.to(working_dtype(values.dtype))
         self._chunk = _Chunk(self.values.contiguous(), self.values.amax(-1, keepdim=True))
         self.is_valid = self._chunk.top[:, 0].isfinite()
@@ -40,6 +40,76 @@ class Logits:
         if self.values.is_cpu:  # NumPy's is vectorised
             return torch.from_numpy(self.values.detach().numpy().argmax(-1, keepdims=True))
         return self.values.argmax(-1, keepdim=True)
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        """The token of each column."""
+        if self._kept_tokens is not None:
+            return self._kept_tokens
+        return torch.arange(self.values.shape[1], device=self.values.device).expand_as(self.values)
+
+    def column(self, numbers: Sequence[float]) -> Tensor:
+        """[rows, 1], in the widest type."""
+        column = torch.tensor(numbers, dtype=widest_dtype(self.values.device), device="cpu")[:, None]
+        return column.to(self.values.device, non_blocking=True)
+
+    def replaced(self, values: Tensor) -> "Logits":
+        """Other logits for the same tokens."""
+        return Logits(values, check=False, kept_tokens=self._kept_tokens)
+
+    def tempered(self, temperature: float) -> "Logits":
+        return self if temperature == 1 else self.replaced(self.values / temperature)
+
+    def where(self, rows: Tensor, others: "Logits") -> "Logits":
+        """These in the rows that are marked, and the others elsewhere."""
+        if self.values.is_cpu and rows.all():
+            return self
+        return self.replaced(self.values.where(rows.view(-1, 1), others.values))
+
+    def changed(self, amounts: Sequence[Mapping[int, float]], change: Callable[[Tensor, Tensor], Tensor]) -> "Logits":
+        """Each row has an amount for some tokens. `change` gets their logits and amounts, and gives new logits."""
+        rows = np.repeat(np.arange(len(self.values)), [len(of_row) for of_row in amounts])
+        if not len(rows):
+            return self
+        tokens = np.fromiter(chain(*amounts), np.int64)
+        numbers = np.fromiter(chain(*(of_row.values() for of_row in amounts)), np.float64)
+        places, is_kept = self._places(rows, tokens)
+        index = torch.from_numpy(places[is_kept]).to(self.values.device, non_blocking=True)
+        given = torch.from_numpy(numbers[is_kept]).to(self.values.dtype).to(index.device, non_blocking=True)
+        values = self._chunk.values.flatten()
+        return self.replaced(values.scatter(0, index, change(values[index], given)).view_as(self.values))
+
+    def lowered(self, amounts: Sequence[Mapping[int, float]]) -> "Logits":
+        return self.changed(amounts, torch.sub)
+
+    def _places(self, rows: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these tokens lie in the flattened values, and whether they are there at all."""
+        if self._kept_tokens is None:
+            return rows * self.values.shape[1] + tokens, tokens < self.values.shape[1]
+        kept = (self._kept_tokens.numpy() + (np.arange(len(self.values))[:, None] << 32)).ravel()
+        wanted = tokens + (rows << 32)
+        places = kept.searchsorted(wanted).clip(max=len(kept) - 1)
+        return places, kept[places] == wanted
+
+    def narrowed(self) -> tuple["Logits", Tensor] | None:
+        """Without the columns that a cut has emptied, and which columns are left. None if that would not save time.
+
+        Columns keep their order. A row with fewer than the widest repeats its last column, with a logit of -inf.
+        """
+        if not self.values.is_cpu:  # an accelerator would have to be waited for
+            return None
+        count, width = self.values.shape
+        values = self._chunk.values.detach().numpy()
+        places = np.flatnonzero(values > -math.inf)
+        starts = places.searchsorted(np.arange(count + 1) * width)
+        sizes = np.diff(starts)[:, None]
+        if sizes.min() == 0 or sizes.max() > width // 2:
+            return None
+        ranks = np.arange(sizes.max())
+        chosen = places[starts[:-1, None] + np.minimum(ranks, sizes - 1)]
+        kept = torch.from_numpy(np.where(ranks < sizes, values.take(chosen), -math.inf))
+        columns = torch.from_numpy(chosen - np.arange(count)[:, None] * width)
+        return Logits(kept, check=False, kept_tokens=self.tokens.gather(1, columns)), columns
 
     def only_the_best(self) -> Rows:
         return BestOnly(self.values, self.best)
@@ -110,6 +180,14 @@ class Softmax(Rows):
 
     def _tempered(self, values: Tensor) -> Tensor:
         return values if self._temperature == 1 else values / self._temperature
+
+    @property
+    def entropy(self) -> Tensor:
+        return self.total.log() - self.mean_gap
+
+    @cached_property
+    def scores(self) -> Tensor:
+        return self._tempered(self._chunk.values)
 
     @cached_property
     def gaps(self) -> Tensor:
@@ -184,11 +262,21 @@ class _Band(Rows):
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
-        kept = self._holds(self.softmax.gaps).mul_(self.softmax.dense)
+        kept = self._members().mul_(self.softmax.dense)
+        return kept.div_(kept.sum(-1, keepdim=True))
+
+    @cached_property
+    def scores(self) -> Tensor:
+        # 1 - 1/member is 0 or -inf, and adds faster than a mask fills.
+        return self._members().reciprocal_().neg_().add_(1).add_(self.softmax.scores)
+
+    def _members(self) -> Tensor:
+        """1 or 0 for each token."""
+        members = self._holds(self.softmax.gaps)
         if self.size is not None and (not self.softmax.on_host or (self._surplus() > 0).any()):
             ties = self.softmax.gaps == self.low
-            kept.masked_fill_(ties & (ties.cumsum(-1, dtype=torch.int32) <= self._surplus()), 0)
-        return kept.div_(kept.sum(-1, keepdim=True))
+            members.masked_fill_(ties & (ties.cumsum(-1, dtype=torch.int32) <= self._surplus()), 0)
+        return members
 
     def answer(self, query: Query) -> Answer:
         softmax = self.softmax

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from sparsetext.ops.backends import backend_for, summarise
@@ -31,8 +32,15 @@ class Rows:
 
     dense: Tensor  # [rows, vocabulary]. It may be shared with other decoders: do not write to it
 
-    def __init__(self, dense: Tensor) -> None:
+    def __init__(self, dense: Tensor, scores: Tensor | None = None) -> None:
         self.dense = dense
+        if scores is not None:
+            self.scores = scores
+
+    @cached_property
+    def scores(self) -> Tensor:
+        """The logits that the next step of a chain gets. A truncation leaves those that it keeps as they were."""
+        return self.dense.log()
 
     def answer(self, query: Query) -> Answer:
         peak, squares, support = backend_for(self.dense).summaries(self.dense)
@@ -60,6 +68,25 @@ class BestOnly(Rows):
         is_best = query.tokens == self.best
         ones = self.best.new_ones(len(self.best))
         return Answer(is_best.to(self.logits.dtype), is_best[:, 0], ones, ones)
+
+
+@dataclass(eq=False)
+class Narrow(Rows):
+    """Distributions over some `columns` of rows that are `width` wide. A column that is repeated has 0 again."""
+
+    rows: Rows
+    columns: Tensor
+    width: int
+
+    @cached_property
+    def dense(self) -> Tensor:  # type: ignore[override]
+        p = self.rows.dense
+        return p.new_zeros(len(p), self.width).scatter_add_(1, self.columns, p)
+
+    def draw(self, uniform: Tensor) -> Draws:
+        draws = self.rows.draw(uniform)
+        columns = self.columns.numpy()[np.arange(len(uniform)), draws.tokens]
+        return draws._replace(tokens=np.where(draws.tokens < 0, -1, columns))
 
 
 @dataclass(eq=False)

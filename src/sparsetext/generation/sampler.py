@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from transformers import PreTrainedModel
 from sparsetext.common.errors import InputError
 from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.history import History
 from sparsetext.generation.stepper import Stepper
 
 # Samples are sorted by length only within so many batches, so that a long run finishes them nearly in order.
@@ -33,9 +35,14 @@ class Generation:
     support: list[int] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)
     alternatives: list[list[tuple[int, float]]] = field(default_factory=list)
-    state: float = 0.0  # of a decoder with feedback
     step_times: list[tuple[float, int]] = field(default_factory=list)  # the decoder's seconds, and the batch's size
     ended: bool = False  # its last token is an end token
+
+    @cached_property
+    def history(self) -> History:
+        """The seed of its dice comes from far ahead in `random`, which stays where it is for the draws."""
+        seed = cast(np.random.PCG64, self.random.bit_generator).jumped().random_raw()
+        return History(self.prompt, self.tokens, self.log_probs, int(seed))
 
     @property
     def content(self) -> list[int]:
@@ -127,6 +134,7 @@ class Sampler:
             for place, generation in enumerate(live):
                 is_cut = len(generation.tokens) == self.check_room(generation.prompt)
                 if self.on_token(generation) or generation.ended or is_cut:
+                    generation.history.states.clear()
                     on_finish(generation)
                 else:
                     unfinished.append(place)
@@ -144,22 +152,15 @@ class Sampler:
 
     def draw(self, logits: Tensor, live: list[Generation]) -> Tensor:
         """Add one token to each generation."""
-        decoder = self.decoder
-        feedback = decoder.family.feedback
-        for generation in live:
-            if feedback and not generation.tokens:
-                generation.state = feedback.start(decoder.value)
-        states = [generation.state for generation in live]
+        histories = [generation.history for generation in live]
         uniform = [generation.random.random() for generation in live]
         with _timed(logits, live) if self.is_timed else nullcontext():
-            rows, draws = decoder.draw(logits, lambda row: live[row].prompt + live[row].tokens, states, uniform)
+            rows, draws = self.decoder.draw(logits, histories, uniform)
         for generation, token, probability, support in zip(live, *(part.tolist() for part in draws), strict=True):
             generation.tokens.append(token)
             generation.log_probs.append(math.log(probability))
             generation.support.append(support)
             generation.ended = token in self.end_tokens
-            if feedback:
-                generation.state = feedback.update(generation.state, decoder.value, generation.log_probs[-1])
         if self.alternatives:
             best = rows.dense.topk(min(self.alternatives, logits.shape[1]))
             both = torch.stack([best.indices, best.values], 2).tolist()  # in one wait for the device

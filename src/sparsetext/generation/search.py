@@ -13,6 +13,7 @@ from torch import Tensor
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.history import History
 from sparsetext.decoding.logits import Logits
 from sparsetext.generation.sampler import Callback, G, Generation, Sampler
 from sparsetext.generation.stepper import Stepper
@@ -71,8 +72,9 @@ class BeamSearch(Sampler):
         state = guide and guide.start([generation.prompt for generation in live])
         stepper.reorder(rows)
         logits = logits[rows]
+        histories = [History(generation.prompt) for generation in live]
         while beams:
-            candidates = self._candidates(logits, beams)
+            candidates = self._candidates(self.decoder(Logits(logits), histories).dense, beams)
             if guide:
                 state = guide.select(state, [each.parent for each in candidates])
                 added, state = guide.extend(state, [each.tokens[-1] for each in candidates])
@@ -92,13 +94,14 @@ class BeamSearch(Sampler):
                 else:
                     self._finish(best[generation], on_finish)
             beams = [candidates[place] for place in continued]
+            histories = [histories[beam.parent].branch(beam.tokens[-1]) for beam in beams]
             if beams:
                 logits = _next_logits(stepper, beams)
                 state = guide and guide.select(state, continued)
 
-    def _candidates(self, logits: Tensor, beams: list[_Beam]) -> list[_Beam]:
+    def _candidates(self, p: Tensor, beams: list[_Beam]) -> list[_Beam]:
         """A token outside the support is never one, so a beam may have fewer than `beams`."""
-        keys = p = self.decoder(Logits(logits, lambda row: [*beams[row].generation.prompt, *beams[row].tokens])).dense
+        keys = p
         if self.temperature:
             waits = np.stack([beam.generation.random.standard_exponential(p.shape[1], np.float32) for beam in beams])
             keys = p / torch.from_numpy(waits).to(p.device).clamp_(min=1e-30)
@@ -161,7 +164,7 @@ class Search:
         return cls(beams, None if discriminators is None else Discriminators.load(Path(discriminators), source))
 
     def check(self, decoder: Decoder) -> None:
-        if self.beams and decoder.family.feedback:
+        if self.beams and decoder.family.follows_own_draws:
             raise InputError(f"{decoder.family.name} follows its own draws, so no search can use it. Choose another.")
 
     def over(self, sampler: Sampler, finishes: Callable[[G, list[int]], bool] = lambda *_: False) -> Sampler:

@@ -25,10 +25,11 @@ from sparsetext.data.tokens import encode, start_tokens, without_start
 from sparsetext.decoding import from_file
 from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
+from sparsetext.decoding.logits import Logits
 from sparsetext.generation.search import Search
 from sparsetext.generation.text_sampler import TextSampler
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.models.reading import Chunks, logits_of, read_batch
+from sparsetext.models.reading import Chunks, decoder_along, read_batch
 from sparsetext.studies.statistics.perplexity import surprisals
 
 _USUAL_CONTEXT, _USUAL_NEW_TOKENS = 2048, 256
@@ -69,7 +70,7 @@ class SparsetextLM(TemplateLM):
         named = from_file.decoder(decoder) if isinstance(decoder, str) else decoder
         self.source = LanguageModel(pretrained, device, dtype)
         self.tokenizer = self.source.tokenizer
-        self.decoder = resolve(named, self.source.native)
+        self.decoder = resolve(named, self.source.native, tokenizer=self.source.tokenizer)
         self._writes_with = self.decoder if decoder is not None else self.source.decoder(None)
         self._decoder_is_named = decoder is not None
         self._generated_with: list[str] = []
@@ -122,8 +123,9 @@ class SparsetextLM(TemplateLM):
 
     def _score(self, example: Example, chunks: Chunks) -> tuple[float, bool]:
         total, is_greedy = 0.0, True
+        read = decoder_along(self.decoder, example)
         for positions, values in chunks if example.scored_count() else ():
-            p = self.decoder(logits_of(example, positions, values)).dense
+            p = read(Logits(values)).dense
             true = p.gather(1, torch.tensor(example.tokens, device=p.device)[positions, None])[:, 0]
             total -= float(surprisals(true.cpu().numpy(), self.epsilon, p.shape[1]).sum())
             is_greedy &= bool((true == p.amax(-1)).all())

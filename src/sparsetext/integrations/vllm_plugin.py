@@ -60,7 +60,7 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
 
     @classmethod
     def validate_params(cls, sampling_params: "SamplingParams") -> None:
-        if (named := _named(sampling_params)) is not None and parse_spec(str(named)).family.feedback:
+        if (named := _named(sampling_params)) is not None and parse_spec(str(named)).family.reads_history:
             raise ValueError(f"{named} follows its own draws, and here vLLM makes them. Use `sparsetext serve`.")
 
     def _rule(self, params: "SamplingParams", *_: object) -> _Rule | None:

@@ -33,6 +33,8 @@ def decoder_of(model):
     if not saved:
         return native.get("distribution", "entmax"), native.get("floor", native.get("alpha")), native["temperature"]
     rule, _, temperature = saved["decoder"].partition("@")
+    if "+" in rule:  # a chain
+        return rule, 0.0, 1.0
     family, _, value = rule.partition(":")
     return family, float(value or 0), float(temperature or 1)
 

@@ -8,9 +8,10 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import MethodType
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,8 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import is_dispatched, rebind_dispatched_forward, reset_forward
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.adjusted import tempered
-from sparsetext.decoding.decoders import distribution_of, resolve
+from sparsetext.decoding.decoders import Decoder, distribution_of, resolve
+from sparsetext.decoding.history import History
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.specs import parse_native_spec
 from sparsetext.integrations import trl
@@ -101,6 +103,8 @@ def load(model: str | Path, *, device: str | None = None) -> tuple[PreTrainedMod
     """
     source = LanguageModel(model, device)
     core = core_model(source.model)
+    if source.settings.decoder.family.reads_history:
+        core.decoder_tokenizer = source.tokenizer  # DRY reads the text of tokens
     if source.native:
         set_native(source.model, source.native)
     elif source.settings.saved:  # a plain model keeps its class and its loss
@@ -149,14 +153,37 @@ def note_sampling_defaults(core: PreTrainedModel) -> None:
 
 
 def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: object) -> Tensor | ModelOutput:
-    decoder = settings_of_model(core).decoder
+    tokenizer = kwargs.get("tokenizer") or getattr(core, "decoder_tokenizer", None)
+    decoder = replace(settings_of_model(core).decoder, tokenizer=tokenizer)
+    mask = cast(Tensor | None, kwargs.get("attention_mask"))
 
     def processor_for(temperature: float) -> SparseStep:
-        rule = tempered(decoder, temperature)
-        return SparseStep(lambda scores: rule(Logits(scores, check=False)).dense)
+        return _DecoderStep(tempered(decoder, temperature), mask)
 
     stock = MethodType(getattr(core, "_stock", type(core)).generate, core)
     return generate_exactly(core, stock, processor_for, core.sampling_defaults, *args, **kwargs)
+
+
+class _DecoderStep(SparseStep):
+    """A decoder with no state, inside the stock loop, whose rows are padded and may repeat each prompt."""
+
+    def __init__(self, decoder: Decoder, prompt_mask: Tensor | None) -> None:
+        self._decoder = decoder
+        self._mask = prompt_mask
+        self._prompt_width: int | None = None
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        histories = self._histories(input_ids) if self._decoder.family.reads_history else []
+        return self._decoder(Logits(scores.float(), check=False), histories).dense.log()
+
+    def _histories(self, input_ids: Tensor) -> list[History]:
+        if self._prompt_width is None:
+            self._prompt_width = input_ids.shape[1]
+        prompts, written = input_ids.cpu().tensor_split([self._prompt_width], 1)
+        is_text = torch.ones_like(prompts, dtype=torch.bool)
+        if self._mask is not None and self._mask.shape[1] == self._prompt_width:
+            is_text = self._mask.bool().cpu().repeat_interleave(len(prompts) // len(self._mask), 0)
+        return [History(prompts[row, is_text[row]].tolist(), tokens) for row, tokens in enumerate(written.tolist())]
 
 
 def generation_config_to_save(core: PreTrainedModel) -> GenerationConfig:

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -118,7 +119,9 @@ class LanguageModel:
 
     def decoder(self, given: DecoderLike | None) -> Decoder:
         """To write with. Next tokens are scored with `native`."""
-        return self.settings.decoder if given is None else resolve(given, self.native)
+        return replace(
+            self.settings.decoder if given is None else resolve(given, self.native), tokenizer=self.tokenizer
+        )
 
     def revision(self) -> str:
         """A hub model's commit, or the hash of a folder's files, with that of an adapter's base."""

@@ -3,15 +3,19 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from sparsetext.data.examples import Example, collate
 from sparsetext.data.prepared import Prepared
+from sparsetext.decoding.decoders import Decoder
+from sparsetext.decoding.history import History, State, ThrowsDice
 from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.rows import Rows
 from sparsetext.models.head import for_reading, logits_at
 from sparsetext.models.kinds import input_device
 
@@ -74,6 +78,21 @@ def sample_logits(model: nn.Module, examples: Prepared) -> Tensor:
     return torch.cat([logits for example in thinned for _, logits in read_batch(model, [example])[0]])
 
 
-def logits_of(example: Example, positions: Tensor, values: Tensor) -> Logits:
-    """A chunk, as decoders read it."""
-    return Logits(values, lambda row: example.tokens[: int(positions[row])])
+def decoder_along(decoder: Decoder, example: Example) -> Callable[[Logits], Rows]:
+    """For the example's chunks, in order. Each span is a sample, and all before it is its prompt."""
+
+    def each_history() -> Iterator[History]:
+        for start, end in example.spans:
+            prompt = example.tokens[:start]
+            states: dict[int, State] = {}
+            yield from (History(prompt, example.tokens[start:at], states=states) for at in range(start, end))
+
+    histories = each_history() if decoder.family.reads_history else iter(())
+
+    def read(logits: Logits) -> Rows:
+        try:
+            return decoder(logits, list(islice(histories, len(logits.values))))
+        except ThrowsDice:
+            raise ThrowsDice(decoder.spec) from None
+
+    return read

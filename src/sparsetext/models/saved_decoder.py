@@ -124,7 +124,15 @@ def card_section(saved: SavedDecoder | None) -> str:
         return f"## How it writes\n\n`{GENERATION_CONFIG}` has its sampling settings.\n\n"
     temperature, top_k, top_p, min_p = (saved.defaults[key] for key in ("temperature", "top_k", "top_p", "min_p"))
     llama_cpp = f"--temp {temperature} --top-k {top_k} --top-p {top_p} --min-p {min_p}"
-    ollama = f"`temperature {temperature}`, `top_k {top_k}`, `top_p {top_p}`, `min_p {min_p}`, `repeat_penalty 1`"
+    ollama = f"`temperature {temperature}`, `top_k {top_k}`, `top_p {top_p}`, `min_p {min_p}`"
+    samplers = "temperature;top_k;top_p;min_p"
+    if (penalty := saved.defaults.get("repetition_penalty", 1)) == 1:
+        ollama += ", `repeat_penalty 1`"
+    else:
+        samplers = f"penalties;{samplers}"
+        llama_cpp += f" --repeat-penalty {penalty} --repeat-last-n -1"
+        ollama += f", `repeat_penalty {penalty}`, `repeat_last_n -1`"
+    lacking = " It has no ban on repeated n-grams." if saved.defaults.get("no_repeat_ngram_size") else ""
     distance = "was not measured" if saved.total_variation is None else f"is {saved.total_variation:.3f}"
     return f"""## How it writes
 
@@ -133,11 +141,11 @@ Other runtimes get the nearest softmax sampler from `{GENERATION_CONFIG}`. Its m
 from that decoder {distance}, and quantising adds to it. With `trust_remote_code=True`, `transformers` alone
 samples a whole model's entmax or floormax exactly.
 
-llama.cpp's converter copies these settings, and their order, from a whole model's folder into a GGUF.
+llama.cpp's converter copies these settings, and their order, from a whole model's folder into a GGUF.{lacking}
 
 | runtime | settings |
 |---|---|
-| llama.cpp | none for that GGUF. For another: `--samplers 'temperature;top_k;top_p;min_p' {llama_cpp}` |
+| llama.cpp | none for that GGUF. For another: `--samplers '{samplers}' {llama_cpp}` |
 | Ollama 0.30 or later | for that GGUF: {ollama}. Over `/v1`, also send the temperature and top-p with each request |
 
 """

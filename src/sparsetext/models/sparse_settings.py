@@ -14,7 +14,7 @@ from sparsetext.common.checks import check_finite_value
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.decoders import Decoder, resolve
-from sparsetext.decoding.families import NATIVE
+from sparsetext.decoding.families import NATIVE, Family
 from sparsetext.decoding.specs import parse_spec
 from sparsetext.models.fingerprint import Fingerprint, fingerprint, fits, matches, weights_of
 from sparsetext.models.folders import GENERATION_CONFIG, OLD_DECODER_FILE, SAMPLING_CODE, ModelFiles
@@ -151,9 +151,15 @@ def read_decoder(stored: JsonValue) -> SavedDecoder | None:
             "The model's saved decoder is damaged, or from a newer sparsetext. Upgrade sparsetext, or remove the key "
             f"`sparsetext` from its {GENERATION_CONFIG}, and any {OLD_DECODER_FILE}."
         ) from error
-    if parse_spec(saved.decoder).family.feedback:  # only a built-in one parses: a folder never loads code
-        raise InputError(f"{saved.decoder} follows its own draws, so a model cannot have it as its default.")
+    check_savable(parse_spec(saved.decoder).family)  # only a built-in one parses: a folder never loads code
     return saved
+
+
+def check_savable(family: Family) -> None:
+    if family.is_custom:
+        raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
+    if family.has_state:
+        raise InputError(f"{family.name} follows its own draws, so a model cannot have it as its default.")
 
 
 def write_decoder(config: GenerationConfig, saved: SavedDecoder | None) -> None:

@@ -20,7 +20,9 @@ from sparsetext.common.internals.continuous_batching import Manager
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import Family
+from sparsetext.decoding.history import Context
 from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.rows import Rows
 from sparsetext.generation.sampler import Generation, Sampler, new_generations
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.head import for_reading
@@ -247,9 +249,9 @@ def _trial(engine: Engine, vocabulary: int, context: int) -> Tensor:
     seen: dict[tuple[int, ...], Tensor] = {}
     ends = SimpleQueue[Exception | None]()
 
-    def record_logits(logits: Logits, *_: object) -> Tensor:
-        seen.update({tuple(logits.context_of(row)): values.clone() for row, values in enumerate(logits.values)})
-        return torch.zeros_like(logits.values).index_fill_(1, torch.tensor(1, device=logits.values.device), 1)
+    def record_logits(logits: Logits, value: float, temperature: float, context: Context) -> Rows:
+        seen.update({tuple(h.tokens): row.clone() for h, row in zip(context.histories, logits.values, strict=True)})
+        return Rows(torch.zeros_like(logits.values).index_fill_(1, torch.tensor(1, device=logits.values.device), 1))
 
     def on_token(generation: Generation) -> bool:
         if is_over := len(generation.tokens) == steps:

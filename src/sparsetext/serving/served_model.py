@@ -61,7 +61,11 @@ class ServedModel:
         self.check_name(request.model)
         with blamed_on("decoder"):
             # Only a built-in spec: `resolve` loads no code.
-            named = self.decoder if request.decoder is None else resolve(request.decoder, self.source.native, False)
+            named = (
+                self.decoder
+                if request.decoder is None
+                else resolve(request.decoder, self.source.native, False, self.source.tokenizer)
+            )
         decoder = tempered(named, request.temperature)
         penalties = request.penalties
         self._check_tokens(list(penalties.bias), "logit_bias")

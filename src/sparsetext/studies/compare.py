@@ -19,8 +19,9 @@ from sparsetext.data.examples import Example
 from sparsetext.data.text import excerpt, spell, whole_cut
 from sparsetext.decoding.custom import with_distinct_names
 from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, resolve
+from sparsetext.decoding.logits import Logits
 from sparsetext.models.loading import LanguageModel, ModelLike
-from sparsetext.models.reading import logits_of, read_batch
+from sparsetext.models.reading import decoder_along, read_batch
 from sparsetext.studies.result import Blocks, Disagreement, Dispute, Passage, Result, SettingResult
 from sparsetext.studies.settings import CompareSettings
 from sparsetext.studies.views import Json, as_json
@@ -60,7 +61,9 @@ def run_comparison(models: Sequence[ModelLike], data: DataLike, settings: Compar
                 f"{sources[0].name} and {source.name} have different vocabularies, so their distributions cannot be "
                 "compared. Use models that share a tokenizer."
             )
-    chosen = [resolve(given[index % len(given)], source.native) for index, source in enumerate(sources)]
+    chosen = [
+        resolve(given[index % len(given)], source.native, tokenizer=tokenizer) for index, source in enumerate(sources)
+    ]
     for decoder in chosen:
         check_scorable(decoder.family)
     shortest = min(sources, key=lambda source: source.context or float("inf"))
@@ -89,11 +92,12 @@ def _divergences(sources: list[LanguageModel], decoders: list[Decoder], example:
     """The divergence at each scored position, and each model's top tokens there."""
     widest = max(source.vocabulary for source in sources)  # embeddings may be padded to different sizes
     streams = [read_batch(source.model, [example], rows_at_once=32)[0] for source in sources]
+    readers = [decoder_along(decoder, example) for decoder in decoders]
     js, tops = [], []
     for chunks in zip(*streams, strict=True):
         distributions = []
-        for decoder, chunk in zip(decoders, chunks, strict=True):
-            p = decoder(logits_of(example, *chunk)).dense
+        for read, (_, values) in zip(readers, chunks, strict=True):
+            p = read(Logits(values)).dense
             distributions.append(torch.nn.functional.pad(p, (0, widest - p.shape[1])).to(sources[0].device))
         js.append(_generalised_js(distributions).cpu().double())
         tops.append(torch.stack(distributions, 1).topk(min(_TOP_TOKENS, widest)))

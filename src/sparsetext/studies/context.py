@@ -1,7 +1,6 @@
 """What the steps of one run share: its config, cache, prompts and models."""
 
-from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -21,14 +20,6 @@ from sparsetext.studies.prompts.records import PromptSource
 from sparsetext.studies.prompts.task import read_task
 from sparsetext.studies.result import REFERENCE, Result, SettingResult
 from sparsetext.studies.samples import Sample, Setting
-
-
-@contextmanager
-def naming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{culprit}: {error}") from error
 
 
 class LocalModel(PromptReader):

@@ -13,6 +13,7 @@ Interval = list[float] | None  # [low, high]
 Message = dict[str, Any]  # a turn's role and content, and whatever its chat template reads
 TokenChoice = tuple[str, float]  # a token's text and its probability
 REFERENCE = "true text"  # the stored name of the references' own row
+_NUMBER = r"(?:-?[\d.]+(?:e[+-]?\d+)?|inf)"  # in a resolved spec
 
 
 class MetricInfo(BaseModel):
@@ -100,13 +101,20 @@ class SettingResult(BaseModel):
 
     @classmethod
     def of_decoder(cls, system: str, spec: str, model: str) -> Self:
-        """From a resolved spec. The path of a user's sampler may hold an @ or a colon too."""
-        parted = re.fullmatch(r"(?P<rule>.*)@(?P<temperature>\d[\d.e+-]*)", spec)
-        rule = parted["rule"] if parted else spec
-        family = re.sub(r":[\d.e+-]+$|:inf$", "", rule)
+        """From a resolved spec. The path of a user's sampler may hold an @, a + or a colon too.
+
+        A chain's family is the names of its steps. With no @, its one `temperature` step gives its temperature.
+        """
+        steps = re.finditer(rf"(?:^|(?<=\+))temperature(?P<mark>:({_NUMBER}))(?=\+|$)", spec)
+        marks = list(re.finditer(rf"(?P<mark>@({_NUMBER}))$", spec)) or list(steps)
+        rule, temperature = spec, 1.0
+        if len(marks) == 1:
+            rule = spec[: marks[0].start("mark")] + spec[marks[0].end() :]
+            temperature = float(marks[0][2])
+        family = re.sub(rf":{_NUMBER}(:[\w-]+=({_NUMBER}|[^:+]*))*(?=\+|$)", "", rule)
         setting = cls(name=system, system=system, decoder=spec, family=family, rule=rule, model=model)
         if family != "greedy":
-            setting.temperature = float(parted["temperature"]) if parted else 1.0
+            setting.temperature = temperature
         return setting
 
     def value(self, key: str) -> float | None:

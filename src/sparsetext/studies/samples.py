@@ -66,6 +66,7 @@ class Setting:
     is_unmatched: bool = False  # it could not be brought to the support of its rivals
     samples: list[list[Sample]] = field(default_factory=list)  # [prompts][seeds]
     tokens: TokenScores | None = None
+    why_unscored: str = ""  # what its decoder does that leaves it without those, as in "throws dice"
     mauve: Estimate | None = None
 
     @property

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sparsetext.common import ranks
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, naming
 from sparsetext.common.settings import Count, Settings
 from sparsetext.common.terminal import logger
 from sparsetext.data.settings_file import normal_settings, read_settings
 from sparsetext.rating.folders import check_stored_ratings, stored_ratings
 from sparsetext.studies.config import TASK_TOKENS, Config, RefereeConfig, System
-from sparsetext.studies.context import Study, naming
+from sparsetext.studies.context import Study
 from sparsetext.studies.folder import study_folder, write_result
 from sparsetext.studies.providers.base import read_system
 from sparsetext.studies.providers.local import LocalSystem

@@ -101,7 +101,14 @@ class Summary:
         verdict = decide(lead, *measured.candidates(lead, settings), prompts, tried) if lead else Verdict()
         verdict.warnings += [warning for setting in settings for warning in measured.warnings[setting]]
         verdict.warnings += self._warnings_about_the_judge(lead)
+        verdict.warnings += self._notes_on_unscored(settings)
         return verdict
+
+    def _notes_on_unscored(self, settings: Sequence[Setting]) -> Iterator[Caveat]:
+        for setting in settings if self.study.reference.samples else ():
+            if setting.why_unscored:
+                message = f"{setting.name} has no next-token metrics, as its decoder {setting.why_unscored}."
+                yield Caveat(kind="no_next_tokens", message=message)
 
     def _warnings_about_the_judge(self, lead: str | None) -> Iterator[Caveat]:
         judge = self.study.config.judge

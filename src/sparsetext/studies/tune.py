@@ -12,6 +12,7 @@ from sparsetext.decoding.decoders import Decoder, sparse_value
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.saved_decoder import save_decoder, writable_folder
+from sparsetext.models.sparse_settings import check_savable
 from sparsetext.studies.config import TASK, Config, RunningText, TaskSettings
 from sparsetext.studies.context import Study
 from sparsetext.studies.custom import custom_metrics, is_custom
@@ -82,9 +83,9 @@ def run_tuning(model: ModelLike, data: DataLike, settings: TuneSettings) -> Resu
     by_text = not metric.info.is_next_token
     source = LanguageModel(model, settings.device)
     sweeps = _sweeps(settings, source, by_text)
-    if settings.save and any(sweep.family.is_custom for sweep in sweeps):
-        raise InputError("A checkpoint cannot name a sampler of your own, as it would load code. Drop --save.")
     if settings.save:
+        for sweep in sweeps:
+            check_savable(sweep.family)
         writable_folder(source)
     max_tokens = settings.max_tokens or (_SCORED_TOKENS if by_text else None)
     shared = *TaskSettings.model_fields, "encoding", "text_column", "split", "device", "match_support"

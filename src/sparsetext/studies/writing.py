@@ -10,9 +10,9 @@ from typing import Any
 
 from sparsetext.answers import stop_place
 from sparsetext.common.cache import Cache, Save, digest
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, naming
 from sparsetext.common.terminal import logger, progress
-from sparsetext.studies.context import Study, naming
+from sparsetext.studies.context import Study
 from sparsetext.studies.providers.base import Provider, Request, open_provider
 from sparsetext.studies.samples import Sample, Setting
 

@@ -87,7 +87,7 @@ def _for_llama_cpp(server: Server, decoder: Decoder) -> Fields:
 def _for_vllm(server: Server, decoder: Decoder) -> Fields:
     """With our plugin, vLLM's own cuts would come on top of a model's native distribution."""
     neutral = {**_NEUTRAL, **_NO_PENALTIES}
-    if decoder.family.name == "greedy" or decoder.family.feedback or not _has_our_plugin(server):
+    if decoder.family.name == "greedy" or decoder.family.reads_history or not _has_our_plugin(server):
         return {**neutral, **_fields(server, decoder, _CUTS)}
     return {**neutral, "vllm_xargs": {"decoder": replace(decoder, implies_unit_temperature=False).spec}}
 

@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -14,13 +15,11 @@ from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven
 from sparsetext.common.terminal import logger
-from sparsetext.common.user_code import UserCode
 from sparsetext.data.text import spell
 from sparsetext.decoding import from_file
-from sparsetext.decoding.custom import as_family, with_distinct_names
+from sparsetext.decoding.custom import as_spec, with_distinct_names
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import DecoderLike, Spec
-from sparsetext.decoding.specs import parse_spec
 from sparsetext.generation.search import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.generation.text_sampler import TextGeneration, TextSampler, write_together
@@ -65,8 +64,9 @@ class DecodedSystem(System):
 
     def crossed(self, spec: Spec) -> list[Spec]:
         """With each temperature. None changes what greedy writes, so that stays one setting."""
-        if spec.temperature is not None:
-            raise InputError(f"Its {spec.family.name} has a temperature after @, and it has `temperature`. Keep one.")
+        if spec.has_temperature:
+            place = "as a step" if spec.temperature is None else "after @"
+            raise InputError(f"Its {spec.family.name} has a temperature {place}, and it has `temperature`. Keep one.")
         if spec.family.name == "greedy":
             return [spec]
         return [spec._replace(temperature=temperature) for temperature in self.temperature or ()]
@@ -93,11 +93,11 @@ class LocalProvider(Provider[LocalSystem]):
         loaded = [from_file.decoder(each, config.home) if isinstance(each, str) else each for each in system.decoder]
         search = Search.load(source, system.beams, system.discriminators and config.path(system.discriminators))
         settings = []
-        for typed, given in zip(system.decoder, with_distinct_names(loaded), strict=True):
+        for given in with_distinct_names(loaded):
             for each in system.crossed(self._spec(given)) if system.temperature else [given]:
                 decoder = source.decoder(each)
                 search.check(decoder)
-                settings.append(self.setting(name, decoder, search, self._code_version(typed, decoder)))
+                settings.append(self.setting(name, decoder, search, _code_version(decoder)))
         return settings
 
     def setting(self, system: str, decoder: Decoder, search: Search | None = None, code: str = "") -> Setting:
@@ -105,21 +105,15 @@ class LocalProvider(Provider[LocalSystem]):
         info.family = decoder.family.name
         searching = [search.beams, search.guide and search.guide.revision] if search and search.beams else []
         identity = [self.model.revision, decoder.spec, code, *searching]
-        return Setting(info, identity, (self.location, *searching), decoder, search)
+        return Setting(
+            info, identity, (self.location, *searching), replace(decoder, tokenizer=self.model.source.tokenizer), search
+        )
 
     def _spec(self, given: DecoderLike | None) -> Spec:
         if given is None:
             default = self.model.source.decoder(None)
             return Spec(default.family, default.value if default.family.values else None)
-        if isinstance(given, str):
-            return parse_spec(given)
-        return given if isinstance(given, Spec) else as_family(given)()
-
-    def _code_version(self, typed: DecoderLike | None, decoder: Decoder) -> str:
-        if isinstance(typed, str) and (match := from_file.FROM_FILE.fullmatch(typed)):
-            return UserCode(self.study.config.path(match["path"]).resolve()).version
-        # Whether a function in memory has changed cannot be told, so its work is never used again.
-        return ranks.gather(uuid.uuid4().hex)[0] if decoder.family.is_custom else ""
+        return as_spec(given)
 
     def check(self, prompts: Sequence[Prompt]) -> None:
         for prompt in prompts:
@@ -210,6 +204,12 @@ class LocalProvider(Provider[LocalSystem]):
         """Next tokens are scored while the model is still in memory."""
         self.study.switch_to(self.model)
         score_next_tokens(self.study, self.model, settings)
+
+
+def _code_version(decoder: Decoder) -> str:
+    """Whether a function in memory has changed cannot be told, so its work is never used again."""
+    families = [step.family for step in decoder.steps if step.family.is_custom]
+    return "+".join(family.version or ranks.gather(uuid.uuid4().hex)[0] for family in families)
 
 
 def _random_numbers(request: Request) -> np.random.Generator:

@@ -11,8 +11,7 @@ from pydantic import JsonValue
 from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.decoding.from_file import FROM_FILE
-from sparsetext.decoding.specs import format_number, parse_spec
+from sparsetext.decoding.specs import files_in, format_number, parse_spec
 from sparsetext.studies.context import Study
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.providers.base import Provider, Request, SaveSamples, provider
@@ -58,7 +57,7 @@ class ServedProvider(Provider[ServedSystem]):
     def settings(self, name: str, system: ServedSystem) -> list[Setting]:
         specs: list[str | None] = []
         for typed in system.decoder:
-            if typed is not None and (not isinstance(typed, str) or FROM_FILE.fullmatch(typed)):
+            if typed is not None and (not isinstance(typed, str) or files_in(typed)):
                 raise InputError("A server cannot run a sampler of your own. Give a spec such as min-p:0.1.")
             if not system.temperature:
                 specs.append(typed)

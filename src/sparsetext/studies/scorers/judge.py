@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from sparsetext.common.cache import Save, digest
+from sparsetext.common.errors import naming
 from sparsetext.common.text import tidy
 from sparsetext.data.examples import Example, batched, collate
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.head import logits_at
 from sparsetext.models.reading import read_batch
-from sparsetext.studies.context import Study, naming
+from sparsetext.studies.context import Study
 from sparsetext.studies.prompts.encoding import PromptReader
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.samples import Sample, Setting

@@ -6,10 +6,10 @@ from statistics import fmean
 
 from sparsetext.answers import without_reasoning
 from sparsetext.common.cache import digest
-from sparsetext.common.errors import InputError
+from sparsetext.common.errors import InputError, naming
 from sparsetext.common.text import is_empty, tidy, words
 from sparsetext.data.conversation import Conversation, Turn
-from sparsetext.studies.context import Study, naming
+from sparsetext.studies.context import Study
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.providers.base import Request, open_provider
 from sparsetext.studies.result import RefereeCounts

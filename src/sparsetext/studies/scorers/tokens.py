@@ -14,7 +14,9 @@ from sparsetext.common.internals.pytorch import is_sharded
 from sparsetext.common.terminal import logger, progress
 from sparsetext.data.examples import Example
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.models.reading import Chunks, logits_of, read_batch
+from sparsetext.decoding.history import ThrowsDice
+from sparsetext.decoding.logits import Logits
+from sparsetext.models.reading import Chunks, decoder_along, read_batch
 from sparsetext.studies.context import LocalModel, Study
 from sparsetext.studies.result import TokenDetails
 from sparsetext.studies.samples import Setting, TokenScores
@@ -33,11 +35,12 @@ class BlockScores(NamedTuple):
 
 
 def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Setting]) -> None:
-    """On the running text, or else on the references. A search has no such scores, nor has a decoder with a state."""
+    """On the running text, or else on the references. A search has no such scores."""
     text = study.config.running_text
-    decoders = {
-        s: s.decoder for s in settings if s.decoder and not (s.decoder.family.feedback or s.is_search or s.tokens)
-    }
+    for setting in settings:
+        if setting.decoder and setting.decoder.family.follows_own_draws:
+            setting.why_unscored = "follows its own draws"
+    decoders = {s: s.decoder for s in settings if s.decoder and not (s.why_unscored or s.is_search or s.tokens)}
     if not decoders or not (text or study.reference.samples):
         return
     examples = study.blocks if text else [model.reference(prompt) for prompt in study.prompts]
@@ -67,7 +70,16 @@ def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Settin
     keys = {
         (s, block): digest("tokens", s.identity, content) for s in decoders for block, content in enumerate(contents)
     }
-    stored = study.cache.compute_missing(None, keys, compute)
+    try:
+        stored = study.cache.compute_missing(None, keys, compute)
+    except ThrowsDice as error:  # only running it shows that
+        if study.config.kind == "evaluate" or study.config.match_support or not study.config.writes:
+            raise
+        for setting, decoder in decoders.items():
+            if decoder.spec == error.name:
+                setting.why_unscored = "throws dice"
+        score_next_tokens(study, model, settings)
+        return
     spelled = model.source.tokenizer.convert_ids_to_tokens
     tokenization = digest(model.source.vocabulary, [digest(spelled(e.tokens[e.spans[0][0] :])) for e in examples])
     for setting in decoders:
@@ -113,13 +125,14 @@ def _score_block(example: Example, chunks: Chunks, decoders: Sequence[Decoder]) 
     true = np.empty((len(decoders), example.scored_count()), np.float32)
     support = np.empty(true.shape, np.int32)
     sums = np.zeros((len(decoders), len(SUMS)))
+    readers = [decoder_along(decoder, example) for decoder in decoders]
     block = None
     done = 0
     for positions, values in chunks:
         block = block or Block(example.tokens, values.device)
-        logits = logits_of(example, positions, values)
+        logits = Logits(values)
         here = slice(done, done + len(positions))
-        distributions = (decoder(logits) for decoder in decoders)
+        distributions = (read(logits) for read in readers)
         true[:, here], columns = score_positions(distributions, block.truth(positions), logits.best)
         support[:, here] = columns["support_mean"]
         sums += np.stack([columns[key].sum(1) for key in SUMS], 1)

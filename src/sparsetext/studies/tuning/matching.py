@@ -83,7 +83,7 @@ def _guesses(
     """Secant steps from the nearest setting."""
     nearest = curve[0]
     family = sweep.family
-    temperature = sweep.temperature or 1.0
+    temperature = sweep.temperature or (nearest.temperature if family.steps else 1.0)
     values = None if sweep.varies_temperature else family.values
     if sweep.temperature and not values:
         return []

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.custom import with_distinct_names
 from sparsetext.decoding.decoders import Decoder, as_list, check_scorable, decoder_of, sparse_value
-from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec, family_name
-from sparsetext.decoding.from_file import held_temperature
-from sparsetext.decoding.specs import format_number
+from sparsetext.decoding.families import FAMILIES, DecoderLike, Family, Spec
+from sparsetext.decoding.specs import format_number, format_steps, parse_family
+from sparsetext.decoding.steps import STEPS
 from sparsetext.ops.distribution import Distribution
 
 _SETTINGS = 8  # as many as each built-in family has values
@@ -21,7 +21,9 @@ class Sweep(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.family.name + (f"@{format_number(self.temperature)}" if self.temperature else "")
+        return format_steps(Spec(self.family).steps) + (
+            f"@{format_number(self.temperature)}" if self.temperature else ""
+        )
 
     @property
     def varies_temperature(self) -> bool:
@@ -63,18 +65,18 @@ def _thinned(by_temperature: list[Decoder]) -> list[Decoder]:
 
 
 def check_families(given: Sequence[DecoderLike | Family] | None) -> list[Sweep]:
-    """A name may end in a temperature, as in min-p@2."""
+    """A name may end in a temperature, as in min-p@2, and may be a chain, as in repetition:1.1+top-p."""
     sweeps = []
     for item in with_distinct_names(as_list(given) or list(SWEPT)):
         family, value, temperature = item if isinstance(item, Spec) else (item, None, None)
-        if isinstance(item, str) and (family := FAMILIES.get(family_name(item.partition("@")[0]))):
-            temperature = held_temperature(family, item).temperature
+        if isinstance(item, str):
+            family, value, temperature = parse_family(item)
         if isinstance(family, Family):
             check_scorable(family)
         if not isinstance(family, Family) or not (family.sweep or family.temperatures) or value is not None:
             raise InputError(
                 f"Cannot sweep {item!r}. Give a family of your own, or one of these, with no value and perhaps with "
-                f"a temperature as in min-p@2: {', '.join(SWEPT)}."
+                f"a temperature as in min-p@2: {', '.join([*SWEPT, *STEPS])}. In a chain, leave one step's value out."
             )
         sweeps.append(Sweep(family, temperature))
     return list(dict.fromkeys(sweeps))
@@ -87,7 +89,8 @@ def at_temperature(family: Family, value: float, temperature: float, native: Dis
 def sweep(family: Family, native: Distribution | None, curves: Sequence[float] | None = None) -> list[Decoder]:
     """`curves` replaces the values of a family that is swept by temperature."""
     if not family.temperatures:
-        return [at_temperature(family, value, 1.0, native) for value in family.sweep]
+        temperature = None if family.steps else 1.0  # a chain may hold the checkpoint's distribution
+        return [decoder_of(Spec(family, value, temperature), native) for value in family.sweep]
     scale = native.temperature / native.usual_temperature if native else 1  # training may have flattened logits
     if kind := family.distribution:
         return [
@@ -96,7 +99,7 @@ def sweep(family: Family, native: Distribution | None, curves: Sequence[float] |
             for factor in family.temperatures
         ]
     scaled = (round(scale * temperature, 2) for temperature in family.temperatures if abs(scale - 1) > 0.15)
-    return [Decoder(family, temperature=t) for t in sorted({*family.temperatures, *scaled} - {0})]
+    return [decoder_of(Spec(family, None, t), native) for t in sorted({*family.temperatures, *scaled} - {0})]
 
 
 def report_sweep(native: Distribution | None, chosen: Sequence[Decoder]) -> list[Decoder]:
