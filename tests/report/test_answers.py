@@ -6,6 +6,7 @@ import sparsetext
 from sparsetext.cli.output import show_result
 from sparsetext.studies.combine import combined
 from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.labels import letters_of
 from sparsetext.studies.report.samples import explorer
 from sparsetext.studies.result import Caveat, MetricInfo, Ratings, Score, Verdict
 from sparsetext.studies.views import as_json
@@ -205,6 +206,70 @@ def test_one_difference_has_one_interval_with_its_true_level():
     assert tables["text-differences"].levels == "99.95% intervals"
 
 
+def test_tune_gives_a_difference_the_same_interval_in_both_its_tables(base):
+    result = sparsetext.tune(base, [tiny.text(40)], families=["top-k", "min-p", "top-p"], match_support=50, **SMALL)
+    tables = {table.name: table for table in report_of(result).tables()}
+    assert result["leader"] == result["baseline"]
+    from_best = {row.label.name: row.cells[1]._replace(word="") for row in tables["ranking"].rows[1:]}
+    assert from_best == {row.label.name: row.cells[0] for row in tables["tokens-differences"].rows}
+    assert "98.3% intervals (difference)" in tables["ranking"].caption
+    assert "98.3% intervals (ε-perplexity)" in tables["tokens-differences"].caption
+
+
+def test_the_plot_and_the_table_that_open_a_page_back_its_headline():
+    report = report_of(made_up.committed("generated-text/chat"))
+    at_the_line = {c.label.name: p.y for c in report.chart.curves for p in c.points if p.x == report.chart.x.rule}
+    best = min(at_the_line, key=at_the_line.get)
+    assert f"{best} has the best" in report.answer[0]
+    assert report.table.rows[0].label.name == best
+
+
+def test_families_that_alternate_in_the_file_each_get_their_own_letters():
+    specs = [spec for n in range(1, 15) for spec in (f"min-p:{n / 100}", f"top-k:{n}")]
+    report = build_report(made_up.study([(spec, spec.partition(":")[0], "model", spec) for spec in specs], seeds=0))
+    assert [label.name for label in report.settings] == specs
+    assert [row.label.name for row in report.key.rows] == specs[::2] + specs[1::2]
+    curves = next(chart.curves for chart in report.charts() if chart.name == "quality-self-bleu")
+    assert {curve.label.name: curve.label.key for curve in curves} == {"min-p": "A–N", "top-k": "O–AB", "reference": ""}
+    assert [point.key for point in curves[0].points] == list("ABCDEFGHIJKLMN")
+    assert letters_of(["AA", "A", "Z", "C", "B", "F"]) == "A–C,F,Z–AA"
+
+
+def test_a_family_of_several_systems_gets_neighbouring_letters():
+    stored = made_up.study(
+        [(f"{n}", f"{n}", "model", f"{('min-p:0.', 'top-k:')[n % 2]}{n}") for n in range(2, 8)], task=True
+    )
+    first, second, *_ = stored.equal_budget.families
+    first.rows, second.rows = ["2", "4", "6"], ["3", "5", "7"]
+    stored.equal_budget.families = [first, second]
+    budget = next(table for table in build_report(stored).tables() if table.name == "budget")
+    assert {row.label.name: row.label.key for row in budget.rows} == {"2": "A–C", "3": "D–F"}
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("/home/me/My Data/story sets/valid 2.txt", "story sets/valid 2.txt"),
+        ("C:\\Users\\me\\data\\valid.txt", "data\\valid.txt"),
+        ("Salesforce/wikitext", "Salesforce/wikitext"),
+        ("/runs/a/model/", "a/model/"),
+        (
+            ", ".join(f"/corpus/shards/{n:05}.jsonl" for n in range(500)),
+            ", ".join(f"shards/{n:05}.jsonl" for n in range(7)) + " and 493 more",
+        ),
+    ],
+    ids=["spaces", "windows", "hub", "folder", "many"],
+)
+def test_a_page_names_its_data_by_the_end_of_the_path(tuned, path, shown):
+    context = report_of({**tuned, "data": path}).context
+    assert context.partition(" tokens of ")[2].startswith(shown)
+
+
+def test_models_whose_paths_end_alike_can_be_told_apart():
+    report = build_report(made_up.study([(name, name, f"{name}/out/final", "greedy") for name in "ab"]))
+    assert [row.label.about for row in report.key.rows] == ["a/out/final with greedy", "b/out/final with greedy"]
+
+
 @pytest.mark.parametrize("withheld", [("verdict",), ("budget",), ("verdict", "budget")])
 def test_a_withheld_verdict_opens_with_its_reason_and_crowns_nobody(withheld):
     result = made_up.study(made_up.grid_rows(), task=True)
@@ -232,6 +297,7 @@ def test_no_interval_of_a_share_reaches_below_0_or_above_1(capsys):
     result.settings[0].scores["correct"] = Score(value=0, interval=[0, 0.39])
     _, rival, weak = build_report(result).chart.bars
     assert (weak.interval[0], rival.interval[1]) == (0, 1)
+    assert build_report(result).table.rows[2].cells[1].bounds == ("-1.000", "-0.500")
     show_result(result)
     assert "0.000 [0.000, 0.390]" in capsys.readouterr().out
 

@@ -46,7 +46,8 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
     palette = palette or Palette()
     settings = labelled(result, palette)
     title = _TITLES[result.kind].format(sole_model(result) or "several models")
-    letters = [Row(label._replace(about=writer_of(setting)), []) for label, setting in settings.items()]
+    letters = [Row(label._replace(about=writer_of(setting, result)), []) for label, setting in settings.items()]
+    letters.sort(key=lambda row: (len(row.label.key), row.label.key))
     note = "Where a table or a plot has no room for a name, its letter stands for it."
     key = Table("systems", "All settings and their letters", [], letters, note)
     report = Report(result, settings, palette, title, _context(result), key)
@@ -86,8 +87,11 @@ def _context(result: Result) -> str:
         judge = f", judged by {shortened(generation.judge)}" if generation.judge else ""
         return prompts_of(result, generation) + writer + judge
     blocks = result.blocks
-    text = f"{blocks.tokens:,} tokens of {result.data} in blocks of {blocks.block_size}" if blocks else result.data
-    return shortened(f"{text}, scored by {model}" if model else text)
+    if result.disagreement:
+        model = model or listed([shortened(str(setting.model)) for setting in result.settings])
+    data = shortened(result.data)
+    text = f"{blocks.tokens:,} tokens of {data} in blocks of {blocks.block_size}" if blocks else data
+    return f"{text}, scored by {model}" if model else text
 
 
 def prompts_of(result: Result, generation: Generation) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -74,15 +75,29 @@ def labelled(result: Result, palette: Palette) -> Settings:
     """In a study, a curve is a system's family or, where that is crossed with temperatures, each of its values."""
     rules = Counter((setting.system, rule_of(setting)) for setting in result.settings)
     settings = {}
-    for place, setting in enumerate(result.settings):
+    for setting, key in zip(result.settings, _keys(result), strict=True):
         rule = setting.system, rule_of(setting)
         curve = rule if rules[rule] > 1 else setting.system
         look = palette.look(setting, sweep_name(setting) if result.blocks else curve)
-        name = writer_of(setting) if result.disagreement else setting.name
+        name = writer_of(setting, result) if result.disagreement else setting.name
         # One model for all is named once, in the report's context.
-        about = (setting.decoder or "") if sole_model(result) else writer_of(setting)
-        settings[Label(name, key_of(place), "" if about in name else about, look)] = setting
+        about = (setting.decoder or "") if sole_model(result) else writer_of(setting, result)
+        settings[Label(name, key, "" if about in name else about, look)] = setting
     return settings
+
+
+def _keys(result: Result) -> list[str]:
+    """Settings that a study shows as one row or curve get neighbouring letters, wherever its file has them."""
+    budget = result.equal_budget.families if result.equal_budget else ()
+    families = {name: family.name for family in budget for name in family.rows}
+    firsts: dict[Hashable, int] = {}  # the place at which each group begins
+    order = []
+    for place, setting in enumerate(result.settings):
+        family = setting.system, setting.family
+        groups = families.get(setting.name, family), family, (*family, rule_of(setting))
+        order.append([*(firsts.setdefault(group, place) for group in groups if not result.blocks), place])
+    ranked = sorted(order)
+    return [key_of(ranked.index(each)) for each in order]
 
 
 def row_of(**values: float | Score | None) -> SettingResult:
@@ -111,10 +126,14 @@ def sole_model(result: Result) -> str:
     return shortened(result.settings[0].model or "") if is_sole else ""
 
 
-def writer_of(setting: SettingResult) -> str:
+def writer_of(setting: SettingResult, result: Result) -> str:
+    """A model's path stays whole if another's ends alike."""
     if not setting.model:
         return "given texts"
-    return shortened(f"{setting.model} with {setting.decoder}") + (", served" if setting.server else "")
+    model = shortened(setting.model)
+    if any(other.model != setting.model and shortened(other.model or "") == model for other in result.settings):
+        model = setting.model
+    return f"{model} with {shortened(str(setting.decoder))}" + (", served" if setting.server else "")
 
 
 def key_of(index: int) -> str:
@@ -122,10 +141,22 @@ def key_of(index: int) -> str:
     return (key_of(index // 26 - 1) if index >= 26 else "") + ascii_uppercase[index % 26]
 
 
+def place_of(key: str) -> int:
+    return (26 * (place_of(key[:-1]) + 1) if key[1:] else 0) + ascii_uppercase.index(key[-1])
+
+
+def letters_of(keys: Iterable[str]) -> str:
+    """Only neighbours become a range, as in A–C,F."""
+    runs = []
+    for _, run in groupby(enumerate(sorted(keys, key=place_of)), lambda each: place_of(each[1]) - each[0]):
+        first, *others = (key for _, key in run)
+        runs.append(f"{first}–{others[-1]}" if others else first)
+    return ",".join(runs)
+
+
 def together(name: str, labels: Sequence[Label]) -> Label:
     """Of a curve, from those of its settings."""
-    first = labels[0]
-    return Label(name, f"{first.key}–{labels[-1].key}" if labels[1:] else first.key, look=first.look)
+    return Label(name, letters_of(label.key for label in labels), look=labels[0].look)
 
 
 class Font:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.studies.report.content import Curve, Curves, Point, Report, Scale
-from sparsetext.studies.report.labels import Label, Settings, sweep_name
+from sparsetext.studies.report.labels import Label, Settings, letters_of, sweep_name
 from sparsetext.studies.report.ranking import DIRECTIONS
 from sparsetext.studies.report.tables import Cell, column, metrics_table
 from sparsetext.studies.report.wording import capitalised, listed
@@ -59,7 +59,7 @@ def against_support(report: Report, sweeps: Sweeps, key: str, at: float | None =
             text = label.name if len(labels) <= _NAMED_POINTS else label.key
             if (value := setting.value(key)) is not None:
                 points.append(Point(support(setting), value, text, label.key))
-        letters = ",".join(point.key for point in points if point.key)
+        letters = letters_of(point.key for point in points if point.key)
         curves.append(Curve(Label(name, letters, look=report.palette.look(sweep[0], name)), points))
     caption = f"{capitalised(metric.label)} against mean support. At one support, {DIRECTIONS[metric.better]}."
     caption += " The large points are the table's settings."

@@ -93,9 +93,9 @@ def value_cell(metric: MetricInfo, value: float | None, interval: Interval = Non
 
     if not interval:
         return Cell(show(value))
-    low, high = interval
+    low, high = (within_range(metric, end) for end in interval)
     half = (high - low) / 2
-    ends = () if sign or value is None else (value - half, value + half)  # a difference has no range
+    ends = () if value is None else (value - half, value + half)
     is_possible = all(within_range(metric, end) == end for end in ends)
     margin = re.sub(r"^0\.", ".", metric.show(half)) if is_possible else ""
     return Cell(show(value), (show(low), show(high)), margin)
@@ -115,7 +115,9 @@ def score_cell(metric: MetricInfo, score: Score | None) -> Cell:
 def difference_cell(metric: MetricInfo, gap: Difference, base: float | None, is_comparable: bool = True) -> Cell:
     """It is marked only if the reader can see it: in its own digits, and in those of the two values."""
     size = gap.difference
-    cell = value_cell(metric, size, gap.interval, "+")._replace(confidence=gap.confidence)
+    widest = math.inf if metric.most is None or metric.least is None else metric.most - metric.least
+    as_difference = metric.model_copy(update={"least": -widest, "most": widest})
+    cell = value_cell(as_difference, size, gap.interval, "+")._replace(confidence=gap.confidence)
     if not (is_comparable and gap.significant and size and base is not None):
         return cell
     if _is_zero(cell.value) or metric.show(base) == metric.show(base + size):

@@ -30,9 +30,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def shortened(text: str) -> str:
-    """Each path keeps its last two parts, which is all of a name on the Hub."""
-    return re.sub(r"(?<!\S)\S*/(?=[^/\s]+/[^/\s])", "", text)
+def shortened(paths: str) -> str:
+    """Commas part them. Each keeps its last two parts, which is all of a name on the Hub."""
+    return listed([re.sub(r"^.*[/\\](?=[^/\\]+[/\\][^/\\])", "", path) for path in paths.split(", ")])
 
 
 def one_line(text: str) -> str:
