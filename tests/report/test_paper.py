@@ -62,11 +62,22 @@ def test_a_table_can_go_inside_the_papers_own_and_one_too_wide_would_be_noticed(
 @pytest.mark.latex
 @pytest.mark.parametrize("around", ["Text. %s", r"Text. \begin{table*}\caption{Mine}%s\end{table*}\clearpage"])
 def test_tables_and_plots_fit_two_columns_of_a_conference_paper(tmp_path, around):
-    chat, long = made_up.report_of(made_up.committed("generated-text/chat")), report_of(made_up.long_rows(15))
-    files = [*written(chat, tmp_path, "chat-"), *written(long, tmp_path, "long-"), tmp_path / "plot.pdf"]
-    files[-1].write_bytes(plots.draw(long.chart).pdf)
+    chat, long = made_up.report_of(made_up.committed("generated-text/chat")), report_of(made_up.long_rows(30))
+    files = [*written(chat, tmp_path, "chat-"), *written(long, tmp_path, "long-")]
+    for number, chart in enumerate([chat.chart, long.chart]):
+        files.append(tmp_path / f"plot-{number}.pdf")
+        files[-1].write_bytes(plots.draw(chart).pdf)
     columns = r"\textwidth=16cm \columnsep=0.6cm"  # each is 7.7 cm wide
     assert complaints(files, tmp_path, around, "twocolumn", columns) == []
+    assert complaints(files, tmp_path, around, "twocolumn,11pt", columns + r"\textheight=24.7cm") == []
+
+
+@pytest.mark.latex
+@pytest.mark.parametrize(("options", "floats"), [("twocolumn", 1), ("onecolumn", 2), ("twocolumn,12pt", 2)])
+def test_twenty_three_rows_stay_one_table_where_the_page_can_hold_them(tmp_path, options, floats):
+    files = written(made_up.report_of(made_up.committed("generated-text/chat")), tmp_path)
+    assert complaints([path for path in files if path.stem == "ranking"], tmp_path, options=options) == []
+    assert (tmp_path / "paper.aux").read_text().count(r"\newlabel") == floats
 
 
 @pytest.mark.latex

@@ -24,7 +24,7 @@ _HEAD_WIDTH = 12
 _INTERVAL_SIZE = 0.8  # against a value, with its smaller type and its punctuation
 
 _MACROS = files("sparsetext.studies.report").joinpath("templates/table.tex").read_text(encoding="utf-8")
-_PART = r"""\settable{\caption{%(caption)s}\label{tab:%(label)s}}{%%
+_PART = r"""{\caption{%(caption)s}\label{tab:%(label)s}}{%%
 \begin{tabular}{@{}l%(columns)s@{}}
 \hline\noalign{\smallskip}
 %(head)s \\
@@ -44,14 +44,20 @@ _WORD = re.compile("[^ /_-]+[ /_-]?|.")
 
 
 def as_latex(table: Table, context: str) -> str:
-    """Intervals stand beside their values if the whole table has room for that, and else below them."""
+    """Intervals stand beside their values if the whole table has room for that, and else below them.
+
+    A table that a plain `article` needs in parts is also offered whole, for a paper with a wider page.
+    """
     longest_name = max((len(row.label.name) for row in table.rows), default=0)
     is_inline = _room_for_names(table, is_inline=True) >= longest_name
     narrow = table.split(lambda part: _room_for_names(part, is_inline) >= min(longest_name, _NAME_WIDTH))
     parts = [page for part in narrow for page in _pages(part, context, is_inline)]
     labels = [table.name, *(f"{table.name}-{number}" for number in range(2, len(parts) + 1))]
-    sources = (_PART % {**part, "label": label} for part, label in zip(parts, labels, strict=True))
-    return f"{_MACROS}{''.join(sources)}\\endgroup\n"
+    source = "".join(r"\settable" + _PART % {**part, "label": label} for part, label in zip(parts, labels, strict=True))
+    if parts[1:] and len(table.rows) <= _PAGE_HEIGHT:
+        whole = _PART % {**_part(table, _caption(table, context), is_inline=True), "label": table.name}
+        source = f"\\wholeorparts{whole}{{%\n{source}}}%\n"
+    return f"{_MACROS}{source}\\endgroup\n"
 
 
 def _room_for_names(table: Table, is_inline: bool) -> float:
@@ -77,19 +83,22 @@ def _pages(table: Table, context: str, is_inline: bool) -> list[dict[str, str]]:
     def fits(rows: Sequence[Row]) -> bool:
         return sum(map(height, rows)) + len(caption) / _CAPTION_WIDTH <= _PAGE_HEIGHT
 
+    pages = fewest_parts(table.rows, fits)
+    endings = [f" Part {number} of {len(pages)}." for number in range(1, len(pages) + 1)] if pages[1:] else [""]
+    tables = (table._replace(rows=list(rows)) for rows in pages)
+    return [_part(page, caption + ending, is_inline) for page, ending in zip(tables, endings, strict=True)]
+
+
+def _part(table: Table, caption: str, is_inline: bool) -> dict[str, str]:
     heads = [_stacked("b", *map(_escaped, textwrap.wrap(column.label, _HEAD_WIDTH))) for column in table.columns]
     if is_inline:
-        heads = [rf"\multicolumn{{2}}{{c}}{{{head}}}" for head in heads]
-    pages = fewest_parts(table.rows, fits)
-    return [
-        {
-            "caption": _escaped(caption + (f" Part {number} of {len(pages)}." if pages[1:] else "")),
-            "columns": (r"r@{\enspace}l" if is_inline else "r") * len(table.columns),
-            "head": " & ".join([rf"\name{{{_escaped(table.heading)}}}", *heads]),
-            "body": "\n".join(_row(table, row, is_inline) for row in rows),
-        }
-        for number, rows in enumerate(pages, 1)
-    ]
+        heads = [rf"\multicolumn{{2}}{{r}}{{{head}}}" for head in heads]
+    return {
+        "caption": _escaped(caption),
+        "columns": (r"r@{\enspace}l" if is_inline else "r") * len(table.columns),
+        "head": " & ".join([rf"\name{{{_escaped(table.heading)}}}", *heads]),
+        "body": "\n".join(_row(table, row, is_inline) for row in table.rows),
+    }
 
 
 def _caption(table: Table, context: str) -> str:
@@ -112,15 +121,19 @@ def _name(table: Table, label: Label) -> str:
 
 def _row(table: Table, row: Row, is_inline: bool) -> str:
     cells = [rf"\name{{{_escaped(_name(table, row.label))}}}"]
-    for cell in row.cells:
+    for at, cell in enumerate(row.cells):
         value = _escaped(_value(cell)) + (r"\rlap{$^*$}" if cell.mark else "")
         if cell.is_bold:
             value = rf"\textbf{{{value}}}"
         lines = [value, rf"{{\footnotesize {_escaped(_interval(cell))}}}"] if cell.bounds else [value, ""]
         if cell.span > 1:
             cells.append(rf"\multicolumn{{{cell.span * (2 if is_inline else 1)}}}{{c}}{{{' '.join(lines)}}}")
+        elif not is_inline:
+            cells.append(_stacked("t", *filter(None, lines)))
+        elif any(other.bounds for each in table.rows for other in each.cells[at : at + 1]):
+            cells += lines
         else:
-            cells += lines if is_inline else [_stacked("t", *filter(None, lines))]
+            cells.append(rf"\multicolumn{{2}}{{r}}{{{value}}}")
     comment = "" if _is_legible(row.label.name) else f" % {one_line(row.label.name)}"
     return " & ".join(cells) + r" \\\noalign{\vskip2pt}" + comment
 
