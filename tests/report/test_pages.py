@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
+from playwright.sync_api import expect
 
 import sparsetext
 from sparsetext.studies.report.page import write_page
@@ -76,6 +77,17 @@ def visit(pages):
         yield opened
 
 
+def choose_writers(page, *letters):
+    page.get_by_text("Written by").last.click()
+    page.get_by_label("all", exact=True).uncheck()
+    for letter in letters:
+        page.locator(f"[name=by][value={letter}]").check()
+
+
+def shown_texts(page):
+    return page.locator(".case h3").all_inner_texts(), set(page.locator(".case .letter").all_inner_texts())
+
+
 def names_in(kind, results):
     if kind in ("study", "task"):
         return [name for name, *_ in (LARGE if kind == "study" else made_up.grid_rows())]
@@ -115,6 +127,9 @@ def test_a_page_opens_with_its_answer_and_tells_its_rows_apart(visit, results, k
 @pytest.mark.browser
 def test_on_a_phone_metrics_scroll_under_the_names_and_a_tap_explains_them(visit):
     with visit("study", PHONE) as page:
+        page.set_viewport_size({"width": 360, "height": 640})
+        three_columns = page.locator("#judge-table .scroll")  # no digit of theirs is cut off
+        assert three_columns.evaluate("box => box.scrollWidth - box.clientWidth") == 0
         table = page.locator("#ranking-table")
         assert table.locator(".scroll").evaluate("box => { box.scrollLeft = 1e4; return box.scrollLeft }") > 50
         meaning = table.locator("[popover]", has_text="self-BLEU")
@@ -133,7 +148,7 @@ def test_on_a_phone_metrics_scroll_under_the_names_and_a_tap_explains_them(visit
 def test_ten_thousand_samples_can_be_paged_searched_and_filtered(visit):
     with visit("study") as page:
         count, cases, samples = page.locator("output"), page.locator(".case"), page.locator(".sample")
-        assert count.inner_text() == "Prompt 1 of 42, with 10,080 texts in all"
+        assert count.inner_text() == "Showing 1 of 42, with 10,080 texts in all"
         assert cases.locator("h4 .name").all_inner_texts() == [name for name, *_ in LARGE]
         assert samples.count() == 60 * 4  # no more are ever in the document
         one, other = (page.locator(".sides > div").nth(at).bounding_box() for at in (0, 1))
@@ -142,17 +157,54 @@ def test_ten_thousand_samples_can_be_paged_searched_and_filtered(visit):
         assert cases.locator(".prompt").inner_text() == f"Question 1: </script>{HOSTILE}"
 
         page.get_by_label("Search").fill("MARKER41x3")
-        assert (count.inner_text(), page.locator("mark").count()) == ("Prompt 1 of 1, with 60 texts in all", 60)
+        assert (count.inner_text(), page.locator("mark").count()) == ("Showing 1 of 1, with 60 texts in all", 60)
         page.get_by_label("Search").fill(".*")
         assert count.inner_text() == "No text matches."
         page.get_by_label("Search").fill("")
         page.locator("[name=mark]").select_option(label="empty (60)")
         assert set(samples.locator(".text").all_inner_texts()) == {""}
         page.locator("[name=mark]").select_option(label="cut off (240)")
-        page.locator("[name=row]").select_option(label="B: 模型甲")
+        choose_writers(page, "B")
         assert [text.split()[-1] for text in samples.locator(".text").all_inner_texts()] == [
             f"marker5x{seed}" for seed in range(4)
         ]
+
+
+@pytest.mark.browser
+def test_any_set_of_settings_and_any_prompt_can_be_chosen_and_linked_to(visit):
+    with visit("task", PHONE) as page:
+        choose_writers(page, "A", "D")
+        page.get_by_label("Go to prompt").select_option("p6")
+        assert shown_texts(page) == (["Prompt p6", "Prompt p7"], {"A", "D"})
+        link = page.get_by_role("link", name="Prompt p7").evaluate("link => link.href")
+        assert link.endswith("#texts&prompt=p7&by=A,D")
+        page.goto("about:blank")
+        page.goto(link)
+        assert shown_texts(page) == (["Prompt p7"], {"A", "D"})
+        assert 0 < page.locator(".case h3").bounding_box()["y"] < PHONE["height"]
+        page.goto(link.replace("p7", "p99"))
+        expect(page.locator("output")).to_contain_text("Prompt p99 is not among these.")
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("from_section", [False, True])
+def test_after_back_the_filter_that_is_shown_is_applied(visit, from_section):
+    with visit("task") as page:
+        page.locator("[name=mark]").select_option("w")
+        page.get_by_label("Search").fill("marker4")
+        if from_section:
+            page.get_by_role("link", name="For a paper").click()
+        page.goto("about:blank")
+        page.go_back()
+        if from_section:  # its address holds no choices
+            assert page.locator("[name=mark]").input_value() == page.get_by_label("Search").input_value() == ""
+            assert page.locator("output").inner_text().endswith("of 8, with 304 texts in all")
+            page.go_back()
+        expect(page.locator(".case h3")).to_have_text(["Prompt p4"])
+        assert (page.locator("[name=mark]").input_value(), page.get_by_label("Search").input_value()) == (
+            "w",
+            "marker4",
+        )
 
 
 @pytest.mark.browser

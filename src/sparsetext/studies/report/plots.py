@@ -225,7 +225,9 @@ def _set_scale(axes: Axes, axis: Axis, scale: Scale, ticks: int = 6, room: float
     if scale.ticks:
         axis.set_ticks(scale.ticks)
     elif scale.is_log and high > 5 * low:
-        axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5)))
+        axis.set_major_locator(
+            LogLocator(subs=(1,), numticks=ticks) if high > 200 * low else LogLocator(subs=(1, 2, 5))
+        )
     else:
         axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
     decimals = [len(f"{tick:.8f}".rstrip("0").partition(".")[2]) for tick in axis.get_majorticklocs()]

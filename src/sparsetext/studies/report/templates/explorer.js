@@ -14,44 +14,73 @@ function highlighted(text, pattern) {
 
 for (const root of document.querySelectorAll(".explorer")) {
   const data = JSON.parse(root.querySelector("script").textContent);
-  const [search, mark, row] = ["search", "mark", "row"].map((name) => root.querySelector(`[name=${name}]`));
+  const form = root.querySelector("form"), section = root.closest("section");
+  const { search, mark, prompt: firstPrompt, all } = form.elements;
+  const writers = [...form.querySelectorAll("[name=by]")];
   const hasSeeds = data.prompts.some((prompt) => prompt.samples.some((sample) => sample[1] > 0));
-  let found, starts, page, pattern;
+  let matches, start, pageSize, pattern;
+
+  // The choices as a link, such as #texts&prompt=7&by=A,C&mark=w&search=cat
+  function address(promptId) {
+    const choices = new URLSearchParams({ prompt: promptId });
+    if (!all.checked) choices.set("by", writers.filter((box) => box.checked).map((box) => box.value));
+    for (const { name, value } of [mark, search]) if (value) choices.set(name, value);
+    return `#${section.id}&${choices}`.replaceAll("%2C", ",");
+  }
+
+  function follow(hash) {
+    const choices = new URLSearchParams(hash.slice(1));
+    search.value = choices.get("search") ?? "";
+    mark.value = choices.get("mark") in data.filters ? choices.get("mark") : "";
+    for (const box of writers) box.checked = choices.get("by")?.split(",").includes(box.value) ?? true;
+    filter();
+    const id = choices.get("prompt"), at = matches.findIndex(([prompt]) => prompt.id === id);
+    show(Math.max(at, 0));
+    if (id && at < 0) root.querySelector("output").prepend(`Prompt ${id} is not among these. `);
+  }
+
+  function followAddress() {
+    if (location.hash.split("&")[0] !== `#${section.id}`) return;
+    follow(location.hash);
+    section.scrollIntoView();
+  }
 
   function filter() {
+    const chosen = writers.filter((box) => box.checked).length;
+    all.checked = chosen === writers.length;
+    form.querySelector("summary").textContent = `Written by ${chosen} of ${writers.length} settings`;
     const words = search.value.trim().replace(/[\\^$.*+?()[\]|{}]/g, "\\$&").replace(/\s+/g, "\\s+");
     pattern = words && new RegExp(`(${words})`, "iu");
-    found = data.prompts.flatMap((prompt) => {
+    matches = data.prompts.flatMap((prompt) => {
       const about = [prompt.id, prompt.reference, ...prompt.turns.map((turn) => turn[1])];
       const isAsked = !pattern || about.some((text) => pattern.test(text));
       const samples = prompt.samples.filter(([place, , text, marks]) =>
-        (!row.value || place === Number(row.value)) && marks.includes(mark.value) && (isAsked || pattern.test(text)));
+        writers[place].checked && marks.includes(mark.value) && (isAsked || pattern.test(text)));
       return samples.length ? [[prompt, samples]] : [];
     });
-    starts = [0];
-    let texts = 0;
-    found.forEach(([, samples], at) => {
-      if (texts && (texts + samples.length > TEXTS_ON_A_PAGE || at - starts.at(-1) === PROMPTS_ON_A_PAGE)) {
-        starts.push(at);
-        texts = 0;
-      }
-      texts += samples.length;
-    });
-    show(0);
+    const mostTexts = matches.reduce((most, [, samples]) => Math.max(most, samples.length), 1);
+    pageSize = Math.min(Math.max(Math.floor(TEXTS_ON_A_PAGE / mostTexts), 1), PROMPTS_ON_A_PAGE);
+    firstPrompt.length = 0;
+    for (const [prompt] of matches) firstPrompt.add(new Option(prompt.id, prompt.id));
   }
 
-  function show(number) {
-    page = number;
-    const start = starts[page], end = starts[page + 1] ?? found.length;
-    const count = (n) => n.toLocaleString("en"), texts = found.reduce((sum, [, samples]) => sum + samples.length, 0);
-    const span = end > start + 1 ? `Prompts ${count(start + 1)} to ${count(end)}` : `Prompt ${count(end)}`;
+  function show(first) {
+    firstPrompt.selectedIndex = start = first;
+    const end = Math.min(start + pageSize, matches.length);
+    const count = (n) => n.toLocaleString("en"), texts = matches.reduce((sum, [, samples]) => sum + samples.length, 0);
+    const span = end > start + 1 ? `${count(start + 1)} to ${count(end)}` : count(end);
     root.querySelector("output").value = texts
-      ? `${span} of ${count(found.length)}, with ${count(texts)} ${texts > 1 ? "texts" : "text"} in all`
+      ? `Showing ${span} of ${count(matches.length)}, with ${count(texts)} ${texts > 1 ? "texts" : "text"} in all`
       : "No text matches.";
     for (const button of root.querySelectorAll("button")) {
-      button.disabled = button.name === "next" ? page === starts.length - 1 : page === 0;
+      button.disabled = button.name === "next" ? end === matches.length : start === 0;
     }
-    root.querySelector(".found").replaceChildren(...found.slice(start, end).map((pair) => promptCard(...pair)));
+    root.querySelector(".prompts").replaceChildren(...matches.slice(start, end).map((pair) => promptCard(...pair)));
+  }
+
+  function goTo(first) {
+    show(Math.max(first, 0));
+    history.replaceState(null, "", address(firstPrompt.value));
   }
 
   function promptCard(prompt, samples) {
@@ -69,7 +98,9 @@ for (const root of document.querySelectorAll(".explorer")) {
     }
     const answer = prompt.answer ? [element("p", "note", "Right answer: ", element("b", "", prompt.answer))] : [];
     const asked = element("div", "asked", element("div", "", ...turns));
-    return element("div", "case", element("h3", "", "Prompt ", ...highlighted(prompt.id, pattern)), asked, ...answer, sides);
+    const link = element("a", "", "Prompt ", ...highlighted(prompt.id, pattern));
+    link.href = address(prompt.id);
+    return element("div", "case", element("h3", "", link), asked, ...answer, sides);
   }
 
   function rowHeading(name, key, about, colour) {
@@ -84,12 +115,21 @@ for (const root of document.querySelectorAll(".explorer")) {
     return element("div", "sample", element("p", "text", ...highlighted(text, pattern)), element("small", "", ...notes));
   }
 
-  root.querySelector(".controls").addEventListener("input", filter);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("input", ({ target }) => {
+    if (target === all) for (const box of writers) box.checked = all.checked;
+    const id = firstPrompt.value;
+    if (target !== firstPrompt) filter();
+    // Another choice of settings stays at the prompt, and another search starts again.
+    goTo(target === search || target === mark ? 0 : matches.findIndex(([prompt]) => prompt.id === id));
+  });
   for (const button of root.querySelectorAll("button")) {
     button.addEventListener("click", () => {
-      show(page + (button.name === "next" ? 1 : -1));
+      goTo(start + (button.name === "next" ? pageSize : -pageSize));
       root.querySelector(".pager").scrollIntoView({ block: "nearest" });
     });
   }
-  filter();
+  addEventListener("hashchange", followAddress);
+  follow("");
+  followAddress();
 }
