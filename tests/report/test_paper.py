@@ -8,6 +8,7 @@ import pytest
 
 from sparsetext.studies.report import plots
 from sparsetext.studies.report.builder import build_report
+from sparsetext.studies.report.content import Curve, Curves, Point, Scale
 from sparsetext.studies.report.labels import Label
 from sparsetext.studies.report.latex import as_latex
 from sparsetext.studies.report.tables import Row, Table
@@ -167,6 +168,17 @@ def test_a_family_has_one_colour_and_marker_whatever_stands_beside_it():
 def test_curves_that_look_alike_in_grey_get_letters():
     rows = [(name, name, name, "top-h:0.4") for name in ("small", "large")]  # its marker is a cross, which has no fill
     assert {"A", "B"} <= set(texts_in(named(report_of(rows).charts(), "quality-self-bleu")))
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_ticks_stay_apart_and_show_no_impossible_share_where_all_settings_have_one(figures, share):
+    curve = Curve(Label("a"), [Point(700, share), Point(50_000, share)], is_flat=True)
+    plots.draw(Curves("shares", "", Scale("support", is_log=True), Scale("accuracy"), [curve]))
+    (axes,) = figures
+    low, high = axes.get_ylim()
+    assert [tick for tick in axes.get_yticks() if low <= tick <= high] == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 1])
+    boxes = [label.get_window_extent().padded(2) for label in axes.get_xticklabels()]
+    assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))
 
 
 def test_with_sixty_rows_no_name_covers_another_or_leaves_the_figure(figures):

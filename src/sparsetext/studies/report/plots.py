@@ -217,22 +217,31 @@ def _drawn_as(look: Look, is_joined: bool, size: float = 4.5) -> dict[str, Any]:
 
 def _set_scale(axes: Axes, axis: Axis, scale: Scale, ticks: int = 6, room: float = 140) -> None:
     axis.set_label_text("\n".join(_FONT.wrapped(scale.label, room)[:3]))
+    side = "x" if axis is axes.xaxis else "y"
+    least, most = axis.get_data_interval()
     if scale.is_log:
-        axes.set(**{"xscale" if axis is axes.xaxis else "yscale": "log"})
+        axes.set(**{f"{side}scale": "log"})
         axis.set_minor_locator(NullLocator())
+    elif abs(most - least) < 1e-9:  # an axis around its one value could show a share below 0 or above 1
+        end = round(most, 8) or 1
+        axes.set(**{f"{side}lim": sorted([-0.05 * end, 1.05 * end])})
     axes.autoscale_view()
     low, high = axis.get_view_interval()
     if scale.ticks:
         axis.set_ticks(scale.ticks)
     elif scale.is_log and high > 5 * low:
-        axis.set_major_locator(
-            LogLocator(subs=(1,), numticks=ticks) if high > 200 * low else LogLocator(subs=(1, 2, 5))
-        )
+        axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5)))
     else:
         axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
     decimals = [len(f"{tick:.8f}".rstrip("0").partition(".")[2]) for tick in axis.get_majorticklocs()]
     shape = "z,.7g" if scale.is_log else f"z,.{max(decimals, default=0)}f"
-    axis.set_major_formatter(FuncFormatter(lambda value, _: format(value, shape).replace("-", "−")))
+
+    def tick_label(value: float, _: int) -> str:
+        if scale.is_log and high > 10_000 and value >= 1000:  # written out, they would touch
+            return f"{value / 1000:{shape}}k"
+        return format(value, shape).replace("-", "−")
+
+    axis.set_major_formatter(FuncFormatter(tick_label))
 
 
 def _settle(axes: Any) -> None:
