@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from benchmarks.evaluation import evaluation, scaling
-from benchmarks.generation import generation, guided_search
+from benchmarks.generation import chains, generation, guided_search
 from benchmarks.inputs import CORPUS
 from benchmarks.operations import attention, fused_loss, mapping, memory, portable_loss, sampling
 from benchmarks.training import dp_gan_step, head_share, lora_step, training_step, unlikelihood_run
@@ -14,7 +14,7 @@ from benchmarks.training import dp_gan_step, head_share, lora_step, training_ste
 PARTS = (
     *(mapping, attention, sampling, fused_loss, portable_loss, memory),
     *(training_step, head_share, lora_step, unlikelihood_run, dp_gan_step),
-    *(generation, guided_search, evaluation, scaling),
+    *(generation, chains, guided_search, evaluation, scaling),
 )
 
 if __name__ == "__main__":

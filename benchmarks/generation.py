@@ -12,10 +12,27 @@ from benchmarks.timing import Work, race, row
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.generation.search import Search
+from sparsetext.generation.stepper import Stepper
 from sparsetext.models.discriminators import Discriminators, Scorers
 from sparsetext.models.loading import LanguageModel
 
 NATIVE_DECODERS = "floormax:2e-5", "entmax:1.2@2.4"
+_TYPED_CHAINS = (
+    "repetition:1.1+top-k:20+top-p:0.95@0.7",
+    "dry:0.8+min-p:0.05",
+    "min-p:0.02+xtc:0.1",
+    "min-p:0.05+adaptive-p:0.5",
+    "repetition:1.1+floormax:0.003",
+    # These cut late or little, so several steps work on whole rows.
+    "dynamic-temperature:0.5+top-p:0.95",
+    "xtc:0.1+typical:0.95",
+    "top-p:0.99+typical:0.95@1.5",
+)
+CHAINS = {f"`{spec}`": spec for spec in _TYPED_CHAINS} | {
+    "twelve steps in llama.cpp's order": "repetition:1.1+presence:0.5+frequency:0.1+no-repeat:4+dry:0.8+top-n-sigma:3"
+    "+top-k:40+typical:0.95+top-p:0.95+min-p:0.05+xtc:0.1+dynamic-temperature:0.5"
+}
+_CHAIN_STEPS = 48
 
 
 def generation() -> None:
@@ -49,6 +66,35 @@ def _uneven_replies(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, 
     times = race({**{spec: partial(ours, spec) for spec in NATIVE_DECODERS}, "peer": peer}, 3)
     for spec in NATIVE_DECODERS:
         row(f"16 replies of 4 to 64 tokens, gpt2, `{spec}`", times[spec], "stock, top-p 0.9", times["peer"], at_most=1)
+
+
+def chains() -> None:
+    """A whole step of the decode loop: the decoder, and then the model. The runs take turns at every token.
+
+    Whole runs, one after another, would differ by more than the 15% that is in question.
+    """
+    source = LanguageModel(GPT2, "cpu")
+    prompts = blocks(source.tokenizer, 1)[0].view(16, 32).tolist()
+    first = Stepper(source.model)
+
+    def run_of(spec: str, logits: torch.Tensor) -> Work:
+        stepper = first.fork()
+        sampler = Sampler(source.decoder(spec), _CHAIN_STEPS)
+        live = new_generations(prompts, 0)
+
+        def step() -> None:
+            nonlocal logits
+            logits = stepper.step(sampler.draw(logits, live))
+
+        return step
+
+    with first.running():
+        logits = first.prefill(prompts, _CHAIN_STEPS + 1)
+        times = race(
+            {label: run_of(spec, logits) for label, spec in {"peer": "min-p:0.05", **CHAINS}.items()}, _CHAIN_STEPS
+        )
+    for label in CHAINS:
+        row(f"a step of 16 samples, gpt2, {label}", times[label], "`min-p:0.05`", times["peer"], at_most=1.15)
 
 
 def guided_search() -> None:

@@ -14,6 +14,7 @@ from tests import tiny
 CLASSES, WIDTH = 50_000, 8
 WAITS = "_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal", "bincount", "repeat_interleave"
 BY_INDEX = "take", "gather", "scatter_", "scatter_add_"  # they touch only what their index names
+CHAIN = "repetition:1.1+no-repeat:3+dry:0.8+top-k:20+top-p:0.95+xtc:0.1+dynamic-temperature:0.5+adaptive-p:0.5"
 FUSED = {
     "entmax": (sparsetext.linear_entmax_loss, sparsetext.entmax_loss, sparsetext.entmax_sample, 1.2, 1.3),
     "floormax": (sparsetext.linear_floormax_loss, sparsetext.floormax_loss, sparsetext.floormax_sample, 2e-5, 3.3),
@@ -107,7 +108,7 @@ class TestInPlainPyTorch:
         assert cost.rest <= 16
 
     @pytest.mark.parametrize(
-        "decoder", ["floormax:1e-3", "entmax:1.2@1", "top-p:0.9", "top-k:5", "min-p:0.1", "greedy"]
+        "decoder", ["floormax:1e-3", "entmax:1.2@1", "top-p:0.9", "top-k:5", "min-p:0.1", "greedy", CHAIN]
     )
     def test_a_decode_step_waits_once(self, counted, decoder):
         pair, waits = (tiny.model("llama", eos_token_id=None), tiny.tokenizer()), []

@@ -67,7 +67,8 @@ class Decoder:
             chance, acted, spared = result
             if chance in (0, 1):
                 return rest(acted if chance else spared)
-            if any(each.has_state or each.is_custom for each in later):  # a state can follow only one outcome
+            # A state can follow only one outcome, so with one there is no average, and asking for seeds refuses.
+            if context.has_dice or any(each.has_state or each.is_custom for each in later):
                 return rest(acted.where(logits.column([seed / 2**64 for seed in context.seeds]) < chance, spared))
             return Rows((rest(acted).dense * chance).add_(rest(spared).dense, alpha=1 - chance))
         if not later:

@@ -215,8 +215,7 @@ _CUTOFF = Values(lambda cutoff: 0 < cutoff < 1, "a probability between 0 and 1",
 
 @sampler("top-k", COUNT, sweep=(2, 5, 10, 20, 50, 200, 1000, 5000))
 def top_k(softmax: "Softmax", count: float) -> "Rows":
-    last_rank = min(int(count), softmax.costs.shape[1]) - 1
-    return softmax.with_gaps(-softmax.costs[:, last_rank, None])
+    return softmax.with_gaps(softmax.gap_of_best(int(count)))
 
 
 @sampler("top-p", _SHARE, sweep=(0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995))

@@ -69,7 +69,7 @@ class Context(NamedTuple):
 
     @property
     def has_dice(self) -> bool:
-        return all(history.seed is not None for history in self.histories)
+        return bool(self.histories) and all(history.seed is not None for history in self.histories)
 
     @property
     def seeds(self) -> list[int]:

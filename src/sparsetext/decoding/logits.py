@@ -21,6 +21,7 @@ from sparsetext.ops.backends.interface import widest_dtype, working_dtype
 
 NOT_FINITE = "The model's logits hold NaN or infinity. Check its weights, or use a wider precision."
 _RANKS_AT_A_TIME = 4096
+_FEW_RANKS = 256  # so many are picked out faster than the row is sorted
 
 
 class Logits:
@@ -62,7 +63,7 @@ class Logits:
 
     def where(self, rows: Tensor, others: "Logits") -> "Logits":
         """These in the rows that are marked, and the others elsewhere."""
-        if self.values.is_cpu and rows.all():
+        if backend_for(self.values).ON_HOST and rows.all():
             return self
         return self.replaced(self.values.where(rows.view(-1, 1), others.values))
 
@@ -96,7 +97,7 @@ class Logits:
 
         Columns keep their order. A row with fewer than the widest repeats its last column, with a logit of -inf.
         """
-        if not self.values.is_cpu:  # an accelerator would have to be waited for
+        if not backend_for(self.values).ON_HOST:  # an accelerator would have to be waited for
             return None
         count, width = self.values.shape
         values = self._chunk.values.detach().numpy()
@@ -169,6 +170,13 @@ class Softmax(Rows):
         """Multiply each probability, and renormalise. It serves any rule, but scores more slowly than a band."""
         weights = self.dense * factors
         return Rows(weights.div_(weights.sum(-1, keepdim=True)))
+
+    def gap_of_best(self, count: int) -> Tensor:
+        """Of the last among so many best tokens, [rows, 1]."""
+        count = min(count, self._chunk.values.shape[1])
+        if count > _FEW_RANKS or "sorted_costs" in vars(self._chunk):
+            return -self.costs[:, count - 1, None]
+        return self._tempered(self._chunk.values.topk(count).values[:, -1:] - self._chunk.top)
 
     def count_holding(self, share: float) -> Tensor:
         """How many of the most probable tokens it takes to reach this share."""

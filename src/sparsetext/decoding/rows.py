@@ -1,10 +1,12 @@
 """What a decoder returns: distributions that give what scoring needs, and are built in full only on demand."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sparsetext.ops.backends import backend_for, summarise
@@ -40,7 +42,8 @@ class Rows:
     @cached_property
     def scores(self) -> Tensor:
         """The logits that the next step of a chain gets. A truncation leaves those that it keeps as they were."""
-        return self.dense.log()
+        least = torch.finfo(self.dense.dtype).tiny  # a CPU takes the logarithm of 0 ten times as slowly
+        return self.dense.clamp(min=least).log_().masked_fill_(self.dense == 0, -math.inf)
 
     def answer(self, query: Query) -> Answer:
         peak, squares, support = backend_for(self.dense).summaries(self.dense)
@@ -52,7 +55,20 @@ class Rows:
 
     def draw(self, uniform: Tensor) -> Draws:
         """Where each row's cumulative distribution reaches its `uniform`, which is NaN for an invalid row."""
-        return Draws.of(*SparseRows(Layout(), self.dense, uniform[:, None]).draw(uniform).tolist())
+        if not backend_for(self.dense).ON_HOST:
+            return Draws.of(*SparseRows(Layout(), self.dense, uniform[:, None]).draw(uniform).tolist())
+        draws = [_draw_from(*row) for row in zip(self.dense.detach().numpy(), uniform.tolist(), strict=True)]
+        return Draws.of(*map(list, zip(*draws, strict=True)))
+
+
+def _draw_from(p: np.ndarray, uniform: float) -> tuple[int, float, int]:
+    """The token, its probability and the support. Only the support is summed, which on a CPU saves most of the time."""
+    support = np.flatnonzero(p > 0)
+    if math.isnan(uniform) or not len(support):
+        return -1, math.nan, 0
+    running = p[support].cumsum(dtype=np.float64)
+    token = support[running.searchsorted(uniform * running[-1])]
+    return token, float(p[token]), len(support)
 
 
 @dataclass(eq=False)

@@ -210,7 +210,7 @@ def dynamic_temperature(logits: "Logits", spread: float, context: "Context") -> 
     exponent, centre = context.settings.values()
     lowest = max(centre - spread, 0)
     softmax = logits.softmax(1.0)
-    most_entropy = (logits.values > -math.inf).sum(-1, keepdim=True).clamp_(min=2).log()
+    most_entropy = (logits.values > -math.inf).sum(-1, keepdim=True).clamp_(min=2).to(logits.values.dtype).log()
     share = (softmax.entropy / most_entropy).clamp_(0, 1)
     temperatures = lowest + (centre + spread - lowest) * share**exponent
     return logits.replaced(logits.values / temperatures.clamp_(min=_LEAST_TEMPERATURE))
