@@ -1,7 +1,10 @@
 """Items from texts alone, and raters who use an assigner directly."""
 
 from sparsetext.rating.database import Session, new_rater
+from sparsetext.rating.decisions import set_left_out
+from sparsetext.rating.importing import Merge
 from sparsetext.rating.items import Items
+from sparsetext.rating.sheets import read_sheet
 from sparsetext.studies.result import Result
 
 
@@ -25,6 +28,24 @@ def joined(assigner, name, **settings):
         database.put_rater(rater := new_rater(str(name)))
         database.put_settings(assigner.settings.model_copy(update=settings))
     return rater
+
+
+def take(assigner, form, encoding="utf-8", **options):
+    """{0}, {1} and so on stand for items. Returns all that the owner is told."""
+    content = form if isinstance(form, bytes) else form.format(*(item.id for item in assigner.wanted)).encode(encoding)
+    sheet = read_sheet("crowd.csv", content, encoding)
+    with assigner.changing() as database:
+        return Merge(database, assigner.items).take(sheet, **options)
+
+
+def counted(assigner):
+    stored = assigner.database.snapshot()
+    return sorted((stored.raters[each.rater].label, each.answer) for each in stored.ratings())
+
+
+def leave_out(assigner, id, is_left_out=True):
+    with assigner.changing() as database:
+        set_left_out(database, database.worker(id), is_left_out)
 
 
 def work(assigner, rater, most=1000, choose=None):

@@ -1,10 +1,11 @@
-"""Makes 875cdeb.zip or 228687f.zip: a study that made-up raters rated with that release. Neither is edited later.
+"""Makes 875cdeb.zip, 228687f.zip or 482dc9d.zip: a study that made-up raters rated at that commit. None is edited.
 
 PYTHONPATH=RELEASE/src python -m tests.rating.released 228687f
 """
 
 import contextlib
 import json
+import os
 import random
 import shutil
 import sys
@@ -101,11 +102,37 @@ def rate_in_format_2():
     return keys | {"raters": seen, "platform": codes + addresses}
 
 
+def rate_in_format_3():
+    """Both tasks on the first 12 prompts, with every kind of import. The server is killed."""
+    os.environ["XDG_STATE_HOME"] = str(Path("state").resolve())
+    draw = random.Random(0)
+
+    def choose(texts):
+        return draw.choice("123456" if len(texts) == 1 else ["a", "b", "tie"])
+
+    with rating("out") as site:
+        site.ask(prompts=12)
+        for worker in "careless", "rejected":
+            site.work(site.start(workerId=worker), 3, choose)
+        site.leave_out("careless")
+        site.upload("WorkerId,AssignmentStatus\nrejected,Rejected\n")
+        lines = [f"{row['item']},{rater},{choose('x')},7,\n" for row in site.sheet("items") for rater in "uv"]
+        site.upload("item,rater,answer,seconds,status\n" + "".join(lines).replace(",\n", ",Rejected\n", 1))
+        site.ask("choice", prompts=12, ratings_per_item=2)
+        for name in "Ann", "Ben", "Cy", "Di":
+            site.work(site.start(name), choose=choose)
+        for name in "ratings", "raters", "items":
+            Path(f"{name}.csv").write_bytes(site.file(name))
+        site.web.get(f"{site.owner}/report").raise_for_status()
+    shutil.rmtree("model")
+    return {"join": site.join.rpartition("/")[2], "owner": site.owner.rpartition("/")[2]}
+
+
 if __name__ == "__main__":
     release = sys.argv[1]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_study()
-        rate = {"875cdeb": rate_in_format_1, "228687f": rate_in_format_2}[release]
+        rate = {"875cdeb": rate_in_format_1, "228687f": rate_in_format_2, "482dc9d": rate_in_format_3}[release]
         Path("seen.json").write_text(json.dumps(rate()))
         shutil.rmtree("out/figures")
         shutil.make_archive(str(Path(__file__).with_name(release)), "zip")

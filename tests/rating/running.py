@@ -53,6 +53,10 @@ class Site:
     def upload(self, content, name="crowd.csv", **form):
         return self.web.post(f"{self.owner}/import", files={"file": (name, content)}, data=form)
 
+    def take_back(self, name):
+        id = re.search(rf'(?s)<bdi>{name}</bdi>.*?name="id" value="(\w+)"', self.web.get(self.owner).text)[1]
+        return self.web.post(f"{self.owner}/imports", data={"id": id, "taken_back": 1})
+
     def leave_out(self, rater, left_out=1):
         form = {"rater": self.pseudonym(rater), "left_out": left_out}
         self.web.post(f"{self.owner}/raters", data=form).raise_for_status()

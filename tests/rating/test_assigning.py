@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
-from sparsetext.rating import assigning
+from sparsetext.rating import assigning, items
 from sparsetext.rating.assigning import workload
 from sparsetext.rating.metrics import Tally
-from tests.rating.made_up import items_of, joined, work
+from tests.rating.made_up import items_of, joined, leave_out, work
 
 
 def with_many_prompts(assigner):
@@ -20,8 +20,8 @@ def test_coverage_stays_even_when_raters_stop_early_and_nobody_gets_a_text_twice
     draw = random.Random(0)
     for number in range(40):
         given = work(assigner, joined(assigner, number, task=task, ratings_per_item=3), draw.randint(1, 16))
-        items = [assigner.items.by_id[each.item] for each in given]
-        assert set(Counter((item.context, text) for item in items for text in item.texts).values()) <= {1}
+        shown = [assigner.items.by_id[each.item] for each in given]
+        assert set(Counter((item.context, text) for item in shown for text in item.texts).values()) <= {1}
         counts = [assigner.counts[item.id] for item in assigner.wanted]
         assert max(counts) - min(counts) <= 2
     assert counts == [3] * (72 if task == "typicality" else 48)
@@ -82,8 +82,17 @@ def test_the_total_that_a_rater_sees_comes_true_with_checks_in_it(assigner):
 
 
 def test_the_items_of_a_rater_who_is_left_out_go_to_others(assigner):
-    first = work(assigner, careless := joined(assigner, "careless", prompts=2, ratings_per_item=1))
+    first = work(assigner, joined(assigner, "careless", prompts=2, ratings_per_item=1))
     assert not work(assigner, careful := joined(assigner, "careful"))
-    with assigner.changing() as database:
-        database.put_rater(careless._replace(left_out=True))
+    leave_out(assigner, "careless")
     assert {each.item for each in work(assigner, careful)} == {each.item for each in first}
+
+
+@pytest.mark.parametrize("most", [1000, 60])
+def test_the_rated_prompts_are_a_random_part_that_grows_with_the_setting(monkeypatch, most):
+    monkeypatch.setattr(items, "MOST_PROMPTS", most)
+    made = items_of([(f"{n}", "") for n in range(400)], x=["Text."] * 400)
+    few, more = ({int(item.context) for item in made.of("typicality", count)} for count in (20, 60))
+    assert few < more and len(more) == 60
+    assert all(7 <= count <= 23 for count in Counter(number // 100 for number in more).values())
+    assert {item.context for item in made.by_id.values()} >= set(map(str, range(60)))  # which were once asked about

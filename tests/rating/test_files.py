@@ -5,8 +5,8 @@ import html
 import io
 import json
 import random
+import re
 import unicodedata
-from collections import Counter
 
 import pytest
 
@@ -14,22 +14,8 @@ from sparsetext import InputError
 from sparsetext.common.spreadsheets import as_csv, as_upload_csv, unguarded
 from sparsetext.rating import exports
 from sparsetext.rating.database import Rater, Session, new_rater
-from sparsetext.rating.importing import Merge, read_sheet
-from tests.rating.made_up import items_of, joined, work
+from tests.rating.made_up import counted, items_of, joined, take, work
 from tests.rating.running import rows_of, words_on
-
-
-def take(assigner, form, encoding="utf-8"):
-    """{0}, {1} and so on stand for items. Returns all that the owner is told."""
-    content = form if isinstance(form, bytes) else form.format(*(item.id for item in assigner.wanted)).encode(encoding)
-    lines = read_sheet("crowd.csv", content, encoding, outcome := Counter())
-    with assigner.changing() as database:
-        return Merge(database, assigner.items, outcome).take(lines)
-
-
-def counted(assigner):
-    stored = assigner.database.snapshot()
-    return sorted((stored.raters[each.rater].label, each.answer) for each in stored.ratings())
 
 
 def as_table(rows):
@@ -97,7 +83,48 @@ def test_answers_that_a_platform_packs_as_json(assigner, packed, answers):
 def test_a_file_with_a_bad_line_adds_nothing(assigner, last, message):
     with pytest.raises(InputError, match=f"crowd.csv.*{message}"):
         take(assigner, f"item,rater,answer,rating\n{{0}},w,3,\n{last}\n")
-    assert not assigner.database.snapshot().raters
+    assert not assigner.database.raters() and not assigner.database.imports()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "seconds"),
+    [
+        ("1,200", "3,5", [1.2, 3.5]),
+        ("1.200", "7.125", [1.2, 7.125]),
+        ("1,200", "7", None),
+        ("1.200", "7", None),
+        ("1.200", "3,5", None),
+        ("1,200", "", None),
+    ],
+)
+def test_seconds_with_three_digits_after_a_mark_are_read_by_their_column_or_refused(assigner, first, second, seconds):
+    form = f"item;rater;answer;seconds\n{{0}};w;3;{first}\n{{1}};w;3;{second}\n"
+    if seconds:
+        take(assigner, form)
+        assert [each.seconds for each in assigner.database.snapshot().ratings()] == seconds
+    else:
+        with pytest.raises(InputError, match=r"line 2: .* can be 1200 or 1\.2"):
+            take(assigner, form)
+
+
+@pytest.mark.parametrize(
+    ("id", "saved"), [("Łukasz", "?ukasz"), ("Łukasz", "Lukasz"), ("1-2", "2-Jan"), ("MAR1", "46082"), ("2-Jan", "1-2")]
+)
+def test_new_raters_are_named_first_where_a_spreadsheet_may_have_changed_an_id(assigner, id, saved):
+    assert f"New raters: {id}, v." in take(assigner, f"item,rater,answer\n{{0}},{id},3\n{{0}},v,4\n")
+    answers = f"item,rater,answer\n{{0}},{saved},3\n{{0}},v,4\n"
+    for form in answers, f"rater,status\n{saved},rejected\n":
+        with pytest.raises(InputError, match=f"new: {re.escape(saved)}[.].*change: {id}[.]"):
+            take(assigner, form)
+    assert len(counted(assigner)) == 2
+    assert take(assigner, answers, are_new_confirmed=True).startswith("Added 1 ")
+
+
+def test_imported_answers_go_to_the_rater_who_typed_that_id(assigner):
+    with assigner.changing() as database:
+        database.put_rater(rater := new_rater("", "A1 Worker"))
+    (given,) = work(assigner, rater, 1)
+    assert take(assigner, f"item,rater,answer\n{given.item},a1 worker,3\n").startswith("Added 0 ")
 
 
 def test_an_answer_under_an_unknown_name_is_named(assigner):

@@ -17,7 +17,7 @@ def shown(prompt, true, generated, **options):
     return [
         (item.context, *item.texts)
         for row in ("true text", "x")
-        for item in items.of_system("typicality", row, 1).values()
+        for item in items.of_system("typicality", row).values()
     ]
 
 
@@ -66,15 +66,63 @@ def test_half_a_word_is_not_shown():
         ("The cat", "'s hat", ("The cat's", "hat")),
         ("The cat", "fish swam", ("The catfish", "swam")),
         ("The cat", ".\n\n", ("The cat.", "")),
+        ("It holds 2", ".5 litres", ("It holds 2.5", "litres")),
+        ("It holds 2", " @.@ 5 litres", ("It holds 2.5", "litres")),
+        ("A well", "-known cat", ("A well-known", "cat")),
     ],
 )
 def test_what_clings_to_the_prompts_last_word_is_shown_with_it(prompt, generated, expected):
     assert shown(prompt, " True.", generated)[1] == expected
 
 
-def test_a_pair_that_disagrees_on_the_last_word_shows_it_in_both():
-    (item,) = items_of([("The cat", " sat.")], x=[", sitting."]).of("choice", 1)
-    assert (item.context, set(item.texts)) == ("The", {"cat sat.", "cat, sitting."})
+@pytest.mark.parametrize("space", ["", " "])
+@pytest.mark.parametrize("text", [".NET is the best", ".5 litres", "...and then", "!important, it says", "= 5 apples"])
+def test_a_first_word_stays_as_written(space, text):
+    assert shown("I say", space + text, space + text) == [("I say", text)] * 2
+
+
+def test_signs_of_a_sum_stay_where_they_are():
+    assert shown("2 - 7 =", "-5", " -5") == [("2 - 7 =", "-5")] * 2
+    assert shown("It is", "-5 degrees", " -5 degrees") == [("It is", "-5 degrees")] * 2
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '"It works?" "So," he said.',
+        '"It works?""So," he said.',
+        "\u201cIt works ? \u201d \u201cSo , \u201d he said .",
+        "\u201cIt works?\u201d\u201cSo,\u201d he said.",
+        '" It works ? " " So , " he said .',
+        "`` It works ? '' `` So , '' he said .",
+        "\"It works?'' \u201cSo,''he said.",
+        "''It works?'' ''So,'' he said.",
+    ],
+)
+def test_quotes_are_readable_and_alike(written):
+    assert shown("Then", " x", f" {written}")[1] == ("Then", '"It works?" "So," he said.')
+
+
+@pytest.mark.parametrize("quotes", ["\u201d \u201c", '" "', "'' ``"])
+def test_a_quotation_may_close_that_never_opened(quotes):
+    assert shown("It", " x", f" works? {quotes}So")[1] == ("It", 'works?" "So')
+
+
+@pytest.mark.parametrize("text", ["f''(x) is 0", "x = '' or g('')", 'x = "" or g("a")', "```python x```", '他说"好"了'])
+def test_marks_that_are_no_quotation_stay(text):
+    assert shown("So", " x", f" {text}")[1] == ("So", text)
+
+
+@pytest.mark.parametrize(("generated", "expected"), [(". Then it left.", "Then it left."), ("'s day.", "'s day.")])
+def test_a_pair_shows_the_whole_prompt_and_no_stray_punctuation(generated, expected):
+    (item,) = items_of([("Long ago", " So this is it.")], x=[generated]).of("choice", 1)
+    assert (item.context, set(item.texts)) == ("Long ago", {"So this is it.", expected})
+
+
+def test_the_check_of_form_also_sees_pairs():
+    cases = [(f"Number {n} and the cat", " Sat on it.") for n in range(30)]
+    blindness = items_of(cases, x=["'s Sat on it."] * 30).blindness
+    assert list(blindness.exposed) == ["x, in the choice task"]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -82,7 +130,7 @@ def test_no_context_shows_another_items_true_text(order):
     turns = tiny.chat("A table, please.", "For how many?", "Two.", "Booked.")["messages"]
     cases = [(turns[:1], turns[1]["content"]), (turns[:3], turns[3]["content"])][::order]
     items = items_of([*cases, (turns[2:3], "Of what?")], x=["One.", "Two.", "Three."])
-    assert items.prompts == [0, 2]
+    assert sorted(items.prompts) == [0, 2]
     assert len(items.of("typicality", 3)) == 4
 
 

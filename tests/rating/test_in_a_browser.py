@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+import sparsetext
+from tests import tiny
 from tests.browser import DESKTOP, HOSTILE, PHONE, chromium, fits
 from tests.rating.running import SCALE, made_up_answer, rating
 from tests.studies.bare import read_result
@@ -145,3 +147,23 @@ def test_a_double_tap_answers_one_item_and_a_cyrillic_keyboard_has_its_keys(brow
         page.dispatch_event("body", "keydown", {"key": "\u0435", "code": "KeyT"})
     assert page.locator("h1").inner_text().startswith("3 of")
     assert [row["answer"] for row in site.sheet()][1:] == ["tie"]
+
+
+def test_no_answer_works_before_both_long_texts_have_been_on_a_small_screen(browser, tmp_path):
+    texts = tiny.write_lines(tmp_path / "texts.jsonl", [{"id": 1, "text": "Long and wordy it goes on. " * 40}])
+    data = [{"id": 1, "prompt": "It began. " * 90, "reference": " So it really went on and on. " * 40}]
+    sparsetext.study({"data": data, "max-new-tokens": 400, "systems": {"a": {"texts": texts}}}, tmp_path / "out")
+    with rating(tmp_path / "out") as site:
+        site.ask("choice")
+        (page := new_page(browser, PHONE)).goto(site.join)
+        use(page, "button", "Start")
+        page.set_viewport_size({"width": 360, "height": 640})
+        page.clock.run_for(1000)
+        last_text = page.locator(".text").last
+        while not is_on_screen(last_text):
+            assert page.locator(".answers").bounding_box()["y"] > 640
+            page.keyboard.press("b")
+        assert not site.sheet()
+        with page.expect_navigation():
+            page.keyboard.press("b")
+        assert len(site.sheet()) == 1

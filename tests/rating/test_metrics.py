@@ -4,7 +4,7 @@ import pytest
 
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.metrics import Tally
-from tests.rating.made_up import items_of, joined, work
+from tests.rating.made_up import items_of, joined, leave_out, work
 
 
 def tally(assigner):
@@ -21,11 +21,10 @@ def for_baseline(item):
 
 def test_each_missing_metric_says_what_it_needs(assigner):
     assert all(need in notes(assigner) for need in ("No answer counts yet", "mean rating needs", "HUSE needs"))
-    work(assigner, rater := joined(assigner, "one", ratings_per_item=1), 9)
+    work(assigner, joined(assigner, "one", ratings_per_item=1), 9)
     needs = "needs 2 raters and 5 prompts", "win rate needs", "baseline has 0", "Ask for 2 or more ratings per item"
     assert [need for need in needs if need not in notes(assigner)] == []
-    with assigner.changing() as database:
-        database.put_rater(rater._replace(left_out=True))
+    leave_out(assigner, "one")
     assert "All raters are left out" in notes(assigner)
 
 
@@ -48,3 +47,15 @@ def test_equal_texts_are_not_asked_about_and_count_as_ties(assigner):
     low, high = rate.interval
     assert 0 < low < rate.value == 0.25 < high < 0.5
     assert "ties unasked: y: 10" in notes(assigner)
+
+
+def test_no_setting_moves_a_finished_win_rate(assigner):
+    items = items_of([(f"{n}", "") for n in range(30)], x=["Base"] * 30, y=["Base", "Base", "No"] * 10)
+    assigner = Assigner(assigner.database, items)
+    for name in "12":
+        work(assigner, joined(assigner, name, task="choice"), choose=for_baseline)
+    finished = tally(assigner).metrics("y")
+    assert finished.scores["win_rate"].value == pytest.approx(1 / 3)
+    for prompts in 1, 5, 1000:
+        joined(assigner, "nobody", task="typicality", prompts=prompts, ratings_per_item=1)
+        assert tally(assigner).metrics("y") == finished

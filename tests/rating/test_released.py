@@ -1,4 +1,4 @@
-"""Ratings that releases 875cdeb and 228687f stored. released.py made them."""
+"""Ratings that 875cdeb, 228687f and 482dc9d stored, in formats 1, 2 and 3. released.py made them."""
 
 import json
 import shutil
@@ -12,12 +12,13 @@ import pytest
 import sparsetext
 from sparsetext import InputError
 from sparsetext.common.cache import digest
-from sparsetext.rating import folders
-from sparsetext.rating.items import Items
+from sparsetext.rating import folders, items
 from sparsetext.studies import folder as stored
 from tests import forked
 from tests.rating.running import code_on, rating, rows_of, secrets_in, texts_on
 from tests.studies.bare import read_result
+
+IDS = "a0aebf96d7b3", "9ae5579fa4f8", "bdcbad5567e5"
 
 
 @pytest.fixture
@@ -89,10 +90,34 @@ def test_links_codes_and_files_keep_working(old):
         assert "No more are needed" in site.overview()
 
 
-def test_todays_items_keep_their_ids(old):
-    """Stored ratings depend on them. To show texts in another form, keep this one as form.py keeps that of format 1."""
-    items = Items(stored.read_result(old / "out"))
-    assert digest(sorted(id for id in items.by_id if not items.is_format_1(id)))[:12] == "9ae5579fa4f8"
+def test_items_keep_their_ids_in_every_form(old, monkeypatch):
+    """Stored ratings depend on them. To show texts in another form, keep this one in earlier_forms.py."""
+    result = stored.read_result(old / "out")
+    for form, ids in zip((items.FORM, *items.EARLIER_FORMS), IDS, strict=True):
+        monkeypatch.setattr(items, "FORM", form)
+        monkeypatch.setattr(items, "EARLIER_FORMS", ())
+        assert digest(sorted(items.Items(result).by_id))[:12] == ids
+
+
+def test_format_3_opens_whole_and_its_imports_can_be_taken_back(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("482dc9d.zip"), tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    then = read_result(tmp_path / "out")["ratings"]
+    with rating(tmp_path / "out") as site:
+        assert site.owner.endswith(json.loads((tmp_path / "seen.json").read_text())["owner"])
+        assert "Added 0 answers" in site.upload((tmp_path / "ratings.csv").read_bytes(), "ours.csv").text
+        site.take_back("ours.csv")
+        assert site.file("ratings") == (tmp_path / "ratings.csv").read_bytes()
+        assert [row[:-2] for row in rows_of(site.file("raters"))] == rows_of((tmp_path / "raters.csv").read_bytes())
+        assert "No more are needed" in site.overview()  # though other prompts would be drawn today
+        site.web.get(f"{site.owner}/report").raise_for_status()
+        now = read_result(tmp_path / "out")["ratings"]
+        assert (now["tasks"], now["left_out"], now["unattached"]) == (then["tasks"], 2, 0)
+        assert [row["rating"] for row in now["rows"]] == [row["rating"] for row in then["rows"]]
+        assert now["rows"][1]["win_rate"] == then["rows"][1]["win_rate"] > 0
+        site.take_back("All files before the upgrade")
+        left_out = {row["name"] or row["rater"]: row["left_out"] for row in site.sheet("raters")}
+        assert left_out == {"careless": "1"} | dict.fromkeys(["rejected", "Ann", "Ben", "Cy", "Di"], "0")
 
 
 def test_a_migration_that_fails_changes_nothing(old, monkeypatch):
@@ -109,7 +134,7 @@ def test_a_migration_that_fails_changes_nothing(old, monkeypatch):
 
 def test_a_newer_or_damaged_database_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "ratings.sqlite"
-    sqlite3.connect(path).execute("PRAGMA user_version = 4").connection.close()
+    sqlite3.connect(path).execute("PRAGMA user_version = 5").connection.close()
     for content, message in (path.read_bytes(), "Upgrade"), (b"not a database" * 99, "Cannot open"):
         path.write_bytes(content)
         with pytest.raises(InputError, match=message), folders.open_database(tmp_path):
@@ -136,7 +161,7 @@ def test_format_2_keeps_its_links_sessions_codes_and_metrics(killed):
         assert secrets_in(folder, secrets_of(killed)) == []
         assert (site.join.rpartition("/")[2], site.owner.rpartition("/")[2]) == (seen["join"], seen["owner"])
         assert site.file("ratings") == (killed / "ratings.csv").read_bytes()
-        assert [row[:-1] for row in rows_of(site.file("raters"))] == rows_of((killed / "raters.csv").read_bytes())
+        assert [row[:-3] for row in rows_of(site.file("raters"))] == rows_of((killed / "raters.csv").read_bytes())
         assert "Added 0 answers" in site.upload((killed / "ratings.csv").read_bytes()).text
         site.web.get(f"{site.owner}/report").raise_for_status()
         now = read_result(folder)["ratings"]
@@ -176,7 +201,7 @@ from sparsetext.rating import folders
 def die_at(step):
     left = itertools.count(step, -1)
     def trace(frame, event, _):
-        if frame.f_code.co_name in ("open_database", "_upgrade", "_connect", "_copy_format_2"):
+        if frame.f_code.co_filename == folders.__file__ and frame.f_code.co_name != "_with_checks_first":
             if frame.f_lineno not in seen and next(left) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
             seen.add(frame.f_lineno)

@@ -11,7 +11,7 @@ def codes(site):
     return {row["rater"]: row["code"] for row in site.sheet("raters")}
 
 
-@pytest.mark.parametrize("key", ["PROLIFIC_PID", "workerId"])
+@pytest.mark.parametrize("key", ["PROLIFIC_PID", "workerId", "participantId", "worker_id"])
 def test_a_platforms_id_is_the_rater_in_the_browser_that_first_had_it(site, key):
     site.ask(items_per_rater=3)
     other_tab = {"ticket": "t" * 32}
@@ -43,7 +43,7 @@ def test_an_id_alone_gives_neither_the_work_nor_the_code(site, answers):
     ]
     assert {(page.status_code, "another browser" in page.text) for page in strangers} == {(403, True)}
     assert not [page for page in (plain_link, *strangers) if token in page.text or "THECODE" in page.text]
-    assert "1 of 2" in site.start("abc").text  # who types it as a name is someone else
+    assert site.start("abc").status_code == 403  # nor does typing it
     for id in "abc", site.pseudonym("abc"):
         assert {site.web.get(f"{site.root}/{start}/{id}").status_code for start in ("r", "owner")} == {404}
 
@@ -52,6 +52,16 @@ def test_a_rater_with_no_id_returns_by_the_plain_link(site):
     site.start("first")
     page = site.web.post(site.join, data={"ticket": "t" * 32, "name": "second"})
     assert site.follow(site.web.get(site.join), "Go on as second").url == page.url
+
+
+def test_one_typed_id_is_one_rater(site):
+    first = site.work(site.start("Łukasz K"), 1)
+    site.web.post(site.join, data={"ticket": "t" * 32, "name": "someone else"})
+    assert site.web.post(site.join, data={"ticket": "u" * 32, "name": "Łukasz K"}).url == first.url
+    for second_browser in site.start(" łukasz  k"), site.web.get(site.join, params={"workerId": "ŁUKASZ K"}):
+        assert (second_browser.status_code, "another browser" in second_browser.text) == (403, True)
+    assert [texts_on(site.start()) != [] for _ in range(2)] == [True, True]
+    assert [row["name"] for row in site.sheet("raters")] == ["Łukasz K", "someone else", "", ""]
 
 
 def test_the_owner_gives_a_rater_a_new_link_which_closes_the_old(site):
@@ -76,7 +86,21 @@ def test_a_link_that_holds_no_single_id_is_refused(site):
     site.start()
     (made_up_id,) = codes(site)
     queries = "PROLIFIC_PID={{%PROLIFIC_PID%}}", "workerId=a&PROLIFIC_PID=b", "workerId=a%0Ab", f"workerId={made_up_id}"
+    queries += "PROLIFIC_PID=", "PROLIFIC_PID", "workerId=%20&hitId=h", "STUDY_ID=s", "uid=a", "workerId=[WORKER_ID]"
     assert {site.web.get(f"{site.join}?{query}").status_code for query in queries} == {400}
+    for query in "fbclid=x&utm_source=y", "PROLIFIC_PID=&PROLIFIC_PID=a":
+        assert site.web.get(f"{site.join}?{query}").status_code == 200
+
+
+def test_the_owner_sees_who_is_in_the_middle_of_a_second_task(site):
+    site.ask(items_per_rater=2)
+    end = site.work(site.start(workerId="w"))
+    site.ask("choice", items_per_rater=2)
+    assert "not finished" not in site.overview()
+    page = site.work(site.follow(site.web.get(end.url), "Go on"), 1)
+    assert ("choice not finished" in site.overview(), site.sheet("raters")[0]["unfinished"]) == (True, "choice")
+    site.work(page)
+    assert ("not finished" in site.overview(), site.sheet("raters")[0]["unfinished"]) == (False, "")
 
 
 def test_finishing_outlasts_every_change_and_only_a_finisher_has_a_code(site):

@@ -146,6 +146,9 @@ def test_ratings_reach_the_result_survive_a_kill_and_never_pass_to_new_texts(mad
     ]
     assert changed["unattached"] == sum("elsewhere" in (row["system_a"], row["system_b"]) for row in rows)
     assert (changed["rows"][0], changed["rows"][1]["rating"]) == (model, None)
+    with rating(folder) as site:
+        assert f"no longer has the texts of {changed['unattached']} answers" in site.overview()
+        assert sum(int(row["void"]) for row in site.sheet("raters")) == changed["unattached"]
     assert sparsetext.study(plan, folder)["ratings"] == ratings
 
 

@@ -78,7 +78,8 @@ class Assigner:
         task = self.settings.task
         expected = self._random.choice([a for a in ANSWERS[task] if a != "tie"]) if _is_check(rater, index) else None
         is_swapped = task == CHOICE and self._random.random() < 0.5
-        assignment = Assignment(rater.id, len(progress.assignments) + 1, task, id, is_swapped, expected, time.time())
+        position = max((each.position for each in progress.assignments), default=0) + 1
+        assignment = Assignment(rater.id, position, task, id, is_swapped, expected, time.time())
         with self.database.transaction:
             self.database.add_item(self.items.by_id[id])
             self.database.put_assignment(assignment)
@@ -153,7 +154,9 @@ class Assigner:
     def _recount(self) -> None:
         stored = self.database.snapshot()
         self.settings = stored.settings
-        self.wanted = self.items.of(self.settings.task, self.settings.prompts)
+        asked = (each.item for each in stored.assignments if each.task == self.settings.task)
+        begun = {self.items.prompt_of(id) for id in asked if id in self.items.by_id}
+        self.wanted = self.items.of(self.settings.task, self.settings.prompts, begun)
         self.topics = {item.id: self._topic(item.id) for item in self.wanted}
         self._prompts = {item.id: self.items.prompt_of(item.id) for item in self.wanted}
         self.counts = Counter(id for each in stored.ratings() for id in self._current(each))

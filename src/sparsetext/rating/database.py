@@ -2,17 +2,21 @@
 
 The public file lies in the study's folder, and knows raters by random pseudonyms alone. The private one holds every
 secret. Its rows count only where a public row points at them, so copies of a folder can share it.
+
+`entries` logs what files said and what the owner decided. Imported answers in `assignments`, and every `left_out` and
+`rejected`, follow from that log.
 """
 
 import json
 import re
 import secrets
 import sqlite3
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, field_validator
 from pydantic_core import PydanticCustomError
 
+from sparsetext.rating.ids import folded
 from sparsetext.rating.items import MOST_PROMPTS, TYPICALITY, Item, Task
 
 PUBLIC_TABLES = """
@@ -26,17 +30,31 @@ CREATE TABLE assignments (
 );
 CREATE TABLE finishes (rater TEXT NOT NULL, task TEXT NOT NULL, PRIMARY KEY (rater, task));
 """
+LOG_TABLES = """
+CREATE TABLE imports (id TEXT PRIMARY KEY, time REAL, taken_back INTEGER NOT NULL);
+CREATE TABLE entries (
+    source TEXT, rater TEXT NOT NULL, stored_at REAL NOT NULL, item TEXT NOT NULL, answer TEXT, seconds REAL,
+    decision TEXT, decided_at REAL
+);
+CREATE INDEX entries_by_rater ON entries (rater);
+CREATE INDEX entries_by_source ON entries (source);
+"""
 PRIVATE_TABLES = """
 CREATE TABLE IF NOT EXISTS keys (name TEXT PRIMARY KEY, key TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS platforms (id TEXT PRIMARY KEY, completion_code TEXT NOT NULL, return_url TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS people (id TEXT PRIMARY KEY, worker TEXT NOT NULL, name TEXT NOT NULL);
-CREATE INDEX IF NOT EXISTS workers_in_any_case ON people (worker COLLATE NOCASE);
+CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, name TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS sessions (id INTEGER PRIMARY KEY AUTOINCREMENT, token TEXT UNIQUE, rater TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS codes (rater TEXT, task TEXT, code TEXT, return_url TEXT, PRIMARY KEY (rater, task));
 """
 _RATERS = "SELECT id, worker, ifnull(name, ''), left_out, rejected, task FROM raters LEFT JOIN people USING (id)"
 _FINISHES = "SELECT rater, task, ifnull(code, '(lost)'), return_url FROM finishes LEFT JOIN codes USING (rater, task)"
+_IMPORTS = """
+SELECT id, name, time, taken_back, count(answer), count(decision)
+FROM imports JOIN entries ON source = id LEFT JOIN files USING (id) GROUP BY id ORDER BY imports.rowid DESC
+"""
 _PLATFORM_SETTINGS = "completion_code", "return_url"
+Decision = Literal["rejected", "approved", "left out", "taken in"]
 
 
 class Settings(BaseModel, frozen=True, extra="forbid", str_strip_whitespace=True):
@@ -73,6 +91,11 @@ class Rater(NamedTuple):
     def label(self) -> str:
         """What the owner knows them by."""
         return self.worker or self.id
+
+    @property
+    def known_as(self) -> str:
+        """A typed name may be a worker's id, so it stands for one person too."""
+        return self.worker or self.name or self.id
 
 
 def new_rater(worker: str, name: str = "") -> Rater:
@@ -112,9 +135,31 @@ class Finish(NamedTuple):
     return_url: str | None
 
 
+class Entry(NamedTuple):
+    """An imported answer, a decision on it, or a decision on the rater."""
+
+    source: str | None  # the import. None for the owner
+    rater: str
+    stored_at: float
+    item: str = ""
+    answer: str | None = None
+    seconds: float | None = None
+    decision: Decision | None = None
+    decided_at: float | None = None  # on the platform
+
+
+class Import(NamedTuple):
+    id: str
+    name: str | None  # of the file, if the private file knows it
+    time: float | None  # None for all that came before format 4, which are one import
+    taken_back: bool
+    answers: int
+    decisions: int
+
+
 class Snapshot(NamedTuple):
     settings: Settings
-    raters: dict[str, Rater]
+    raters: dict[str, Rater]  # who have started or have answers
     assignments: list[Assignment]
     finishes: list[Finish]
 
@@ -135,10 +180,12 @@ class Database:
         settings = dict(self._run("SELECT name, value FROM settings"))
         for _, *values in self._run("SELECT * FROM platforms WHERE id = ?", (settings.get("platform"),)):
             settings.update(zip(_PLATFORM_SETTINGS, values, strict=True))
+        assignments = [Assignment(*row) for row in self._run("SELECT * FROM assignments ORDER BY rater, position")]
+        with_work = {each.rater for each in assignments}
         return Snapshot(
             Settings.model_construct(**settings),
-            {row[0]: Rater(*row) for row in self._run(f"{_RATERS} ORDER BY raters.rowid")},
-            [Assignment(*row) for row in self._run("SELECT * FROM assignments ORDER BY rater, position")],
+            {id: rater for id, rater in self.raters().items() if rater.task or id in with_work},
+            assignments,
             [Finish(*row) for row in self._run(f"{_FINISHES} ORDER BY finishes.rowid")],
         )
 
@@ -160,10 +207,15 @@ class Database:
         row = self._run(f"{_RATERS} WHERE id = ?", (id,)).fetchone()
         return Rater(*row) if row else None
 
+    def raters(self) -> dict[str, Rater]:
+        """Also those of whom there is only a decision."""
+        return {row[0]: Rater(*row) for row in self._run(f"{_RATERS} ORDER BY raters.rowid")}
+
     def worker(self, id: str) -> Rater | None:
-        """In any letter case."""
-        row = self._run(f"{_RATERS} WHERE worker = ? COLLATE NOCASE ORDER BY worker != ?", (id, id)).fetchone()
-        return Rater(*row) if row else None
+        """Who came with this id or typed it, in any letter case."""
+        named = (rater for rater in self.raters().values() if rater.worker or rater.name)
+        alike = [rater for rater in named if folded(rater.known_as) == folded(id)]
+        return min(alike, key=lambda rater: rater.worker != id, default=None)
 
     def put_rater(self, rater: Rater) -> None:
         if rater.worker is not None:
@@ -193,6 +245,30 @@ class Database:
 
     def put_assignment(self, assignment: Assignment) -> None:
         self._run("REPLACE INTO assignments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", assignment)
+
+    def remove_assignment(self, assignment: Assignment) -> None:
+        self._run("DELETE FROM assignments WHERE rater = ? AND position = ?", (assignment.rater, assignment.position))
+
+    def entries(self, rater: str) -> list[Entry]:
+        """Oldest first, without those of imports that were taken back."""
+        query = "SELECT entries.* FROM entries LEFT JOIN imports ON source = id WHERE rater = ? AND taken_back IS NOT 1"
+        return [Entry(*row) for row in self._run(f"{query} ORDER BY entries.rowid", (rater,))]
+
+    def add_entry(self, entry: Entry) -> None:
+        self._run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entry)
+
+    def imports(self) -> list[Import]:
+        return [Import(*row) for row in self._run(_IMPORTS)]
+
+    def add_import(self, id: str, name: str, time: float) -> None:
+        self._run("INSERT INTO files VALUES (?, ?)", (id, name))
+        self._run("INSERT INTO imports VALUES (?, ?, 0)", (id, time))
+
+    def mark_import(self, id: str, is_taken_back: bool) -> None:
+        self._run("UPDATE imports SET taken_back = ? WHERE id = ?", (is_taken_back, id))
+
+    def raters_in(self, source: str) -> list[str]:
+        return [id for (id,) in self._run("SELECT DISTINCT rater FROM entries WHERE source = ?", (source,))]
 
     def finishes(self, rater: str) -> list[Finish]:
         return [Finish(*row) for row in self._run(f"{_FINISHES} WHERE rater = ? ORDER BY finishes.rowid", (rater,))]

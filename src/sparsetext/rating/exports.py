@@ -20,16 +20,24 @@ class RaterSummary(NamedTuple):
     checks: int
     checks_passed: int
     code: str  # one for each task that they finished
+    pseudonym: str
+    unfinished: str  # the task that they are in the middle of
+    void: int  # of their answers, those about texts that the study no longer has
 
 
-def rater_summaries(stored: Snapshot) -> Iterator[RaterSummary]:
+def rater_summaries(stored: Snapshot, items: Items) -> Iterator[RaterSummary]:
     answered = defaultdict[str, list[Assignment]](list)
+    waiting = dict[str, str]()  # the task of the last item on our pages, if that has no answer
     for assignment in stored.assignments:
+        if assignment.assigned_at:
+            waiting[assignment.rater] = "" if assignment.answer else assignment.task
         if assignment.answer:
             answered[assignment.rater].append(assignment)
     codes = defaultdict[str, list[str]](list)
     for finish in stored.finishes:
         codes[finish.rater].append(finish.code)
+        if waiting.get(finish.rater) == finish.task:
+            del waiting[finish.rater]
     for id, rater in stored.raters.items():
         times = [each.seconds for each in answered[id] if each.seconds is not None]
         yield RaterSummary(
@@ -40,21 +48,22 @@ def rater_summaries(stored: Snapshot) -> Iterator[RaterSummary]:
             checks=sum(bool(each.expected) for each in answered[id]),
             checks_passed=sum(each.answer == each.expected for each in answered[id]),
             code=", ".join(dict.fromkeys(codes[id])),
+            pseudonym=id,
+            unfinished=waiting.get(id, "") if codes[id] else rater.task or "",
+            void=sum(each.is_rating and each.item not in items.by_id for each in answered[id]),
         )
 
 
-def raters_sheet(stored: Snapshot) -> bytes:
-    header = "rater", "name", "left_out", *RaterSummary._fields[1:], "pseudonym"
-    rows = (
-        [rater.label, rater.name, int(not rater.counts), *rest, rater.id] for rater, *rest in rater_summaries(stored)
-    )
+def raters_sheet(stored: Snapshot, items: Items) -> bytes:
+    header = "rater", "name", "left_out", *RaterSummary._fields[1:]
+    rows = ([rater.label, rater.name, int(not rater.counts), *rest] for rater, *rest in rater_summaries(stored, items))
     return as_csv(header, rows)
 
 
 def ratings_sheet(database: Database, items: Items) -> bytes:
     """Without attention checks and rejected answers. A text that the study no longer has names no system."""
     stored = database.snapshot()
-    codes = {summary.rater.id: summary.code for summary in rater_summaries(stored)}
+    codes = {summary.rater.id: summary.code for summary in rater_summaries(stored, items)}
     rows = []
     for rating in sorted(stored.assignments, key=lambda each: stored.raters[each.rater].label):
         if rating.is_rating:

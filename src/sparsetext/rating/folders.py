@@ -14,13 +14,22 @@ from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError, require_extra
 from sparsetext.common.folders import STAGING
 from sparsetext.common.terminal import logger
-from sparsetext.rating.database import PRIVATE_TABLES, PUBLIC_TABLES, Assignment, Database, Finish, Settings, new_rater
+from sparsetext.rating.database import (
+    LOG_TABLES,
+    PRIVATE_TABLES,
+    PUBLIC_TABLES,
+    Assignment,
+    Database,
+    Finish,
+    Settings,
+    new_rater,
+)
 from sparsetext.rating.items import Items
 from sparsetext.rating.metrics import tally_ratings
 from sparsetext.studies.folder import RATINGS
 from sparsetext.studies.result import Ratings, Result
 
-_FORMAT = 3
+_FORMAT = 4
 # Temporary tables hide those of the file. Format 1 stored no finishing. But it gave out the next item the moment an
 # answer came, so a rater whose answer was not followed by one had seen the last page, and a code made from their token.
 _FORMAT_1_AS_2 = """
@@ -34,6 +43,18 @@ CREATE TEMP TABLE finishes AS SELECT rater, task, code_in_format_1(token, task),
     );
 CREATE TEMP TABLE raters AS SELECT id, name, left_out, 0,
     (SELECT task FROM deals WHERE rater = id AND dealt_at ORDER BY position DESC) FROM main.raters ORDER BY rowid;
+"""
+# Format 3 kept no log. All that files had added becomes one import, and who was left out the owner's decision.
+_FORMAT_3_TO_4 = f"""
+BEGIN;
+{LOG_TABLES}
+INSERT INTO imports VALUES ('earlier', NULL, 0);
+INSERT INTO entries SELECT 'earlier', rater, 0, item, answer, seconds, iif(rejected, 'rejected', NULL), NULL
+    FROM assignments WHERE answer NOT NULL AND expected IS NULL AND (session IS NULL OR rejected);
+INSERT INTO entries SELECT 'earlier', id, 0, '', NULL, NULL, 'rejected', NULL FROM raters WHERE rejected;
+INSERT INTO entries SELECT NULL, id, 0, '', NULL, NULL, 'left out', NULL FROM raters WHERE left_out;
+PRAGMA user_version = 4;
+COMMIT;
 """
 
 
@@ -89,26 +110,33 @@ def _connect(path: Path, with_secrets: bool) -> Database:
 
 
 def _upgrade(path: Path) -> None:
-    """A new file, which no secret has ever touched, replaces the old one in a single step."""
     if not path.exists() and Path(f"{path}-wal").exists():
         raise InputError(f"{path} is gone, but its -wal file holds ratings. Bring it back, or move that away.")
+    with closing(sqlite3.connect(path)) as stored:
+        (version,) = stored.execute("PRAGMA user_version").fetchone()
+        is_empty = not stored.execute("SELECT 1 FROM sqlite_master").fetchone()
+    if not (1 <= version <= _FORMAT or (is_empty and not version)):
+        raise InputError(f"{path} has a format that this sparsetext does not know. Upgrade sparsetext.")
+    if version < 3:
+        _replace_with_format_3(path, version)
+    if version < 4:
+        with closing(sqlite3.connect(path)) as stored:
+            stored.executescript(_FORMAT_3_TO_4)
+
+
+def _replace_with_format_3(path: Path, version: int) -> None:
+    """A new file, which no secret has ever touched, replaces the old one in a single step."""
     with closing(sqlite3.connect(path)) as old:
-        (version,) = old.execute("PRAGMA user_version").fetchone()
-        if version == _FORMAT:
-            return
-        is_empty = not old.execute("SELECT 1 FROM sqlite_master").fetchone()
-        if version not in (1, 2) and (version or not is_empty):
-            raise InputError(f"{path} has a format that this sparsetext does not know. Upgrade sparsetext.")
         old.execute("PRAGMA journal_mode = DELETE")  # which takes in the -wal file, and removes it
         staged = path.with_name(f".{path.name}{STAGING}")
         staged.unlink(missing_ok=True)  # SQLite discards the -wal file of an empty database
         with closing(sqlite3.connect(staged)) as public, public:
-            public.executescript(f"BEGIN; {PUBLIC_TABLES} PRAGMA user_version = {_FORMAT};")
+            public.executescript(f"BEGIN; {PUBLIC_TABLES} PRAGMA user_version = 3;")
             public.execute("INSERT INTO settings VALUES ('study', ?)", (secrets.token_hex(16),))
         if version == 1:
             old.create_function("code_in_format_1", 2, lambda token, task: digest(token, task)[:8].upper())
             old.executescript(_FORMAT_1_AS_2)
-        if not is_empty:
+        if version:
             new = _connect(staged, with_secrets=True)
             with closing(new.transaction):
                 with new.transaction:

@@ -1,335 +1,188 @@
-"""Adding a CSV file as a platform or a spreadsheet saves it. No answer counts twice, and no rejected one at all."""
+"""Adding a file's lines to the ratings. No answer counts twice, and no rejected one at all."""
 
-import json
-import re
-import tempfile
-import unicodedata
+import secrets
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from itertools import product
-from pathlib import Path
-from typing import NamedTuple
-
-from pydantic import JsonValue
 
 from sparsetext.common.errors import InputError
-from sparsetext.common.spreadsheets import unguarded
-from sparsetext.data import values
-from sparsetext.data.formats import read_file
-from sparsetext.data.reading import Findings, ReadOptions, counted
-from sparsetext.rating.database import Assignment, Database, Rater, new_rater
-from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, TYPICALITY, Items
-
-_ITEM = "item", "input.item", "input.\ufeffitem"  # the last is what a platform makes of items.csv
-_RATER = "rater", "workerid", "worker_id", "worker id", "_worker_id", "participant id", "participant_id", "prolific_pid"
-_ANSWER = tuple(start + name for start in ("", "answer.") for name in ("answer", "rating", "choice"))
-_SECONDS = "seconds", "worktimeinseconds"
-_STATUS = "assignmentstatus", "status"
-_PACKED = "answer.taskanswers"
-_LAYOUTS = (*product(_ITEM, _RATER, _ANSWER), *product(_RATER, (*_ITEM, *_STATUS, "left_out")))
-_IS_REJECTED = {
-    **dict.fromkeys(["rejected", "returned", "timed out", "screened out"], True),
-    **dict.fromkeys(["approved", "partially approved"], False),
-    **dict.fromkeys(["", "submitted", "awaiting review", "active"]),
-}
-_IS_LEFT_OUT = {**dict.fromkeys(["1", "true", "yes"], True), **dict.fromkeys(["0", "false", "no"], False), "": None}
-_SIDES = {"a": "a", "left": "a", "b": "b", "right": "b", "tie": "tie", "equal": "tie"}
-_STEPS = {name: step for step, label in zip(ANSWERS[TYPICALITY], SCALE, strict=True) for name in (step, label.lower())}
-_NUMBER = re.compile(r"\d{1,40}(?:[.,]0+|(?:[.,]\d{1,20})?e\+?\d{1,3})?", re.IGNORECASE)
-_DIGITS_KEPT = 15  # by a spreadsheet
-_MOST_NAMES = 10
+from sparsetext.data.reading import counted, some_of
+from sparsetext.rating.database import Database, Decision, Entry, Rater, new_rater
+from sparsetext.rating.decisions import entries_by_item, is_rejected, settle
+from sparsetext.rating.ids import FRAGILE, ROUNDED, Spellings
+from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, Items
+from sparsetext.rating.sheets import Line, Sheet
 
 
-class Line(NamedTuple):
-    """Without an item, it speaks of the rater. None means that the line does not say."""
-
-    where: str
-    rater: str
-    item: str
-    answer: str  # as typed
-    seconds: float | None
-    name: str
-    left_out: bool | None
-    rejected: bool | None
-
-
-class _Columns(ReadOptions):
-    def no_layout_error(self, where: str, keys: Iterable[object]) -> InputError:
-        return InputError(
-            f"{where}: expected 'item', 'rater' and 'answer', or 'rater' and 'status', but found {_some(keys)}. "
-            "Rename the columns."
-        )
-
-
-def read_sheet(name: str, content: bytes, encoding: str, outcome: Counter[str]) -> list[Line]:
-    if Path(name).suffix.lower() not in (".csv", ".tsv", ".txt"):
-        raise InputError(f"{name!r} is not a CSV file. Save it as CSV.")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "ratings.csv")
-        path.write_bytes(content)
-        try:
-            rows = read_file(path, _Columns(encoding, layouts=_LAYOUTS), Findings())
-            return [_line(raw, where.replace(str(path), name), outcome) for raw, where in rows]
-        except InputError as error:
-            raise InputError(str(error).replace(str(path), name).replace("with --encoding", "below")) from None
-
-
-def _meaning(typed: str) -> str | None:
-    """Of such as 5, 5.0, Typical or "5 - Typical"; or A, "Text B" or tie."""
-    typed = _plain(typed)
-    parts = re.fullmatch(r"(?:(\d)(?:[.,]0+)?)?[–:.=)( ]*([a-z ]*)\)?", typed)
-    steps = {_STEPS.get(part) for part in parts.groups() if part} if parts else set()
-    return _SIDES.get(typed.removeprefix("text ")) or (steps.pop() if len(steps) == 1 else None)
-
-
-def _line(raw: object, where: str, outcome: Counter[str]) -> Line:
-    cells = {key: unguarded(str(cell)).strip() for key, cell in values.keyed(raw, where).items()}
-    item, rater, seconds, status = (_one(cells, names, where) for names in (_ITEM, _RATER, _SECONDS, _STATUS))
-    answer = _answer(cells, where, is_needed=bool(item))
-    if not rater and (answer or not item):
-        raise InputError(f"{where}: this line needs its rater.")
-    if not item and (answer or cells.keys() & _ITEM):
-        raise InputError(f"{where}: an answer needs its item, in a column called 'item' or 'Input.item'.")
-    left_out = _one(cells, ["left_out"], where).lower().removesuffix(".0")
-    if left_out not in _IS_LEFT_OUT:
-        raise InputError(f"{where}: 'left_out' can only be 0 or 1.")
-    # A requester marks Mechanical Turk's file in its Reject column, and then uploads it there.
-    is_marked = cells.get("reject") and "assignmentstatus" in map(_squeezed, cells)
-    status = "rejected" if is_marked else _plain(status)
-    if status not in _IS_REJECTED:
-        outcome[f"with the unknown status {status[:30]!r}, which rejects nothing"] += 1
-    about = cells.get("name", ""), _IS_LEFT_OUT[left_out], _IS_REJECTED.get(status)
-    return Line(where, rater, item.lower(), answer, _seconds(seconds, where), *about)
-
-
-def _answer(cells: Mapping[str, str], where: str, is_needed: bool) -> str:
-    """A platform's form gives a plain value, a label, or one true among its buttons, and may pack them as JSON."""
-    fields = {key: cell for key, cell in cells.items() if key in _ANSWER or key.startswith("answer.")}
-    has_columns = bool(fields)
-    if packed := fields.pop(_PACKED, ""):
-        try:
-            fields |= dict(_unpacked("answer", json.loads(packed)))
-        except (ValueError, RecursionError):
-            raise InputError(f"{where}: 'Answer.taskAnswers' is not JSON. Download the results again.") from None
-    answers = {key: cell for key, cell in fields.items() if key in _ANSWER or key.endswith(".label")}
-    for key, cell in fields.items():
-        button = key.removesuffix(".on").rpartition(".")[2]
-        if cell.lower() in ("true", "false") and _meaning(button):
-            answers[key] = button if cell.lower() == "true" else ""
-    if is_needed and not answers and (any(fields.values()) or not has_columns):
-        raise InputError(f"{where}: none of {_some(fields or cells)} is an answer. Call its column or field 'rating'.")
-    return _one(answers, list(answers), where)
-
-
-def _unpacked(key: str, value: JsonValue) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _unpacked(f"{key}.{name.lower()}", inner)
-    elif isinstance(value, list) and len(value) < 2:
-        for inner in value:
-            yield from _unpacked(key, inner)
-    else:
-        yield key, "" if value is None else str(value).strip()
-
-
-def _one(cells: Mapping[str, str], names: Sequence[str], where: str) -> str:
-    """A spreadsheet's user may have written a column's name in words."""
-    wanted = set(map(_squeezed, names))
-    columns = {cell.lower(): name for name, cell in cells.items() if cell and _squeezed(name) in wanted}
-    if len(columns) > 1:
-        raise InputError(f"{where}: the columns {' and '.join(map(repr, columns.values()))} differ. Keep one.")
-    return next((cells[name] for name in columns.values()), "")
-
-
-@lru_cache(1024)
-def _squeezed(name: str) -> str:
-    return re.sub("[ _-]", "", name)
-
-
-def _seconds(typed: str, where: str) -> float | None:
-    if not typed:
-        return None
-    if not re.fullmatch(r"\d{1,9}([.,]\d*)?([eE][+-]?\d{1,2})?", typed):
-        raise InputError(f"{where}: {typed[:40]!r} is not a number of seconds.")
-    return float(typed.replace(",", "."))
-
-
-def _plain(typed: str) -> str:
-    return " ".join(re.sub(r"_|(?<=.)-", " ", unicodedata.normalize("NFKC", typed).lower()).split())
-
-
-def _some(keys: Iterable[object]) -> str:
-    return ", ".join(repr(str(key)[:30]) for key in list(keys)[:12])
+class UnconfirmedRatersError(InputError):
+    """The owner has to say that the file's new raters are new."""
 
 
 class Merge:
     """Within a transaction, a refused file changes nothing."""
 
-    def __init__(self, database: Database, items: Items, outcome: Counter[str]) -> None:
+    def __init__(self, database: Database, items: Items) -> None:
         self._database = database
         self._items = items
-        self._outcome = outcome
+        self._source = secrets.token_hex(8)
+        self._now = time.time()
         stored = database.snapshot()
-        self._raters = stored.raters
-        self._spellings = _Spellings(stored.raters.values())
-        self._known = {(each.rater, each.item): each for each in stored.assignments if not each.expected}
-        self._positions = Counter(each.rater for each in stored.assignments)
+        self._known = stored.raters
+        self._before = {(each.rater, each.item): each for each in stored.assignments if not each.expected}
+        self._raters = database.raters()
+        self._spellings = Spellings({id: rater.known_as for id, rater in self._raters.items()})
+        self._outcome = Counter[str]()  # of lines
         self._changes = defaultdict[str, list[str]](list)  # what happened, and to whom
-        self._newcomers = dict[str, Line]()  # each with their first line
-        self._added = 0
+        self._added = set[tuple[str, str]]()
 
-    def take(self, lines: Sequence[Line]) -> str:
+    def take(self, sheet: Sheet, are_new_confirmed: bool = False) -> str:
         """Returns what the owner is told."""
+        self._outcome.update(sheet.skipped)
+        self._database.add_import(self._source, sheet.name, self._now)
         by_rater = defaultdict[str, list[Line]](list)
-        for line in sorted(lines, key=lambda line: not line.rejected):  # so that work done again replaces rejected work
-            if line.item and not line.answer and not line.rejected:
-                self._outcome["without an answer"] += 1
-            elif ids := self._raters_of(line):
-                for id in ids:
-                    by_rater[id].append(line)
-                if line.item:
-                    self._take_answer(ids[0], line)
-            else:
-                self._outcome["about people who have not rated here"] += 1
-        self._check_newcomers()
-        for id, their_lines in by_rater.items():
-            self._take_standing(self._raters[id], their_lines)
-        told = [f"Added {self._added:,} {'answer' if self._added == 1 else 'answers'}."]
+        for line in sheet.lines:
+            for id in self._raters_of(line):
+                by_rater[id].append(line)
+        if not are_new_confirmed:
+            self._check_spellings(by_rater)
+        for id, lines in by_rater.items():
+            before = self._raters[id]
+            for entry in self._entries(before, lines):
+                self._database.add_entry(entry)
+            after = settle(self._database, before)
+            self._count_answers(after, lines)
+            self._note_standing(before, after, lines)
+        self._check_lost_ids(by_rater)
+        told = [f"Added {len(self._added):,} {'answer' if len(self._added) == 1 else 'answers'}."]
         if self._outcome:
             told.append(f"Lines {counted(self._outcome)}.")
-        return " ".join(told + [f"{what}: {_listed(names)}." for what, names in self._changes.items()])
+        return " ".join(told + [f"{what}: {some_of(names)}." for what, names in self._changes.items()])
 
     def _raters_of(self, line: Line) -> list[str]:
-        """One for an answer. A line about a rater also finds those who typed its id as their name."""
+        """One for an answer. A line about a rater is about all who gave just that id."""
         ids = self._spellings.matches(line.rater)
-        if len(ids) > 1 and line.item:
-            stored = {id: self._known[id, line.item].answer for id in ids if (id, line.item) in self._known}
-            agreeing = [id for id, answer in stored.items() if answer == _meaning(line.answer)]
-            ids = agreeing[:1] or list(stored) or ids
-        if len(ids) > 1 or (not ids and line.item and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", line.rater)):
+        if line.item:
+            stored = [id for id in ids if (id, line.item) in self._before]
+            ids = [id for id in stored if self._before[id, line.item].answer == line.answer][:1] or stored or ids
+        if len({self._raters[id].known_as for id in ids}) > 1 or (not ids and ROUNDED.fullmatch(line.rater)):
             raise InputError(
                 f"{line.where}: cannot tell who the rater {line.rater!r} is. A spreadsheet may have shortened the id: "
                 "use the file as it came, or open its column as text."
             )
-        if not line.item:
-            return ids or [id for id, rater in self._raters.items() if rater.name.lower() == line.rater.lower()]
-        if not ids and line.answer:
-            rater = new_rater(line.rater, line.name)
-            self._put_rater(rater)
-            self._spellings.add(rater)
-            self._newcomers[rater.id] = line
-            return [rater.id]
-        return ids
+        if ids:
+            return ids[:1] if line.item else ids
+        rater = new_rater(line.rater, line.name)  # also for a decision alone, as their answers may come later
+        self._raters[rater.id] = rater
+        self._spellings.add(rater.id, rater.known_as)
+        return [rater.id]
 
-    def _take_answer(self, rater: str, line: Line) -> None:
-        earlier = self._known.get((rater, line.item))
-        if not earlier and line.item not in self._items.by_id:
+    def _check_spellings(self, by_rater: dict[str, list[Line]]) -> None:
+        matter = {id for id, lines in by_rater.items() if any(line.item or line.is_against for line in lines)}
+        new = [rater.known_as for id, rater in self._raters.items() if id in matter and id not in self._known]
+        absent = [
+            rater.known_as
+            for id, rater in self._raters.items()
+            if id not in by_rater and (id in self._known or not rater.counts) and FRAGILE.search(rater.known_as)
+        ]
+        if new and absent:
+            raise UnconfirmedRatersError(
+                f"These raters are new: {some_of(new)}. The file lacks these, whose ids a spreadsheet can change: "
+                f"{some_of(absent)}. If one person is in both lists, mend their id in the file. If not, import it "
+                "again under “Files”, and tick “The new raters are other people”."
+            )
+
+    def _entries(self, rater: Rater, lines: Sequence[Line]) -> Iterator[Entry]:
+        """Our exports may be older than the owner's choice, so a file leaves out only one who was never out."""
+        entry = Entry(self._source, rater.id, self._now)
+        earlier = {each.decision for each in self._database.entries(rater.id) if not each.item}
+        if any(line.left_out for line in lines) and not earlier & {"left out", "rejected"}:
+            yield entry._replace(decision="left out")
+        rejected = {(line.item, line.answer) for line in lines if line.rejected}
+        for line in lines:
+            decision: Decision | None = None
+            if line.rejected:
+                decision = "rejected"
+            elif line.rejected is False and (line.item, line.answer) not in rejected:
+                decision = "approved"
+            answer = self._checked_answer(rater, line) if line.item else None
+            if answer or decision:
+                about = entry._replace(item=line.item, answer=answer, seconds=line.seconds)
+                yield about._replace(decision=decision, decided_at=line.decided_at)
+
+    def _checked_answer(self, rater: Rater, line: Line) -> str | None:
+        """Rejected work may hold anything."""
+        if (rater.id, line.item) not in self._before and line.item not in self._items.by_id:
             raise InputError(f"{line.where}: this study has no item {line.item!r}. Have its texts changed since?")
         item = self._items.by_id.get(line.item) or self._database.item(line.item)
-        answer = _meaning(line.answer)
-        is_valid = answer in ANSWERS[item.task]
+        if line.answer in ANSWERS[item.task]:
+            self._database.add_item(item)
+            return line.answer
         if line.rejected:
-            self._outcome["rejected on the platform"] += 1
-            if earlier and earlier.answer and (earlier.session or not is_valid or earlier.answer == answer):
-                self._put_assignment(earlier._replace(rejected=True))
-            if (earlier and earlier.answer) or not is_valid:
-                return
-        elif not is_valid:
-            allowed = "a, b or tie" if item.task == CHOICE else f"1 to 6, or {', '.join(SCALE)}"
-            raise InputError(f"{line.where}: {line.answer[:40]!r} is no answer to this item. Give {allowed}.")
-        elif earlier and earlier.answer and not (earlier.rejected and line.rejected is False):
-            if earlier.rejected or earlier.answer == answer:
-                self._outcome["rejected before" if earlier.rejected else "already here"] += 1
-            elif earlier.session:
+            return None
+        allowed = "a, b or tie" if item.task == CHOICE else f"1 to 6, or {', '.join(SCALE)}"
+        raise InputError(f"{line.where}: {line.typed[:40]!r} is no answer to this item. Give {allowed}.")
+
+    def _count_answers(self, rater: Rater, lines: Sequence[Line]) -> None:
+        entries = entries_by_item(self._database, rater)
+        standing = {each.item: each for each in self._database.assignments(rater.id) if not each.expected}
+        lines = [line for line in lines if line.item]
+        answers = {(line.item, line.answer) for line in lines}
+        rejected = {(item, answer) for item, answer in answers if is_rejected(entries[item], answer)}
+        for line in lines:
+            key = rater.id, line.item
+            if (line.item, line.answer) in rejected:
+                self._outcome["rejected on the platform" if line.rejected else "rejected before"] += 1
+            elif line.rejected:
+                self._outcome["whose rejection was overturned by an approval"] += 1
+            elif standing[line.item].answer == line.answer:
+                earlier = self._before.get(key)
+                if key in self._added or (earlier and earlier.is_rating and earlier.answer == line.answer):
+                    self._outcome["already here"] += 1
+                else:
+                    self._added.add(key)
+            elif standing[line.item].session:
                 self._outcome["that differ from the rater's newest answer here, which stands"] += 1
             else:
-                raise InputError(f"{line.where}: {line.rater!r} has already given this item {earlier.answer!r}.")
-            return
-        self._positions[rater] += not earlier
-        assignment = earlier or Assignment(rater, self._positions[rater], item.task, item.id)
-        self._database.add_item(item)
-        self._put_assignment(assignment._replace(answer=answer, seconds=line.seconds, rejected=bool(line.rejected)))
-        self._added += not line.rejected
+                raise InputError(
+                    f"{line.where}: {line.rater!r} has already given this item {standing[line.item].answer!r}. "
+                    "If an earlier import was wrong, take it back first."
+                )
 
-    def _check_newcomers(self) -> None:
+    def _note_standing(self, before: Rater, after: Rater, lines: Sequence[Line]) -> None:
+        is_new = after.id not in self._known
+        if is_new and not any(line.item for line in lines):
+            self._outcome["about people who have not rated here, kept in case they do"] += len(lines)
+            return
+        if is_new:
+            self._changes["New raters"].append(after.label)
+        if after.rejected and (is_new or not before.rejected):
+            change = "Left out, as the platform says"
+        elif after.left_out and (is_new or not before.left_out):
+            change = "Left out, as the file says"
+        elif before.rejected and after.counts:
+            change = "No longer rejected"
+        elif after.counts and any(line.is_against for line in lines):
+            change = "Still counted, as a newer decision took them back in (use “Leave out”)"
+        elif not after.counts and any(line.left_out is False for line in lines):
+            change = "Still left out, though the file says otherwise (use “Take back in”)"
+        else:
+            return
+        self._changes[change].append(after.label)
+
+    def _check_lost_ids(self, by_rater: dict[str, list[Line]]) -> None:
         """Without the private file that knew their id, a worker is recognised only by their work."""
-        work = defaultdict[str, set[tuple[str, str, float | None]]](set)
-        for each in self._known.values():
-            if each.answer:
-                work[each.rater].add((each.item, each.answer, each.seconds))
-        unknown = [id for id, rater in self._raters.items() if rater.worker is None and work[id]]
-        for old, (new, line) in product(unknown, self._newcomers.items()):
-            if work[new] and (work[new] <= work[old] or work[new] >= work[old]):
+
+        def work_of(id: str) -> set[tuple[str, str | None, float | None]]:
+            answered = (each for each in self._database.assignments(id) if each.answer and not each.expected)
+            return {(each.item, each.answer, each.seconds) for each in answered}
+
+        lost = {id: work_of(id) for id, rater in self._known.items() if rater.worker is None}
+        newcomers = {id: work_of(id) for id in by_rater if lost and id not in self._known}
+        for (old, old_work), (new, new_work) in product(lost.items(), newcomers.items()):
+            if old_work and new_work and (new_work <= old_work or new_work >= old_work):
+                line = by_rater[new][0]
                 raise InputError(
                     f"{line.where}: {line.rater!r} has the answers of {old}, whose id is not known on this machine, so "
                     f"they would count twice. Bring the private folder, or write {old} in place of that id."
                 )
-
-    def _take_standing(self, rater: Rater, lines: Sequence[Line]) -> None:
-        """A file can leave a rater out. It cannot undo the owner's choice, as it may be older than that."""
-        verdicts = {line.rejected for line in lines if not line.item}
-        left_out = {line.left_out for line in lines}
-        if True in verdicts and not rater.rejected:
-            self._put_rater(rater._replace(rejected=True))
-            self._changes["Left out, as the platform says"].append(rater.label)
-        elif False in verdicts and True not in verdicts and rater.rejected:
-            self._put_rater(rater._replace(rejected=False))
-            self._changes["No longer rejected"].append(rater.label)
-        elif True in left_out and rater.counts:
-            self._put_rater(rater._replace(left_out=True))
-            self._changes["Left out, as the file says"].append(rater.label)
-        elif False in left_out and True not in left_out and not rater.counts:
-            self._changes["Still left out, though the file says otherwise (use “Take back in”)"].append(rater.label)
-
-    def _put_rater(self, rater: Rater) -> None:
-        self._raters[rater.id] = rater
-        self._database.put_rater(rater)
-
-    def _put_assignment(self, assignment: Assignment) -> None:
-        self._known[assignment.rater, assignment.item] = assignment
-        self._database.put_assignment(assignment)
-
-
-class _Spellings:
-    """Ids as a spreadsheet gives them back: 001 as 1, 440012345678 as 4.40012E+11, Dana as dana."""
-
-    def __init__(self, raters: Iterable[Rater]) -> None:
-        self._pseudonyms = dict[str, str]()  # by every id that a file may give
-        self._alike = defaultdict[str | Decimal, list[str]](list)
-        self._rounded = dict[str, list[str]]()
-        for rater in raters:
-            self.add(rater)
-
-    def add(self, rater: Rater) -> None:
-        for id in {rater.label, rater.id}:
-            self._pseudonyms[id] = rater.id
-            self._alike[_key(id)].append(rater.id)
-
-    def matches(self, typed: str) -> list[str]:
-        """The pseudonyms of those who may be meant."""
-        if typed in self._pseudonyms:
-            return [self._pseudonyms[typed]]
-        key = _key(typed)
-        if key in self._alike or not isinstance(key, Decimal):
-            return self._alike.get(key, [])
-        if "e" in typed.lower():
-            lost = key.adjusted() - max(len(key.as_tuple().digits) - 1, 2)
-        else:
-            lost = key.adjusted() + 1 - _DIGITS_KEPT
-            if lost <= 0 or int(key) % 10**lost:
-                return []
-        if typed not in self._rounded:
-            near = [other for other in self._alike if isinstance(other, Decimal) and abs(other - key) < 10**lost]
-            self._rounded[typed] = [id for other in near for id in self._alike[other]]
-        return self._rounded[typed]
-
-
-def _key(id: str) -> str | Decimal:
-    return Decimal(id.replace(",", ".")) if _NUMBER.fullmatch(id) else unicodedata.normalize("NFKC", id).casefold()
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

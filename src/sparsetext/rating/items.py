@@ -1,14 +1,14 @@
 """What raters are asked. An item is known by what it shows, so no rating can pass to another text."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
 from sparsetext.common.cache import digest
 from sparsetext.common.text import words
-from sparsetext.rating import form
-from sparsetext.rating.blindness import check_blindness
-from sparsetext.rating.form import Prompt
+from sparsetext.rating.blindness import Pairs, check_blindness
+from sparsetext.rating.earlier_forms import EARLIER_FORMS
+from sparsetext.rating.form import FORM, Form, Prompt
 from sparsetext.studies.result import REFERENCE, Result
 
 Task = Literal["typicality", "choice"]
@@ -21,6 +21,7 @@ _WORDS_BEFORE, _WORDS_AFTER = 12, 8  # around the start of a reference, by which
 
 
 class Sample(NamedTuple):
+    lot: str  # of its prompt. Prompts are rated in this order, which is random
     prompt: Prompt
     reference: str  # empty if the prompt has none
     text: str
@@ -56,7 +57,7 @@ class Use(NamedTuple):
 class Items:
     """Each system's first text for each prompt: alone, and beside the baseline's.
 
-    `by_id` and `uses` also hold each item as format 1 showed it, so that its ratings still count.
+    `by_id` and `uses` also hold each item as earlier releases showed it, so that its ratings still count.
     """
 
     def __init__(self, result: Result) -> None:
@@ -75,61 +76,81 @@ class Items:
         for number, by_system in enumerate(self.samples):
             self._add_prompt(number, by_system)
         self.systems = list(dict.fromkeys(system for _, system, _ in self._placed))
-        self.prompts = _independent([by_system[self.baseline] for by_system in self.samples])
-        self.blindness = check_blindness({system: self._beside_references(system) for system in generators})
+        prompts = [by_system[self.baseline] for by_system in self.samples]
+        self.prompts = sorted(_independent(prompts), key=lambda number: prompts[number].lot)
+        self.blindness = check_blindness(self._beside_references(generators))
 
-    def of(self, task: str, prompts: int) -> list[Item]:
-        """Those to be rated of the first prompts, in an order that says nothing."""
-        by_id = {item.id: item for system in self.systems for item in self.of_system(task, system, prompts).values()}
-        return [item for _, item in sorted(by_id.items()) if not item.is_tie]
+    def of(self, task: str, count: int, begun: Container[int] = ()) -> list[Item]:
+        """Those to be rated of so many random prompts, in an order that says nothing. Begun prompts come first."""
+        prompts = sorted(self.prompts, key=lambda number: number not in begun)[:count]
+        placed = (self._placed.get((task, system, number)) for system in self.systems for number in prompts)
+        return [item for _, item in sorted({item.id: item for item in placed if item}.items()) if not item.is_tie]
 
-    def of_system(self, task: str, system: str, prompts: int) -> dict[int, Item]:
-        return {n: self._placed[task, system, n] for n in self.prompts[:prompts] if (task, system, n) in self._placed}
+    def of_system(self, task: str, system: str) -> dict[int, Item]:
+        """By prompt, for all that can be rated."""
+        numbers = sorted(self.prompts[:MOST_PROMPTS])
+        return {n: self._placed[task, system, n] for n in numbers if (task, system, n) in self._placed}
 
-    def is_format_1(self, id: str) -> bool:
+    def has_earlier_form(self, id: str) -> bool:
         return id not in self.current[id]
 
     def prompt_of(self, id: str) -> int:
         return self.uses[id][0].prompt
 
     def _add_prompt(self, number: int, by_system: Mapping[str, Sample]) -> None:
-        prompt, reference, *_ = by_system[self.baseline]
+        lot, prompt, reference, *_ = by_system[self.baseline]
         if reference:
-            by_system = {**by_system, REFERENCE: Sample(prompt, reference, reference)}
-        context = form.shown_prompt(prompt)
-        old_context = form.prompt_in_format_1(prompt)
-        most = self._most_words
-        texts = {name: form.continuation(prompt, s.text, most, s.is_cut, s.is_raw) for name, s in by_system.items()}
-        old_texts = {name: form.text_in_format_1(s.text, most, s.is_cut) for name, s in by_system.items()}
-        for system in by_system:
-            for task, shown in (TYPICALITY, [system]), (CHOICE, [system, self.baseline]):
-                if (task, system) != (CHOICE, self.baseline):
-                    item = self._add(task, system, number, *form.joined(context, [texts[s] for s in shown]), "format 2")
-                    old_item = self._add(task, system, number, old_context, [old_texts[s] for s in shown])
-                    self._placed[task, system, number] = item
-                    self.current[item.id].add(item.id)
-                    self.current[old_item.id].add(item.id)
+            by_system = {**by_system, REFERENCE: Sample(lot, prompt, reference, reference)}
+        for form in FORM, *EARLIER_FORMS:
+            context = form.context(prompt)
+            texts = {
+                system: form.continuation(prompt, sample.text, self._most_words, sample.is_cut, sample.is_raw)
+                for system, sample in by_system.items()
+            }
+            for system in by_system:
+                for task, shown in (TYPICALITY, [system]), (CHOICE, [system, self.baseline]):
+                    if (task, system) != (CHOICE, self.baseline):
+                        self._add(form, task, system, number, *form.joined(context, [texts[s] for s in shown]))
 
-    def _add(self, task: str, system: str, number: int, context: Prompt, texts: list[str], *version: str) -> Item:
-        """The first text is the system's."""
+    def _add(self, form: Form, task: str, system: str, number: int, context: Prompt, texts: list[str]) -> None:
+        """The first text is the system's. Today's form must come first."""
         ordered = sorted(texts, key=digest)
-        id = task[0] + digest(context, ordered, *version)[:15]  # a spreadsheet would take digits alone for a number
-        self.uses[id].append(Use(system, number, ordered.index(texts[0])))
-        return self.by_id.setdefault(id, Item(id, task, context, tuple(ordered)))
+        id = task[0] + digest(context, ordered, *form.salt)[:15]  # a spreadsheet takes digits alone for a number
+        item = self.by_id.setdefault(id, Item(id, task, context, tuple(ordered)))
+        self.current[id].add(self._placed.setdefault((task, system, number), item).id)
+        use = Use(system, number, ordered.index(texts[0]))
+        if use not in self.uses[id]:
+            self.uses[id].append(use)
 
-    def _beside_references(self, system: str) -> list[tuple[str, str]]:
-        references, generated = (self.of_system(TYPICALITY, name, MOST_PROMPTS) for name in (REFERENCE, system))
-        return [(item.texts[0], generated[number].texts[0]) for number, item in references.items()]
+    def _beside_references(self, generators: Sequence[str]) -> dict[str, Pairs]:
+        """Texts as they are shown alone. The baseline's is also shown in a pair with the reference."""
+        references = self.of_system(TYPICALITY, REFERENCE)
+        by_system = dict[str, Pairs]()
+        for system in generators:
+            generated = self.of_system(TYPICALITY, system)
+            by_system[system] = [(item.texts[0], generated[number].texts[0]) for number, item in references.items()]
+        in_pairs = []
+        for number, item in self.of_system(CHOICE, REFERENCE).items():
+            is_first = Use(REFERENCE, number, 0) in self.uses[item.id]
+            first, second = item.texts
+            in_pairs.append((first, second) if is_first else (second, first))
+        if in_pairs != by_system[self.baseline]:
+            by_system[f"{self.baseline}, in the choice task"] = in_pairs
+        return by_system
 
 
 def _first_samples(result: Result) -> list[dict[str, Sample]]:
-    """For each prompt, each system's sample of the first seed."""
+    """For each prompt, each system's sample of the first seed.
+
+    Of very many prompts, it keeps those with the least lots, and the first, which earlier releases asked about.
+    """
     settings = {(setting.system, setting.decoder): setting for setting in result.settings}
     by_prompt = defaultdict[str | int, dict[str, Sample]](dict)
     for sample in result.samples:
         if sample.seed == 0:
             setting = settings[sample.system, sample.decoder]
             by_prompt[sample.id][setting.name] = Sample(
+                digest("part", str(sample.id)),  # as a study draws, so a larger part of the data keeps these
                 sample.prompt,
                 sample.reference or "",
                 sample.text,
@@ -137,13 +158,16 @@ def _first_samples(result: Result) -> list[dict[str, Sample]]:
                 is_raw=setting.model is not None,
                 log_probs=[each for each in (sample.reference_log_prob, sample.log_prob) if each is not None],
             )
-    return list(by_prompt.values())[:MOST_PROMPTS]
+    prompts = list(by_prompt.values())
+    drawn = sorted(range(len(prompts)), key=lambda number: prompts[number][str(result.baseline)].lot)
+    kept = {*range(MOST_PROMPTS), *drawn[:MOST_PROMPTS]}
+    return [by_system for number, by_system in enumerate(prompts) if number in kept]
 
 
 def _independent(samples: Sequence[Sample]) -> list[int]:
     """The prompts to ask about. Of two in one conversation, the later one's context shows the other's reference."""
     kept = dict[int, tuple[str, str]]()
-    for number, (prompt, reference, *_) in enumerate(samples):
+    for number, (_, prompt, reference, *_) in enumerate(samples):
         before = words(prompt if isinstance(prompt, str) else " ".join(turn.get("content") or "" for turn in prompt))
         after = words(reference)[:_WORDS_AFTER] or ["\0"]  # which no context holds
         context = f" {' '.join(before)} "

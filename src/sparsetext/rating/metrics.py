@@ -72,7 +72,7 @@ class Tally:
         yield from self._about_huse()
         if rejected := sum(each.rejected for each in self._stored.assignments):
             yield f"Answers that were rejected on a platform, and do not count: {rejected:,}."
-        if old := sum(items.is_format_1(each.item) for each in self._counted):
+        if old := sum(items.has_earlier_form(each.item) for each in self._counted):
             yield f"Answers that count, but were given when form could still show the reference: {old:,}."
         if aside := len(items.samples) - len(items.prompts):
             yield f"Prompts set aside, as one's context would show another's reference: {aside:,}."
@@ -116,9 +116,9 @@ class Tally:
         return len(set(answers.raters)) >= _LEAST_RATERS and len(set(answers.prompts)) >= _LEAST_PROMPTS
 
     def _unasked_ties(self, system: str) -> list[bool]:
-        """For each prompt that is to be rated."""
+        """For each prompt that can be rated. No setting comes into it, so none can move a result."""
         rated = {prompt for _, prompt, _ in self._scores[CHOICE, system]}
-        pairs = self._items.of_system(CHOICE, system, self._stored.settings.prompts)
+        pairs = self._items.of_system(CHOICE, system)
         return [item.is_tie and prompt not in rated for prompt, item in pairs.items()]
 
     def _win_rate(self, system: str) -> tuple[float, list[float]]:

@@ -3,8 +3,8 @@
 import asyncio
 import re
 import secrets
-from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,10 +18,12 @@ from sparsetext.common.spreadsheets import as_csv, as_upload_csv
 from sparsetext.rating import exports
 from sparsetext.rating.assigning import Assigner, workload
 from sparsetext.rating.database import Rater, Settings, Snapshot
-from sparsetext.rating.importing import Merge, read_sheet
+from sparsetext.rating.decisions import set_left_out, set_taken_back
+from sparsetext.rating.importing import Merge, UnconfirmedRatersError
 from sparsetext.rating.items import REFERENCE
 from sparsetext.rating.metrics import Tally
 from sparsetext.rating.pages import check_key, go_to, page
+from sparsetext.rating.sheets import read_sheet
 
 _FIELDS = Settings.model_json_schema()["properties"]
 
@@ -43,7 +45,7 @@ def owner_pages(
             return known
         raise HTTPException(400, "There is no such rater.")
 
-    def overview(request: Request, notice: str = "", status: int = 200) -> Response:
+    def overview(request: Request, notice: str = "", status: int = 200, asks_about_raters: bool = False) -> Response:
         stored = database.snapshot()
         tally = Tally(items, stored)
         return page(
@@ -60,7 +62,10 @@ def owner_pages(
             counts=[min(assigner.counts[item.id], stored.settings.ratings_per_item) for item in assigner.wanted],
             tasks=tally.tasks,
             notes=list(tally.notes()),
-            raters=list(exports.rater_summaries(stored)),
+            raters=list(exports.rater_summaries(stored, items)),
+            imports=database.imports(),
+            local_time=datetime.fromtimestamp,
+            asks_about_raters=asks_about_raters,
             private_folder=database.private_folder,
         )
 
@@ -83,7 +88,7 @@ def owner_pages(
     @pages.post("/raters")
     async def leave_out(rater: Annotated[Rater, Depends(chosen_rater)], left_out: Annotated[bool, Form()]) -> Response:
         with assigner.changing():
-            database.put_rater(rater._replace(left_out=left_out, rejected=False))
+            set_left_out(database, rater, left_out)
         return go_to(f"{home}#raters")
 
     @pages.post("/link")
@@ -98,7 +103,7 @@ def owner_pages(
         item_table = partial(exports.item_table, assigner.wanted, assigner.settings.task)
         sheets: dict[str, Callable[[], bytes]] = {
             "ratings": lambda: exports.ratings_sheet(database, items),
-            "raters": lambda: exports.raters_sheet(database.snapshot()),
+            "raters": lambda: exports.raters_sheet(database.snapshot(), items),
             "items": lambda: as_csv(*item_table()),
             "upload": lambda: as_upload_csv(*item_table()),
             "upload-html": lambda: as_upload_csv(*item_table(exports.as_html)),
@@ -108,15 +113,30 @@ def owner_pages(
         return Response(sheets[name](), media_type="text/csv")
 
     @pages.post("/import")
-    async def import_file(request: Request, file: UploadFile, encoding: Annotated[str, Form()] = "utf-8") -> Response:
-        outcome = Counter[str]()
+    async def import_file(
+        request: Request,
+        file: UploadFile,
+        encoding: Annotated[str, Form()] = "utf-8",
+        others: Annotated[bool, Form()] = False,
+    ) -> Response:
         try:
-            lines = await asyncio.to_thread(read_sheet, file.filename or "", await file.read(), encoding, outcome)
+            sheet = await asyncio.to_thread(read_sheet, file.filename or "", await file.read(), encoding)
             with assigner.changing():
-                report = Merge(database, items, outcome).take(lines)
+                report = Merge(database, items).take(sheet, are_new_confirmed=others)
         except InputError as error:
-            return overview(request, f"Nothing was added. {error}", 400)
+            return overview(request, f"Nothing was added. {error}", 400, isinstance(error, UnconfirmedRatersError))
         return overview(request, report)
+
+    @pages.post("/imports")
+    async def take_back(request: Request, id: Annotated[str, Form()], taken_back: Annotated[bool, Form()]) -> Response:
+        if id not in {each.id for each in database.imports()}:
+            raise HTTPException(400, "There is no such import.")
+        before = len(database.snapshot().ratings())
+        with assigner.changing():
+            set_taken_back(database, id, taken_back)
+        done = "is taken back" if taken_back else "counts again"
+        after = len(database.snapshot().ratings())
+        return overview(request, f"That import {done}. The number of answers went from {before:,} to {after:,}.")
 
     @pages.get("/report")
     async def report() -> Response:

@@ -12,14 +12,16 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from sparsetext.common.cache import digest
 from sparsetext.rating.assigning import Assigner
 from sparsetext.rating.database import Assignment, Rater, Session, new_rater
+from sparsetext.rating.ids import ID_KEYS, folded, squeezed
 from sparsetext.rating.items import ANSWERS, CHOICE, SCALE, Task
 from sparsetext.rating.pages import check_key, go_to, page
 
 _HALF_A_YEAR = 180 * 24 * 3600
-_ID_KEYS = "prolific_pid", "workerid"
+_ID_KEYS = set(map(squeezed, ID_KEYS))
+_OTHER_ID_KEY = re.compile(r".*(?<!cl)(?<!sh)(?<!mc.)id")  # but for those that social sites and mailers add to any link
 _LONGEST_NAME = 100
 # A placeholder that the platform did not fill in would make all its workers one rater. The last is a pseudonym.
-_NO_ID = re.compile(r".*[{}].*|r[0-9a-f]{11}", re.IGNORECASE)
+_NO_ID = re.compile(r".*[][{}<>%$].*|null|undefined|r[0-9a-f]{11}", re.IGNORECASE)
 _LABELS = {"a": "Text A", "b": "Text B", "tie": "Tie", **{str(step): name for step, name in enumerate(SCALE, 1)}}
 
 
@@ -34,16 +36,21 @@ def rater_pages(assigner: Assigner, invitation: str) -> APIRouter:
             return session
         raise HTTPException(404)
 
-    def session_in_browser(request: Request, worker: str) -> Session | None:
-        """The newest with this id. So the plain link, which has none, never opens a worker's."""
-        sessions = filter(None, map(database.session, reversed(request.cookies.values())))
-        return next((each for each in sessions if (each.rater.worker or "").lower() == worker.lower()), None)
+    def session_in_browser(request: Request, id: str) -> Session | None:
+        """The newest with this id or typed name. The plain link, which has none, never opens a worker's."""
+        for session in filter(None, map(database.session, reversed(request.cookies.values()))):
+            if folded(session.rater.known_as) == folded(id) or not (id or session.rater.worker):
+                return session
+        return None
 
     def newcomer(worker: str, name: str = "") -> Rater:
-        rater = database.worker(worker) if worker else None
+        rater = database.worker(worker or name) if worker or name else None
         if rater and rater.task:
+            advice = "Go on there, or ask whoever runs this study for a link."
+            if worker:
+                raise HTTPException(403, f"This id has started in another browser. {advice}")
             raise HTTPException(
-                403, "This id has started in another browser. Go on there, or ask whoever runs this study for a link."
+                403, f"This name has started in another browser. {advice} If that was not you, go back and add to it."
             )
         return rater or new_rater(worker, name)
 
@@ -95,10 +102,11 @@ def rater_pages(assigner: Assigner, invitation: str) -> APIRouter:
         worker = _worker_id(request)
         token = digest(ticket, worker)[:32]  # so a double click makes one rater
         session = database.session(token)
-        if worker and not session:
-            session = session_in_browser(request, worker)  # they started in another tab
+        name = name.strip()
+        if (worker or name) and not session:
+            session = session_in_browser(request, worker or name)  # they started in another tab
         with database.transaction:
-            session = session or database.add_session(token, newcomer(worker, name.strip()))
+            session = session or database.add_session(token, newcomer(worker, name))
             database.put_rater(session.rater._replace(task=task or assigner.settings.task))
         response = onward(session.token)
         response.set_cookie(session.rater.id, session.token, _HALF_A_YEAR, path="/join", httponly=True)
@@ -165,10 +173,13 @@ def rater_pages(assigner: Assigner, invitation: str) -> APIRouter:
 
 
 def _worker_id(request: Request) -> str:
-    """Empty for the plain link."""
-    ids = {value.strip() for key, value in request.query_params.multi_items() if key.lower() in _ID_KEYS} - {""}
+    """Empty for the plain link. One that was meant to hold an id must, or the worker could not be paid or rejected."""
+    query = [(squeezed(key), value.strip()) for key, value in request.query_params.multi_items()]
+    if not any(key in _ID_KEYS or _OTHER_ID_KEY.fullmatch(key) for key, _ in query):
+        return ""
+    ids = {value for key, value in query if key in _ID_KEYS and value}
     id = min(ids, default="")
-    if len(ids) > 1 or len(id) > _LONGEST_NAME or not id.isprintable() or _NO_ID.fullmatch(id):
+    if len(ids) != 1 or len(id) > _LONGEST_NAME or not id.isprintable() or _NO_ID.fullmatch(id):
         raise HTTPException(400, "This link does not hold one worker's id. Open it from the platform's own page.")
     return id
 
