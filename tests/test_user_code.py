@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from sparsetext import InputError
+from sparsetext.common.cache import Cache
 from sparsetext.common.user_code import UserCode
 from tests import tiny
 from tests.studies import bare
@@ -88,6 +89,29 @@ def test_a_mistake_at_import_shows_the_users_line(cli, tmp_path, helper, cause, 
     run = cli("generate", "never-loaded", "--prompt", "A", "--decoder", f"{file}:plain")
     first, second = run.err.splitlines()
     assert (run.status, cause in first, second) == (2, True, f"  {tmp_path / line}")
+
+
+@pytest.mark.parametrize("spec", ["{}:plain", "top-k:5+{}:swept:2", "{}:made:2"])
+def test_a_mistake_while_a_sampler_runs_shows_the_users_line(cli, base, tmp_path, spec):
+    mine = "import helper, sparsetext\ndef plain(logits): return helper.cut(logits)\n"
+    mine += "swept = sparsetext.family(lambda logits, k: plain(logits), [2])\nmade = sparsetext.family(helper.cut, [2])"
+    file = write(tmp_path, {"mine.py": mine, "helper.py": "import torch\ndef cut(x):\n    return torch.topk(x, 10**6)"})
+    run = cli("generate", base, "--prompt", "A", "--decoder", spec.format(file))
+    *_, first, second = run.err.splitlines()
+    assert (run.status, first.startswith(f"Error: Decoder '{file}:")) == (2, True)
+    assert second == f"  {tmp_path}/helper.py, line 3: return torch.topk(x, 10**6)"
+
+
+def test_a_study_keeps_what_it_wrote_before_a_mistake(base, tmp_path):
+    file = write(tmp_path, {"mine.py": "def plain(logits): return logits.sofmax(-1)"})
+    keys = {"data": [{"prompt": "A"}], "max-new-tokens": 2}
+    keys["systems"] = {"a": {"model": base, "decoder": ["top-k:3", f"{file}:plain"]}}
+    with pytest.raises(InputError, match="AttributeError"):
+        bare.study(keys, tmp_path / "out")
+    assert len(Cache(tmp_path / "out").values) == 1
+    write(tmp_path, {"mine.py": "def plain(logits): return logits.softmax(-1)"})
+    bare.study(keys, tmp_path / "out")
+    assert len(Cache(tmp_path / "out").values) == 2
 
 
 def test_a_list_of_processors_in_a_file_is_a_sampler(cli, base, tmp_path):

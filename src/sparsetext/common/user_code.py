@@ -19,7 +19,7 @@ from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError, first_line
 
 _NEVER_BESIDE = {*sys.stdlib_module_names, "sparsetext"}
-_LIBRARIES = [Path(__file__).parents[1], sysconfig.get_path("stdlib")]
+_LIBRARIES = Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))
 
 
 class UserCode(Loader):

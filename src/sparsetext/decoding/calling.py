@@ -14,6 +14,7 @@ from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.user_code import users_mistakes
 from sparsetext.decoding.history import Context, ThrowsDice, private_copy
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.rows import Rows
@@ -109,7 +110,9 @@ class UserSampler:
                 state["copy"] = private_copy(sampler)
             sampler = state["copy"]
         arguments = [_ASKED["input_ids"](context, scores.device), scores] if self._is_processor else [scores]
-        result = sampler(*arguments, **self._value, **{key: _ASKED[key](context, scores.device) for key in self._asked})
+        asked = {key: _ASKED[key](context, scores.device) for key in self._asked}
+        with users_mistakes(f"Decoder {context.name!r} failed"):
+            result = sampler(*arguments, **self._value, **asked)
         if not isinstance(result, Tensor) or result.shape != scores.shape:
             given = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
             raise InputError(f"Decoder {context.name!r} returned {given}, not a tensor of shape {list(scores.shape)}.")

@@ -10,6 +10,7 @@ from dataclasses import replace
 from transformers import LogitsProcessorList
 
 from sparsetext.common.errors import InputError
+from sparsetext.common.user_code import users_mistakes
 from sparsetext.decoding.calling import UserSampler, is_processor, value_parameter
 from sparsetext.decoding.families import TEMPERATURES, DecoderLike, Family, Spec, Step, Values, chained, family_name
 from sparsetext.decoding.history import Context
@@ -81,7 +82,8 @@ class _CustomRule:
 
     def __call__(self, logits: Logits, value: float, temperature: float, context: Context) -> Rows:
         if value not in self._members:
-            self._members[value] = self._member(value)
+            with users_mistakes(f"Decoder {context.name!r} failed"):
+                self._members[value] = self._member(value)
         return self._members[value](logits, temperature, context)
 
     def _member(self, value: float) -> UserSampler:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +11,6 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.user_code import UserCode, users_mistakes
 from sparsetext.decoding.families import Family, Spec
 from sparsetext.decoding.specs import files_in, parse_family, parse_spec
-
-FROM_FILE = re.compile(r"(?P<name>(?P<path>.+\.py):(?P<member>\w+))(?P<settings>[:@].*)?", re.IGNORECASE)
 
 
 def decoder(typed: str | None, folder: Path = Path()) -> str | Spec | None:
@@ -43,17 +40,13 @@ def _family(name: str, folder: Path = Path()) -> Family:
 @functools.cache
 def _member(module: ModuleType, member: str, name: str, version: str) -> Family:
     """It is named as it was typed, so that the specs in a result can be typed again."""
-    from transformers import LogitsProcessorList
-
     from sparsetext.decoding.custom import as_family
 
     sampler = getattr(module, member, None)
     if inspect.isclass(sampler):
         with users_mistakes(f"Cannot load {name}", "A class must take no arguments. Or name an instance of it."):
             sampler = sampler()
-    if isinstance(sampler, list | tuple) and sampler and all(map(callable, sampler)):
-        sampler = LogitsProcessorList(sampler)
-    if not callable(sampler):
+    if not (callable(sampler) or isinstance(sampler, list)):
         raise InputError(
             f"{Path(str(module.__file__)).name} has no sampler called {member!r}. "
             "Name a function, a family, a logits processor or a list of processors in it."

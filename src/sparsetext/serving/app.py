@@ -127,7 +127,7 @@ class RunningRequest:
 
     def _on_failure(self, error: Exception) -> None:
         if not self._is_over:
-            logger.error("A request failed: %s", first_line(error))
+            logger.error("A request failed: %s", error)  # only the log gets a sampler's line of code
             self._loop.call_soon_threadsafe(self.interrupt, ApiError(f"{first_line(error)}.", status=500))
 
 

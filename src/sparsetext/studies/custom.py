@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from pydantic import JsonValue
 from sparsetext.answers import UNNAMED, Grade, without_reasoning
 from sparsetext.common.errors import InputError
 from sparsetext.common.user_code import UserCode, users_mistakes
-from sparsetext.decoding.from_file import FROM_FILE
 from sparsetext.studies.config import CustomFunction
 from sparsetext.studies.metrics.cost import COST
 from sparsetext.studies.metrics.registry import Metric, all_metrics
@@ -86,8 +86,8 @@ def _load(given: CustomFunction, home: Path, kind: str) -> tuple[str, Callable[[
         function = given
         name = getattr(given, "__name__", type(given).__name__).strip("<>")
     else:
-        match = FROM_FILE.fullmatch(given.strip()) if isinstance(given, str) else None
-        if not match or match["settings"]:
+        match = re.fullmatch(r"(?i)(?P<path>.+\.py):(?P<member>\w+)", given.strip()) if isinstance(given, str) else None
+        if not match:
             raise InputError(f"Write a {kind} of your own as FILE.py:NAME, with no space, and not as {given!r}.")
         name = match["member"]
         with users_mistakes(f"Cannot load the {kind} {given}"):
