@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from transformers import RepetitionPenaltyLogitsProcessor
 
 import sparsetext
 from tests import forked, tiny, truth
@@ -106,6 +107,30 @@ def test_generation_settings_apply_and_the_results_name_the_decoder(trained, tmp
     (sample,) = sparsetext.generate(trained, DOCUMENT["question"], decoder=meant, seed=0, max_new_tokens=4)
     assert text == sample["text"]
     assert config["generated_with"] == ["softmax" if named == "softmax" else meant]
+
+
+def test_a_chain_writes_and_scores_with_every_step(trained, tmp_path):
+    chain = "dry:3:allowed-length=1+top-k:9+adaptive-p:0.2"
+    text, _ = run_harness(tmp_path, trained, "write", "repetition_penalty=2,max_tokens=30,until=never", decoder=chain)
+    meant = f"repetition:2+{chain}"
+    (sample,) = sparsetext.generate(trained, DOCUMENT["question"], decoder=meant, seed=0, max_new_tokens=30)
+    assert text == sample["text"]
+
+    from lm_eval.api.instance import Instance
+
+    from sparsetext.integrations.harness import SparsetextLM
+
+    request = Instance("loglikelihood", {}, ("The cat The", " cat The cat"), 0)
+    ((score, _),) = SparsetextLM(str(trained), "repetition:3+frequency:1", epsilon=0).loglikelihood([request])
+    tokens, start = tiny.tokenizer()("".join(request.args)).input_ids, len(tiny.tokenizer()(request.args[0]).input_ids)
+    logits, expected = sparsetext.load(trained)[0](torch.tensor([tokens])).logits[0].detach().double(), 0
+    for place in range(start, len(tokens)):
+        z = RepetitionPenaltyLogitsProcessor(3.0)(torch.tensor([tokens[:place]]), logits[None, place - 1].clone())[0]
+        z -= torch.tensor(tokens[start:place], dtype=torch.int64).bincount(minlength=len(z))
+        expected += float(z.log_softmax(-1)[tokens[place]])
+    assert score == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(sparsetext.InputError, match="mirostat cannot score"):
+        SparsetextLM(str(trained), "top-k:9+mirostat:3").loglikelihood([request])
 
 
 def test_with_no_decoder_named_it_samples_with_the_folders_and_scores_with_the_models(floormax_trained, tmp_path):

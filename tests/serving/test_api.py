@@ -196,6 +196,23 @@ def nucleus(p, share):
     return kept / kept.sum()
 
 
+@pytest.mark.parametrize(
+    ("fields", "meant"),
+    [
+        ({"decoder": "dry:0.8+top-k:20+xtc:0.1+adaptive-p:0.3"}, "dry:0.8+top-k:20+xtc:0.1+adaptive-p:0.3"),
+        ({"decoder": "mirostat:3", "frequency_penalty": 1, "top_k": 4}, "frequency:1+mirostat:3+top-k:4"),
+        ({"decoder": "dry:2@2", "presence_penalty": 1, "temperature": 0.25}, "presence:1+temperature:0.5+dry:2"),
+        ({"decoder": "no-repeat:1+top-p:0.9+xtc:0.1", "temperature": 0}, "no-repeat:1+greedy"),
+    ],
+)
+def test_a_chain_and_the_fields_around_it_write_what_generate_writes(complete, trained, fields, meant):
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(lambda seed: complete(max_tokens=20, n=2, seed=seed, extra=fields), range(3)))
+    for seed, answer in enumerate(answers):
+        samples = sparsetext.generate(trained, PROMPT, decoder=meant, max_new_tokens=20, samples=2, seed=seed)
+        assert [choice.text for choice in answer.choices] == [sample["text"] for sample in samples]
+
+
 def test_chosen_settings_apply_in_the_one_order(complete, trained):
     """Penalties, the temperature, the distribution, and then the cuts."""
     record = json.loads((trained / "config.json").read_text())["sparsetext"]

@@ -6,6 +6,7 @@ from queue import SimpleQueue
 import pytest
 import torch
 
+import sparsetext
 from sparsetext.decoding.decoders import Decoder, resolve
 from sparsetext.generation.sampler import Sampler, new_generations
 from sparsetext.models.loading import LanguageModel
@@ -58,6 +59,21 @@ def test_each_family_writes_what_it_writes_alone(family, caplog):
     assert (type(engine) is Engine) == ("served one at a time" in caplog.text)
     if family in ("gpt2", "llama", "qwen2", "gemma2", "mistral", "mamba", "jamba"):
         assert (type(engine) is Engine) == (family in ("mamba", "jamba"))
+
+
+@pytest.mark.parametrize("family", ["llama", "mamba"])
+def test_each_request_has_its_own_state_and_dice_in_both_engines(family):
+    def restless(logits, state):
+        state[0]["steps"] = state[0].get("steps", 0) + 1
+        return (logits * state[0]["steps"] * torch.rand(())).softmax(-1)
+
+    pair = tiny.model(family, eos_token_id=None), tiny.tokenizer()
+    chain = sparsetext.chain("dry:0.8+top-k:30+xtc:0.05", restless, "adaptive-p:0.3")
+    expected = [sparsetext.generate(pair, each, decoder=chain, max_new_tokens=12, seed=0)[0] for each in PROMPTS]
+    with engine_of(pair[0]) as engine:
+        assert (type(engine) is Engine) == (family == "mamba")
+        written = run(engine, PROMPTS * 2, [LanguageModel(pair).decoder(chain)] * 6)
+    assert written == [sample["token_ids"] for sample in expected] * 2
 
 
 def test_a_16_bit_model_is_batched():

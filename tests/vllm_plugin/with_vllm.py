@@ -138,6 +138,10 @@ def test_each_request_keeps_its_distribution_as_others_come_go_and_move(tmp_path
         "biased": ({"logit_bias": {"5": 6.0}}, lambda z: native(z + 6 * (torch.arange(SIZE) == 5))),
         "other": ({"vllm_xargs": {"decoder": "floormax:0.01"}}, truth.probabilities_of("floormax:0.01")),
         "dense": ({"vllm_xargs": {"decoder": "softmax"}, "temperature": 2}, lambda z: (z.double() / 2).softmax(-1)),
+        "chain": (
+            {"vllm_xargs": {"decoder": "top-k:4+temperature:2"}, "temperature": 0.8},
+            lambda z: kept((z.double() / 1.6).softmax(-1), z >= z.topk(4).values[-1]),
+        ),
         "greedy": ({"temperature": 0}, None),
     }
     if isinstance(served.runner, SlotRunner):
@@ -193,6 +197,13 @@ def test_a_folder_s_decoder_is_the_default(tmp_path):
     assert_samples(plain, truth.probabilities_of("entmax:1.5@2"))
 
 
+def test_a_folder_s_chain_that_reads_earlier_tokens_is_refused_at_the_start(tmp_path):
+    tuned = {"format": 1, "decoder": "repetition:1.1+top-p:0.9", "tuned": True}
+    (folder_with(tmp_path, None) / "generation_config.json").write_text(json.dumps(FALLBACK | {"sparsetext": tuned}))
+    with pytest.raises(ValueError, match="repetition reads the earlier tokens"):
+        start(tmp_path)
+
+
 def test_settings_of_other_weights_are_dropped_with_their_fallback(tmp_path):
     folder = saved(tmp_path / "model", "entmax:1.5@2")
     (tiny.save(tmp_path / "other", "llama", seed=1) / "model.safetensors").replace(folder / "model.safetensors")
@@ -225,7 +236,7 @@ def test_the_operator_s_defaults_count(tmp_path):
     }
 
 
-@pytest.mark.parametrize("decoder", ["beam", "mirostat:3", "my_file.py:mine", 3])
+@pytest.mark.parametrize("decoder", ["beam", "mirostat:3", "top-k:5+dry:0.8", "my_file.py:mine", 3])
 def test_a_bad_decoder_fails_only_its_request(tmp_path, decoder):
     with pytest.raises(VLLMValidationError):
         start(folder_with(tmp_path, None)).params(vllm_xargs={"decoder": decoder})

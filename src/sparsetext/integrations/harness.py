@@ -23,7 +23,7 @@ from sparsetext.data.examples import Example, batched
 from sparsetext.data.template import Template
 from sparsetext.data.tokens import encode, start_tokens, without_start
 from sparsetext.decoding import from_file
-from sparsetext.decoding.adjusted import Cuts, Penalties, adjusted, tempered
+from sparsetext.decoding.adjusted import Adjustments, adjusted, tempered
 from sparsetext.decoding.decoders import Decoder, check_scorable, resolve
 from sparsetext.decoding.logits import Logits
 from sparsetext.generation.search import Search
@@ -182,21 +182,23 @@ class SparsetextLM(TemplateLM):
     def _decoder_for(self, options: dict[str, Any]) -> Decoder:
         """Most tasks ask for greedy text by default, so that gives way to a decoder that the caller named."""
         temperature = float(options.get("temperature", options.get("do_sample", True)))
-        cuts = Cuts(
-            max(int(options.get("top_k", 0)), 0), float(options.get("top_p", 1)), float(options.get("min_p", 0))
+        adjustments = Adjustments(
+            repetition=float(options.get("repetition_penalty", 1)),
+            top_k=max(int(options.get("top_k", 0)), 0),
+            top_p=float(options.get("top_p", 1)),
+            min_p=float(options.get("min_p", 0)),
         )
-        penalties = Penalties(repetition=float(options.get("repetition_penalty", 1)))
-        check_positive(repetition_penalty=penalties.repetition, temperature=temperature or None)
-        if not (0 < cuts.top_p <= 1 and 0 <= cuts.min_p <= 1):
+        check_positive(repetition_penalty=adjustments.repetition, temperature=temperature or None)
+        if not (0 < adjustments.top_p <= 1 and 0 <= adjustments.min_p <= 1):
             raise InputError("top_p must be above 0 and at most 1, and min_p from 0 to 1.")
-        overruled = temperature == 0 and self._decoder_is_named and self.decoder.family.name != "greedy"
+        overruled = temperature == 0 and self._decoder_is_named and self.decoder.steps[-1].family.name != "greedy"
         searches = options.get("num_beams", 1) > 1  # greedy would leave a search one candidate
         decoder = tempered(self._writes_with, 1 if overruled or (searches and not temperature) else temperature)
         if decoder.spec not in self._generated_with:
             self._generated_with.append(decoder.spec)
             if overruled:
                 logger.warning("The task asks for greedy text, and gets decoder=%s, which you named.", decoder.spec)
-        return adjusted(decoder, penalties, cuts, prompt_length=0)  # a repetition penalty counts the prompt too
+        return adjusted(decoder, adjustments)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,13 @@ def _named(params: "SamplingParams") -> str | None:
     return (params.extra_args or {}).get("decoder")
 
 
+def _check_steps(spec: str, fix: str) -> None:
+    """With asynchronous scheduling, vLLM's older runner hands a plugin placeholders for the newest tokens."""
+    for family, _ in parse_spec(spec).steps:
+        if family.reads_history:
+            raise ValueError(f"The plugin cannot sample {spec}, as {family.name} reads the earlier tokens. {fix}")
+
+
 class NativeSampling(*_INTERFACES):  # type: ignore[misc]
     """A row's logits become its log-probabilities under the model's decoder, or the request's `decoder`."""
 
@@ -56,12 +63,15 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
             )
         self._native = read_native(config.hf_config)
         self._default = getattr(config.hf_config, DECODER) if needs_plugin(config) else None
+        if self._default:
+            fix = "It is the folder's decoder. Use `sparsetext serve`, or undo it with `sparsetext reset-decoder`."
+            _check_steps(self._default, fix)
         self._rules: dict[int, _Rule] = {}  # by a request's slot
 
     @classmethod
     def validate_params(cls, sampling_params: "SamplingParams") -> None:
-        if (named := _named(sampling_params)) is not None and parse_spec(str(named)).family.reads_history:
-            raise ValueError(f"{named} follows its own draws, and here vLLM makes them. Use `sparsetext serve`.")
+        if (named := _named(sampling_params)) is not None:
+            _check_steps(str(named), "Use vLLM's own penalty fields, or `sparsetext serve`.")
 
     def _rule(self, params: "SamplingParams", *_: object) -> _Rule | None:
         named = _named(params)

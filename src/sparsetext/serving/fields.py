@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from sparsetext.common.errors import InputError
-from sparsetext.decoding.adjusted import Cuts, Penalties
+from sparsetext.decoding.adjusted import Adjustments
 from sparsetext.serving.settings import LONGEST_STOP, MOST_ALTERNATIVES, MOST_CHOICES, MOST_STOPS, MOST_TOOLS
 
 Json = dict[str, JsonValue]
@@ -119,7 +119,7 @@ class Sampling(_Fields):
     metadata: Json = {}
 
     response_format: _ResponseFormat = _ResponseFormat()
-    decoder: Annotated[str, Field(max_length=100)] | None = None
+    decoder: Annotated[str, Field(max_length=500)] | None = None
     max_tokens: _Count | None = None
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
@@ -141,13 +141,16 @@ class Sampling(_Fields):
         return None if self.seed in (None, -1) else (self.seed or 0) % 2**64
 
     @property
-    def penalties(self) -> Penalties:
-        bias = {int(token): value for token, value in self.logit_bias.items()}
-        return Penalties(self.presence_penalty, self.frequency_penalty, self.repetition_penalty, bias)
-
-    @property
-    def cuts(self) -> Cuts:
-        return Cuts(max(self.top_k, 0), self.top_p, self.min_p) if self.top_p else Cuts(top_k=1)
+    def adjustments(self) -> Adjustments:
+        return Adjustments(
+            bias={int(token): value for token, value in self.logit_bias.items()},
+            repetition=self.repetition_penalty,
+            presence=self.presence_penalty,
+            frequency=self.frequency_penalty,
+            top_k=max(self.top_k, 0) if self.top_p else 1,
+            top_p=self.top_p or 1.0,
+            min_p=self.min_p,
+        )
 
 
 class _Part(_Fields):

@@ -59,18 +59,16 @@ class ServedModel:
 
     def plan(self, request: _Request) -> Plan:
         self.check_name(request.model)
+        adjustments = request.adjustments
+        self._check_tokens(list(adjustments.bias), "logit_bias")
         with blamed_on("decoder"):
-            # Only a built-in spec: `resolve` loads no code.
-            named = (
-                self.decoder
-                if request.decoder is None
-                else resolve(request.decoder, self.source.native, False, self.source.tokenizer)
-            )
-        decoder = tempered(named, request.temperature)
-        penalties = request.penalties
-        self._check_tokens(list(penalties.bias), "logit_bias")
+            decoder = self.decoder
+            if request.decoder is not None:  # only a built-in spec: `resolve` loads no code
+                decoder = resolve(request.decoder, self.source.native, False, self.source.tokenizer)
+            decoder = tempered(decoder, request.temperature)
+            rule = adjusted(decoder, adjustments)
         is_chat = isinstance(request, ChatRequest)
-        is_greedy = decoder.family.name == "greedy" or request.cuts.top_k == 1
+        is_greedy = decoder.steps[-1].family.name == "greedy" or adjustments.top_k == 1
         grammar = tool_use = None
         if isinstance(request, ChatRequest):
             template = self._encoder.chat_format.template
@@ -113,7 +111,6 @@ class ServedModel:
                     parser=tool_use.new_parser() if tool_use else None,
                 )
                 choices.append(choice)
-            rule = adjusted(decoder, penalties, request.cuts, len(prompt))
             sampler = ChoiceSampler(rule, room, end_tokens, None, self.settings.batch_size, alternatives)
             groups.append(PromptGroup(sampler, [*choices[-request.n :]]))
         answer = Answer(self.name, decoder.spec, is_chat, choices, request.n, self._spell)
