@@ -14,7 +14,10 @@ import torch
 import transformers
 
 from sparsetext import InputError
-from sparsetext.studies.providers import client
+from sparsetext.decoding.decoders import resolve
+from sparsetext.decoding.history import History
+from sparsetext.decoding.logits import Logits
+from sparsetext.studies.providers import client, dialects
 from sparsetext.studies.providers.address import credentials
 from sparsetext.studies.providers.client import Fingerprint, RequestFailed, Server, Unavailable, same_model
 from sparsetext.studies.providers.dialects import sampling_for
@@ -69,11 +72,84 @@ def test_llama_cpp_samples_our_distribution_whatever_its_own_defaults(llama_cpp,
     assert found == pytest.approx(expected, rel=0.01)
 
 
+def llama_cpp_steps(url, prompt, fields, count):
+    """Each token that it writes, and the distribution that this was drawn from."""
+    with openai.OpenAI(base_url=url, api_key="none") as asking:
+        body = {"prompt": prompt, "max_tokens": count, "n_probs": tiny.VOCABULARY, "post_sampling_probs": True}
+        body |= {"seed": 1, "cache_prompt": False}  # with its cache it rounds by what it was asked before
+        (choice,) = asking.post("completions", cast_to=object, body={**body, **fields})["choices"]
+    for step in choice["logprobs"]["content"]:
+        p = torch.zeros(tiny.VOCABULARY)
+        for each in step["top_probs"]:
+            p[each["id"]] = each["prob"]
+        yield step["id"], p
+
+
+def has_same_steps(spec, prompt, steps):
+    decoder, model = resolve(spec, None, tokenizer=tiny.tokenizer()), tiny.model()
+    history, matches = History(prompt, []), []
+    for token, p in steps:
+        ours = decoder(Logits(model(torch.tensor([history.tokens])).logits[:, -1].detach()), [history]).dense[0]
+        matches.append(ours.allclose(p, rtol=0.05, atol=1e-12))  # llama.cpp rounds its activations
+        history.written.append(token)
+    return len(matches) > 3 and all(matches)
+
+
+LOOP = tiny.tokenizer().encode(tiny.text(4) + " sees: The cat sees the moon." * 3 + " sees: The cat sees")
+
+
+@pytest.mark.llama_cpp
+@pytest.mark.parametrize(
+    ("spec", "unlike"),
+    [
+        ("repetition:1.5+top-k:20+top-p:0.8@0.7", "repetition:1.5+top-k:20+top-p:0.8+temperature:0.7"),
+        ("top-k:9+repetition:2+min-p:0.1+temperature:0.5", "repetition:2+top-k:9+min-p:0.1+temperature:0.5"),
+        ("repetition:0.2+greedy", "greedy"),
+        ("dry:1:base=1.2:allowed-length=1", "dry:1:base=1.2:allowed-length=1:breakers="),
+        ("dry:0.1:base=1.2:last-n=20:breakers=@0.8", "dry:0.1:base=1.2:breakers=@0.8"),
+        ("top-n-sigma:2+top-k:9+xtc:0.12:probability=1@0.5", "top-k:9@0.5"),
+        ("top-k:9+dynamic-temperature:0.4:exponent=2:temperature=0.6", "top-k:9+dynamic-temperature:0.4"),
+        ("top-k:9+adaptive-p:0.3:decay=0.5@0.6", "top-k:9+adaptive-p:0.3@0.6"),
+    ],
+)
+def test_llama_cpp_applies_a_chain_as_we_do(llama_cpp, spec, unlike):
+    fields = sampling_for(Server(llama_cpp, "tiny"), spec, False, {}).fields
+    steps = list(llama_cpp_steps(llama_cpp, LOOP, fields, 8))
+    assert has_same_steps(spec, LOOP, steps)
+    assert not has_same_steps(unlike, LOOP, steps)
+
+
+@pytest.mark.llama_cpp
+def test_llama_cpp_differs_after_top_n_sigma_as_its_refusal_says(llama_cpp):
+    fields = {"samplers": ["top_n_sigma", "temperature"], "top_n_sigma": 1, "temperature": 1, "dynatemp_range": 0.5}
+    steps = llama_cpp_steps(llama_cpp, LOOP, {**fields, "mirostat": 0}, 8)
+    assert not has_same_steps("top-n-sigma:1+dynamic-temperature:0.5", LOOP, steps)
+
+
+@pytest.mark.llama_cpp
+def test_llama_cpps_presence_penalty_counts_the_prompt_and_is_refused(llama_cpp):
+    fields = {"samplers": ["penalties"], "mirostat": 0, "repeat_penalty": 1, "presence_penalty": 9, "repeat_last_n": -1}
+    ((_, p),) = llama_cpp_steps(llama_cpp, LOOP, fields, 1)
+    assert p[LOOP].sum() < 1e-3
+    with pytest.raises(InputError, match="counts the prompt too"):
+        sampling_for(Server(llama_cpp, "tiny"), "presence:1+top-k:5", False, {})
+
+
 @pytest.mark.llama_cpp
 def test_what_llama_cpp_would_ignore_is_refused(llama_cpp):
-    for spec in "floormax:0.01", "p-less", "mirostat:3", "top-n-sigma:0":
+    for spec in "floormax:0.01", "p-less", "mirostat:3", "top-n-sigma:0", "no-repeat:3":
         with pytest.raises(InputError, match=spec.partition(":")[0]):
             sampling_for(Server(llama_cpp, "tiny"), spec, False, {})
+    for spec, cause in {
+        "adaptive-p:0.5+top-k:5": "adaptive-p last",
+        "top-k:9+top-p:0.9+top-k:5": "each step once",
+        "dynamic-temperature:0.5@2": "each step once",
+        "top-k:5+top-n-sigma:1": "Move top-n-sigma",
+        "top-n-sigma:1+dynamic-temperature:0.5": "Swap them",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            sampling_for(Server(llama_cpp, "tiny"), spec, False, {})
+    assert Server(llama_cpp, "tiny").unknown_samplers(["dry", "of_a_later_build", "xtc"]) == ["of_a_later_build"]
     with pytest.raises(InputError, match=r"no model 'large'\. It has: tiny\.gguf"):
         sampling_for(Server(llama_cpp, "large"), "greedy", False, {})
 
@@ -209,8 +285,46 @@ def test_the_defaults_of_the_models_folder_are_switched_off(owner, neutral):
 
 def test_vllm_takes_our_decoders_with_the_plugin():
     with mock_server(None, "vllm", lambda _: error(400, "Unknown decoder 'probe'. Write name")) as mock:
-        fields = sampling_for(Server(mock.url, "mock"), "entmax:1.2", False, {}).fields
-    assert fields == VLLM_NEUTRAL | {"vllm_xargs": {"decoder": "entmax:1.2@1"}}
+        specs = "entmax:1.2", "top-p:0.9+xtc:0.1", "repetition:2+top-k:5"
+        plain, chain, penalised = (sampling_for(Server(mock.url, "mock"), spec, False, {}).fields for spec in specs)
+    assert plain == VLLM_NEUTRAL | {"vllm_xargs": {"decoder": "entmax:1.2@1"}}
+    assert chain == VLLM_NEUTRAL | {"vllm_xargs": {"decoder": "top-p:0.9+xtc:0.1@1"}}
+    assert penalised == VLLM_NEUTRAL | {"repetition_penalty": 2, "top_k": 5, "vllm_xargs": {"decoder": "softmax"}}
+
+
+@pytest.mark.parametrize(
+    ("owner", "spec", "outcome"),
+    [
+        ("vllm", "repetition:2+top-k:5+top-p:0.9@3", {"repetition_penalty": 2, "top_p": 0.9, "temperature": 3}),
+        ("vllm", "presence:1+temperature:3+top-k:5+min-p:0.1", {"presence_penalty": 1, "temperature": 3, "min_p": 0.1}),
+        ("vllm", "frequency:1+greedy", {"frequency_penalty": 1, "temperature": 0}),
+        ("vllm", "presence:1+top-k:5@3", "It applies presence before temperature"),
+        ("vllm", "top-p:0.9+min-p:0.1", "It applies min-p before top-p"),
+        ("vllm", "top-p:0.9+temperature:3", "It applies temperature before top-p"),
+        ("vllm", "dry:0.8+top-k:5", "sample with dry"),
+        ("sglang", "top-k:5+top-p:0.9", "may not apply top-k before top-p"),
+        ("sglang", "repetition:2", "sample with repetition"),
+        ("someone", "top-p:0.9+temperature:3", "may not apply top-p before temperature"),
+        ("llamacpp", "dry:0.8", "no sampler called dry"),
+    ],
+)
+def test_a_chain_is_sent_only_where_the_server_keeps_its_order(owner, spec, outcome):
+    with mock_server(None, owner) as mock:
+        if isinstance(outcome, str):
+            with pytest.raises(InputError, match=outcome):
+                sampling_for(Server(mock.url, "mock"), spec, True, {})
+        else:
+            assert outcome.items() <= sampling_for(Server(mock.url, "mock"), spec, True, {}).fields.items()
+
+
+def test_steps_that_may_change_places_give_the_same_distribution():
+    values = {"temperature": 0.5, "top-k": 9, "min-p": 0.2, "repetition": 2, "presence": 1, "frequency": 1}
+    logits = Logits(torch.randn(8, 30))
+    for pair in dialects._COMMUTING:
+        steps = [f"{name}:{values[name]}" for name in pair]
+        histories = [History([1, 2, 3], [3, 4, 4])] * 8
+        one, other = (resolve("+".join(order), None)(logits, histories).dense for order in (steps, steps[::-1]))
+        torch.testing.assert_close(one, other)
 
 
 def test_tgi_gets_no_top_p_of_one_and_no_fifth_stop():

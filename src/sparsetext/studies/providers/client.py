@@ -139,6 +139,16 @@ class Server:
                 raise
         return None
 
+    def unknown_samplers(self, names: Sequence[str]) -> list[str]:
+        """llama.cpp skips those that it does not know. Its own route tells which it took."""
+        body = {"model": self.model, "prompt": PROBES[0], "n_predict": 0, "temperature": 0, "samplers": names}
+        said = self._request(f"{self.url.removesuffix('/v1')}/completion", body, RETRIES)
+        try:
+            taken = Answer.model_validate_json(said).samplers
+        except ValidationError:
+            taken = []
+        return [name for name in names if name not in taken]
+
     def fingerprint(self, is_chat: bool) -> Fingerprint:
         if self.kind in (OURS, OLLAMA):
             listing = self._list(self._ollama("tags") if self.kind == OLLAMA else f"{self.url}/models")

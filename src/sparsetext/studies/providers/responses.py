@@ -23,6 +23,7 @@ class Answer(BaseModel):
     )
     model: str | None = None
     decoder: str | None = None  # as our own server resolved it
+    samplers: list[str] = Field([], validation_alias=_at("generation_settings.samplers"))  # llama.cpp's
 
     @property
     def text(self) -> str:
