@@ -18,7 +18,7 @@ LAYERS = [
     ["studies", "dialogue"],
     ["training", "integrations", "serving", "studies.report"],
     ["rating"],
-    ["studies.study", "studies.demo"],  # these also rate, report or train
+    ["studies.study", "studies.demo", "studies.inspection"],  # these also rate, report or train
     [""],  # the package's own __init__
     ["cli", "__main__"],
 ]

@@ -23,6 +23,7 @@ from .ops.floormax import linear_floormax_loss as linear_floormax_loss
 from .rating.judgements import huse as huse
 from .studies.compare import compare as compare
 from .studies.evaluate import evaluate as evaluate
+from .studies.inspection import inspect as inspect
 from .studies.study import study as study
 from .studies.tune import tune as tune
 from .training.calibrate import calibrate as calibrate

@@ -123,7 +123,7 @@ def test_long_names_are_whole_in_the_ranking_plot():
 
 def test_names_that_must_be_cut_keep_whole_words_and_differ_by_more_than_their_letters():
     labels = [Label(name, "A") for name, *_ in made_up.long_rows(60)[6:]]
-    names = [name.removeprefix("A: ") for name in plots._FONT.short_names(labels, 196)]
+    names = [name.removeprefix("A: ") for name in plots.FONT.short_names(labels, 196)]
     assert len(set(names)) == len(labels)
     for name, label in zip(names, labels, strict=True):
         assert set(re.findall(r"[\w.]+", name)) < set(re.findall(r"[\w.]+", label.name))

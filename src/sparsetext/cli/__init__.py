@@ -30,6 +30,7 @@ for command in (
     training.reset_decoder,
     training.discriminators,
     decoding.generate,
+    decoding.inspect,
     decoding.chat,
     decoding.self_play,
     serving.serve,

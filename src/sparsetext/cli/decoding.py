@@ -19,6 +19,7 @@ from sparsetext.decoding import from_file
 from sparsetext.dialogue.settings import SelfPlaySettings
 from sparsetext.generation.settings import GenerateSettings
 from sparsetext.studies.report.files import check_page_path
+from sparsetext.studies.settings import InspectSettings
 
 
 @with_flags(GenerateSettings)
@@ -68,6 +69,23 @@ def generate(
         return
     sizes = [size for result in results for size in result["support"]]
     logger.info("[%s, mean support %s]", results[0]["decoder"], f"{sum(sizes) / len(sizes):,.0f}")
+
+
+@with_flags(InspectSettings)
+def inspect(
+    model: o.Model,
+    prompt: Annotated[list[str], Option(help="The text to continue.", metavar="TEXT", show_default=False)],
+    decoders: o.Decoders = None,
+    json: o.Json = False,
+    **flags: Any,
+) -> None:
+    """Show which tokens each decoder keeps, step by step and side by side."""
+    InspectSettings(**flags)
+    result = sparsetext.inspect(model, prompt, decoders=from_file.decoders(decoders), **flags)
+    if json:
+        output.print_json([result])
+    else:
+        output.show_inspection(result)
 
 
 def chat(

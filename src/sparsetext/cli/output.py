@@ -9,14 +9,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 
+from sparsetext.common.results import Inspection
 from sparsetext.common.terminal import is_first_rank, printable
 from sparsetext.studies.report.content import Report, Section
 from sparsetext.studies.report.tables import Cell, Table
+from sparsetext.studies.report.token_tables import lettered, step_table
 from sparsetext.studies.report.wording import one_line
 from sparsetext.studies.result import Result
 
 _UNLIMITED = 10_000
 _SHOWN_TEXTS = 3
+_ROOM_FOR_DECODERS = 48  # characters of a terminal's 80
 _NEXT_TOKEN_SECTIONS = "tokens", "coverage"
 _SECTIONS_OF_A_STUDY = "ranking", "temperature", "budget", "referee", "own", "ratings"
 
@@ -68,6 +71,18 @@ def _brief(cell: Cell, has_marks: bool) -> str:
     text = " ".join(filter(None, (cell.word, cell.value, interval if cell.bounds else "")))
     padding = " " if has_marks else ""
     return text + ("*" if cell.mark else padding)
+
+
+def show_inspection(result: Inspection) -> None:
+    """Letters stand for the decoders if their names would make the tables wide."""
+    headings = result["decoders"]
+    if sum(len(spec) + 3 for spec in headings) > _ROOM_FOR_DECODERS:
+        headings = list(lettered(result))
+        for letter, spec in lettered(result).items():
+            say(f"{letter}: {spec}")
+    for step in result["steps"]:
+        _show_titled(step_table(step, headings))
+    say(f"\n← is the text's next token, and – is not kept. The model's own distribution is {result['distribution']}.")
 
 
 def show_result(result: Result) -> None:

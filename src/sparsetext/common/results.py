@@ -1,4 +1,4 @@
-"""What `generate` and `self_play` return, and their `--json` prints. Comparisons have `studies/result.py`."""
+"""What `generate`, `inspect` and `self_play` return. Comparisons have `studies/result.py`."""
 
 import platform
 from importlib.metadata import version
@@ -19,6 +19,38 @@ class Sample(TypedDict):
     log_probs: list[float]
     decoder: str
     finish: str
+
+
+class InspectedToken(TypedDict):
+    id: int
+    text: str
+    label: str
+    rank: int
+    model: float
+    probabilities: list[float]  # by decoder, as are the support and the mass
+
+
+class InspectedStep(TypedDict):
+    step: int
+    before: str
+    token: int
+    given: bool
+    tokens: list[InspectedToken]
+    support: list[int]
+    mass: list[float]
+
+
+class Inspection(TypedDict):
+    format: int
+    kind: str
+    model: str
+    distribution: str
+    decoders: list[str]
+    seed: int
+    prompt: str | list[dict[str, Any]]
+    text: str
+    steps: list[InspectedStep]
+    versions: dict[str, str]
 
 
 class Diversity(TypedDict):

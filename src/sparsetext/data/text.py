@@ -1,6 +1,7 @@
 """Tokens to text, in whole characters with any tokenizer. One character may take up to four tokens."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
@@ -95,6 +96,20 @@ def token_bytes(tokenizer: PreTrainedTokenizerBase, token: int, after: Sequence[
         return bytes.fromhex(byte[1])
     alphabet = _byte_alphabet()
     return bytes(map(alphabet.__getitem__, name)) if alphabet.keys() >= set(name) else text.encode()
+
+
+def token_label(tokenizer: PreTrainedTokenizerBase, token: int, after: Sequence[int]) -> str:
+    """A text that shows all of the token: a space is ␣, and what cannot be seen alone is escaped, as in Python."""
+    label = ""
+    for letter in token_bytes(tokenizer, token, after).decode(errors="surrogateescape"):
+        is_lone_mark = unicodedata.category(letter)[0] == "M" and not label[-1:].isalpha()
+        if unicodedata.category(letter) == "Cs":  # a byte that is only part of a character
+            label += f"\\x{ord(letter) & 0xFF:02x}"
+        elif letter in "\\␣" or is_lone_mark or not letter.isprintable():
+            label += letter.encode("unicode_escape").decode()
+        else:
+            label += letter.replace(" ", "␣")
+    return label or f"<{token}>"
 
 
 @cache

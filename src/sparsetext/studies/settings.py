@@ -1,13 +1,13 @@
-"""The keywords and flags of `evaluate`, `tune` and `compare`. It imports nothing heavy, so bad flags fail at once."""
+"""The keywords and flags of `evaluate`, `tune`, `compare` and `inspect`. It imports nothing heavy."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, NonNegativeInt
 
-from sparsetext.common.checks import check_model_alpha
-from sparsetext.common.settings import BATCH_SIZE_HELP, AsGiven, Count, Positive, Seed, setting
+from sparsetext.common.checks import check_model_alpha, check_unicode
+from sparsetext.common.settings import BATCH_SIZE_HELP, DEVICE_HELP, AsGiven, Count, Positive, Seed, Settings, setting
 from sparsetext.data.reading import BlockSettings
 from sparsetext.decoding.families import DecoderLike, Family
 from sparsetext.studies.config import CustomFunction, TaskSettings
@@ -64,3 +64,23 @@ class TuneSettings(ScoringSettings, TaskSettings):
 class CompareSettings(ScoringSettings):
     decoders: Decoders = None
     passages: Count = setting(10, "How many disputed passages to show.")
+
+
+class InspectSettings(Settings):
+    decoders: Decoders = None
+    continuation: str | None = setting(
+        None, "Follow this text. Default: what the first decoder writes.", metavar="TEXT"
+    )
+    steps: Count | None = setting(None, "How many to show. Default: those of the continuation, or else 3.")
+    skip: NonNegativeInt = setting(0, "Steps to take before the first that is shown.")
+    top: Count = setting(8, "Tokens to list at each step.")
+    plot: Annotated[Path, AfterValidator(Path.expanduser)] | None = setting(
+        None, "Also draw the steps, as .pdf, .svg or .png.", metavar="FILE"
+    )
+    seed: Seed = setting(0, "Of the text, and of the decoders' dice.")
+    chat: bool = setting(False, "Treat the prompt as a user's turn.")
+    system: str | None = setting(None, "A system prompt. It implies --chat.", metavar="TEXT")
+    device: str | None = setting(None, DEVICE_HELP)
+
+    def model_post_init(self, context: object) -> None:
+        check_unicode(f"{self.system} {self.continuation}")

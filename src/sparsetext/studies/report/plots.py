@@ -20,12 +20,12 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from sparsetext.studies.report.content import Bars, Chart, Curve, Curves, Point, Scale
 from sparsetext.studies.report.labels import LETTERS, Font, Label, Look
 
-_SIZE = 7
+TEXT_SIZE = 7
 _TYPEFACE = "DejaVu Sans"  # it comes with matplotlib
 _STYLE: Any = {
-    **{"font.family": _TYPEFACE, "font.size": 8, "xtick.labelsize": _SIZE, "ytick.labelsize": _SIZE},
+    **{"font.family": _TYPEFACE, "font.size": 8, "xtick.labelsize": TEXT_SIZE, "ytick.labelsize": TEXT_SIZE},
     **{"axes.spines.top": False, "axes.spines.right": False, "axes.linewidth": 0.6, "text.parse_math": False},
-    **{"legend.fontsize": _SIZE, "legend.frameon": False, "legend.labelspacing": 0.3, "legend.columnspacing": 1},
+    **{"legend.fontsize": TEXT_SIZE, "legend.frameon": False, "legend.labelspacing": 0.3, "legend.columnspacing": 1},
     **{"legend.handletextpad": 0.4, "legend.borderaxespad": 0, "legend.borderpad": 0.2},
     **{"pdf.fonttype": 42, "svg.hashsalt": "sparsetext"},
 }
@@ -63,11 +63,11 @@ class Plot(NamedTuple):
 
 def _letter_width(letter: str) -> float | None:
     face = get_font(findfont(_TYPEFACE))
-    face.set_size(_SIZE, 72)
+    face.set_size(TEXT_SIZE, 72)
     return face.load_char(ord(letter)).linearHoriAdvance / 2**16 if face.get_char_index(ord(letter)) else None
 
 
-_FONT = Font(_letter_width)
+FONT = Font(_letter_width)
 
 
 def draw(chart: Chart) -> Plot:
@@ -89,7 +89,7 @@ def _curves(chart: Curves) -> Plot:
     intervals = sum(bool(point.x_interval) + bool(point.y_interval) for point in points)
     has_intervals = 0 < intervals <= _MOST_INTERVALS
     names = sum(bool(each.name) for each in named)
-    with _axes(_HEIGHT + 0.6 * (names > _MANY_NAMES) + _LINE * lines) as axes:
+    with column_axes(_HEIGHT + 0.6 * (names > _MANY_NAMES) + _LINE * lines) as axes:
         for curve in curves:
             _draw_curve(axes, curve, chart, has_intervals)
         axes.margins(0.1 if names else 0.05)
@@ -123,9 +123,9 @@ def _appearance(curve: Curve, chart: Curves) -> tuple[str, ...]:
 def _families(labels: Sequence[Label]) -> list[Label]:
     """As many as a legend can hold. The first to go are those whose points carry letters anyway."""
     families = [Label(x.look.family, look=x.look._replace(variant=0)) if x.look.family else x for x in labels]
-    shown = [label for label in dict.fromkeys(families) if label.key or _FONT.can_show(label.name)]
+    shown = [label for label in dict.fromkeys(families) if label.key or FONT.can_show(label.name)]
     unlettered = [label for label in shown if not label.key]
-    short = [label for label in unlettered if _FONT.width(label.name) <= _BESIDE]
+    short = [label for label in unlettered if FONT.width(label.name) <= _BESIDE]
     return next((choice for choice in (shown, unlettered, short) if _legend(choice)[1] <= _MOST_LEGEND_LINES), [])
 
 
@@ -134,8 +134,8 @@ def _has_letters(labels: Sequence[Label], texts: Sequence[str]) -> bool:
 
 
 def _named(point: Point, curve: Curve, by_letter: bool) -> _Named:
-    fits = _FONT.can_show(point.name) and _FONT.width(point.name) <= _BESIDE
-    name = _FONT.legible(point.name) if fits and not by_letter else point.key
+    fits = FONT.can_show(point.name) and FONT.width(point.name) <= _BESIDE
+    name = FONT.legible(point.name) if fits and not by_letter else point.key
     return _Named((point.x, point.y), name, curve.label.look.colour)
 
 
@@ -143,11 +143,11 @@ def _bars(chart: Bars) -> Plot:
     """Short names stand beside the axes, and long ones above their bars, on up to two lines."""
     labels = [bar.label for bar in chart.bars]
     room = _ACROSS - 10
-    texts = _FONT.short_names(labels, 1.8 * room if len(labels) <= _MOST_TALL_BARS else room)
-    is_beside = max(map(_FONT.width, texts)) <= _BESIDE
-    wrapped = [_FONT.wrapped(text, room) for text in texts]
+    texts = FONT.short_names(labels, 1.8 * room if len(labels) <= _MOST_TALL_BARS else room)
+    is_beside = max(map(FONT.width, texts)) <= _BESIDE
+    wrapped = [FONT.wrapped(text, room) for text in texts]
     bar_height = 0.17 if is_beside else _LINE * (1 + max(map(len, wrapped)))
-    with _axes(max(_LEAST_HEIGHT, 0.65 + bar_height * len(labels))) as axes:
+    with column_axes(max(_LEAST_HEIGHT, 0.65 + bar_height * len(labels))) as axes:
         for line, (label, value, interval) in enumerate(chart.bars):
             if interval:
                 axes.plot(interval, [line] * 2, color=label.look.colour, linewidth=1.2)
@@ -155,7 +155,7 @@ def _bars(chart: Bars) -> Plot:
             if not is_beside:
                 above = line - 0.075 / bar_height
                 name = "\n".join(wrapped[line])
-                axes.text(0, above, name, size=_SIZE, transform=axes.get_yaxis_transform(), bbox=_BACKING)
+                axes.text(0, above, name, size=TEXT_SIZE, transform=axes.get_yaxis_transform(), bbox=_BACKING)
         if chart.scale.rule is not None:
             axes.axvline(chart.scale.rule, color="0.3", linewidth=0.6, zorder=1.8)
         axes.set_yticks(range(len(labels)), texts if is_beside else [])
@@ -171,15 +171,15 @@ def _bars(chart: Bars) -> Plot:
 
 
 @contextmanager
-def _axes(height: float) -> Iterator[Axes]:
+def column_axes(height: float) -> Iterator[Axes]:
     with style.context(_STYLE, after_reset=True):
         yield Figure(figsize=(_WIDTH, height), layout="constrained").subplots()
 
 
 def _legend(labels: Sequence[Label]) -> tuple[list[str], int]:
     """Its texts, and the lines that they take."""
-    texts = _FONT.short_names(labels, _ACROSS - _HANDLE)
-    columns = max(1, int(_ACROSS // (max(map(_FONT.width, texts), default=0) + _HANDLE)))
+    texts = FONT.short_names(labels, _ACROSS - _HANDLE)
+    columns = max(1, int(_ACROSS // (max(map(FONT.width, texts), default=0) + _HANDLE)))
     return texts, -(-len(texts) // columns)
 
 
@@ -216,7 +216,7 @@ def _drawn_as(look: Look, is_joined: bool, size: float = 4.5) -> dict[str, Any]:
 
 
 def _set_scale(axes: Axes, axis: Axis, scale: Scale, ticks: int = 6, room: float = 140) -> None:
-    axis.set_label_text("\n".join(_FONT.wrapped(scale.label, room)[:3]))
+    axis.set_label_text("\n".join(FONT.wrapped(scale.label, room)[:3]))
     side = "x" if axis is axes.xaxis else "y"
     least, most = axis.get_data_interval()
     if scale.is_log:
@@ -278,7 +278,7 @@ def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
         _, name, colour = named[at]
         if not name:
             continue
-        half = np.array([_FONT.width(name) / 2 + 1, _SIZE / 2 + 0.5])
+        half = np.array([FONT.width(name) / 2 + 1, TEXT_SIZE / 2 + 0.5])
         places = spots[at] + directions * distances[:, None] + np.clip(directions * 1.5, -1, 1) * half
         covered = np.clip(half + halves - abs(places[:, None] - centres), 0, None).prod(-1).sum(1)
         outside = (np.clip(frame[0] - places + half, 0, None) + np.clip(places + half - frame[1], 0, None)).sum(1)
@@ -293,7 +293,7 @@ def _name_points(axes: Axes, named: Sequence[_Named]) -> None:
             ends = [spots[at], np.clip(spots[at], places[best] - half, places[best] + half)]
             axes.plot(*to_data(np.array(ends) / scale).T, color="0.4", lw=0.4, zorder=1.5)
         x, y = to_data(places[best] / scale)
-        axes.text(x, y, name, size=_SIZE, color=darker, ha="center", va="center_baseline", bbox=_BACKING)
+        axes.text(x, y, name, size=TEXT_SIZE, color=darker, ha="center", va="center_baseline", bbox=_BACKING)
         centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])
 
 
