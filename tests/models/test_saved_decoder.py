@@ -20,6 +20,7 @@ from sparsetext.models.saved_decoder import save_decoder
 from sparsetext.training.publish import merge
 from tests import forked, tiny, truth
 from tests.models.runtimes import TEXT, after_load, contents, decoder_of, distance, drawn_from, logits, stock
+from tests.steps import defined
 
 QUICK = {"block_size": 32, "max_steps": 2, "lr": 3e-3}
 RELEASED = Path(__file__).parents[1] / "released"
@@ -96,6 +97,52 @@ def test_a_tuned_decoder_reaches_every_runtime_and_can_be_undone(cli, model, tmp
     assert cli("reset-decoder", model).status == 0
     assert contents(model) == before
     assert cli("reset-decoder", model).status == 2
+
+
+def written_by(model):
+    """From prompts that need padding, two samples of each: their tokens, and the distribution before each."""
+    inputs = tiny.tokenizer()(["A", "the cat: the cat the"], return_tensors="pt", padding=True, padding_side="left")
+    more = {"max_new_tokens": 6, "num_return_sequences": 2, "eos_token_id": None}
+    output = model.generate(**inputs, output_scores=True, output_logits=True, return_dict_in_generate=True, **more)
+    for row, tokens in enumerate(output.sequences[:, -len(output.scores) :].tolist()):
+        prompt = inputs.input_ids[row // 2, inputs.attention_mask[row // 2].bool()].tolist()
+        for at, (scores, raw) in enumerate(zip(output.scores, output.logits, strict=True)):
+            yield prompt, tokens[:at], raw[row], scores[row].softmax(-1)
+
+
+def test_a_folder_writes_with_a_chain_that_sees_each_rows_own_tokens(model, tmp_path):
+    spec = "repetition:1.5+frequency:0.7+dry:2:allowed-length=1+min-p:0.001@0.9"
+    assert decoder_of(tune(model, spec)) == spec
+    for prompt, written, raw, p in written_by(sparsetext.load(model)[0]):
+        truth.assert_near(p, defined(spec, raw, prompt, written), 1e-5)
+    for other in stock(model), stock(model, tmp_path / "modules"):
+        nearest = defined("repetition:1.5+min-p:0.001@0.9", logits(model), tiny.tokenizer().encode(TEXT), [])
+        truth.assert_near(drawn_from(other), nearest, 1e-5)
+    assert "from that decoder was not measured" in card(model)
+    assert "--repeat-penalty 1.5 --repeat-last-n -1" in card(model)
+    assert "repeat" not in (tune(model, "top-k:3") / "generation_config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_exact"),
+    [
+        ("repetition:1.5+no-repeat:1+top-k:20+temperature:0.8+top-p:0.9@0.9", True),
+        ("top-p:0.9+temperature:0.5", False),
+        ("floormax:0.01+top-k:20", False),
+    ],
+)
+def test_other_runtimes_get_a_chain_itself_only_if_they_have_its_order(model, tmp_path, spec, is_exact):
+    expected = torch.tensor(defined(spec, logits(tune(model, spec)), tiny.tokenizer().encode(TEXT), []))
+    truth.assert_near(after_load(model), expected, 1e-5)
+    assert distance(drawn_from(stock(model, tmp_path / "modules")), expected) < (1e-5 if is_exact else 0.2)
+    assert ("from that decoder is 0.000" in card(model)) == is_exact
+
+
+def test_tune_saves_a_chain_and_refuses_one_with_a_state_before_any_work(model, corpus):
+    winner = sparsetext.tune(model, corpus, families=["repetition:1.1+top-p"], max_tokens=50, save=True)["decoders"][0]
+    assert decoder_of(model) == winner["decoder"]
+    with pytest.raises(InputError, match=r"min-p\+adaptive-p follows its own draws"):
+        sparsetext.tune(model, "no such file", families=["min-p:0.1+adaptive-p"], save=True)
 
 
 def test_undoing_never_brings_back_the_decoder_of_a_model_that_was_saved_over(cli, model):

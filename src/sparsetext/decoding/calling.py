@@ -2,19 +2,15 @@
 
 import functools
 import inspect
-import random
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.user_code import users_mistakes
+from sparsetext.decoding.dice import Die, borrowed, dice_of, seed_all
 from sparsetext.decoding.history import Context, ThrowsDice, private_copy
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.rows import Rows
@@ -29,7 +25,6 @@ _ASKED: dict[str, Callable[[Context, torch.device], object]] = {
 }
 _ASKED_ROW_BY_ROW = {"state", "generator", "input_ids"}
 _FORM = "def mine(logits, *, tokens, prompt_length, state, generator)"
-_global_dice = threading.RLock()
 
 
 def is_processor(sampler: Callable) -> bool:
@@ -64,6 +59,7 @@ class UserSampler:
 
     def __init__(self, sampler: Callable, value: float | None = None) -> None:
         self._sampler = sampler
+        self._dice: dict[torch.device, list[Die]] = {}
         self._is_processor = is_processor(sampler)
         self._is_object = not (inspect.isfunction(sampler) or isinstance(sampler, functools.partial))
         parameters = _after_the_logits(sampler)
@@ -86,19 +82,22 @@ class UserSampler:
 
     def _results(self, logits: Logits, temperature: float, context: Context) -> Tensor:
         """The sampler may change what it is given, so it gets the copy that dividing makes."""
-        with _borrowed_dice(logits.values.device) as dice:
+        device = logits.values.device
+        if device not in self._dice:
+            self._dice[device] = dice_of(self._sampler, device)
+        with borrowed(self._dice[device]) as were_thrown:
             if not self._row_by_row:
                 result = self._call(logits.values / temperature, context)
-                if not dice.were_thrown():
+                if not were_thrown():
                     return result
                 self._row_by_row = True
             rows = []
             for scores, history in zip((logits.values / temperature).split(1), context.histories, strict=True):
                 of_row = context._replace(histories=[history])
                 if of_row.has_dice:
-                    dice.seed(~of_row.seeds[0])  # unlike the seed of its `generator`
+                    seed_all(self._dice[device], of_row.seeds[0])
                 rows.append(self._call(scores, of_row))
-            if not context.has_dice and dice.were_thrown():
+            if not context.has_dice and were_thrown():
                 raise ThrowsDice(context.name)
             return torch.cat(rows)
 
@@ -131,53 +130,3 @@ def _normalised(weights: Tensor, name: str) -> Tensor:
         if is_wrong:
             raise InputError(f"Decoder {name!r} returned {fault}.")
     return weights / totals
-
-
-class _Dice(NamedTuple):
-    """The global generators of Python, NumPy and PyTorch, as they were found."""
-
-    device: torch.device
-    python: tuple[object, ...]
-    numpy: tuple
-    pytorch: list[Tensor]  # of the CPU, and of the accelerator if the logits are on one
-
-    @classmethod
-    def of(cls, device: torch.device) -> "_Dice":
-        pytorch = [torch.get_rng_state()]
-        if device.type != "cpu":
-            pytorch.append(torch.get_device_module(device).get_rng_state(device))
-        return cls(device, random.getstate(), tuple(np.random.get_state()), pytorch)
-
-    def were_thrown(self) -> bool:
-        now = self.of(self.device)
-        is_numpy_same = all(map(np.array_equal, now.numpy, self.numpy))
-        return not (now.python == self.python and is_numpy_same and all(map(torch.equal, now.pytorch, self.pytorch)))
-
-    def seed(self, bits: int) -> None:
-        bits %= 1 << 64
-        random.seed(bits)
-        np.random.seed(bits >> 32)
-        torch.default_generator.manual_seed(bits)  # `torch.manual_seed` would visit every kind of device
-        if self.device.type != "cpu":
-            self._set_accelerator(torch.Generator(self.device).manual_seed(bits).get_state())
-
-    def restore(self) -> None:
-        random.setstate(self.python)
-        np.random.set_state(self.numpy)
-        torch.set_rng_state(self.pytorch[0])
-        if self.device.type != "cpu":
-            self._set_accelerator(self.pytorch[1])
-
-    def _set_accelerator(self, state: Tensor) -> None:
-        torch.get_device_module(self.device).set_rng_state(state, self.device)
-
-
-@contextmanager
-def _borrowed_dice(device: torch.device) -> Iterator[_Dice]:
-    """One thread has them at a time, and the caller's program gets them back as they were."""
-    with _global_dice:
-        dice = _Dice.of(device)
-        try:
-            yield dice
-        finally:
-            dice.restore()

@@ -4,19 +4,23 @@ import copy
 import gc
 import hashlib
 import io
+import random
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from sparsetext.common.errors import InputError
 
-_SHARED = PreTrainedModel, PreTrainedTokenizerBase, nn.Parameter, ModuleType, io.IOBase, type(threading.Lock())
+GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
+_RESOURCES = ModuleType, io.IOBase, type(threading.Lock())
+_SHARED = PreTrainedModel, PreTrainedTokenizerBase, nn.Parameter, *GENERATORS, *_RESOURCES
 _LARGEST_COPY = 1 << 22  # in bytes. A larger array is a table that a sampler reads, such as an embedding
 
 State = dict[str, Any]  # a step keeps what it likes there
@@ -80,18 +84,26 @@ class Context(NamedTuple):
         return [int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) for key in keys]
 
 
-def private_copy(original: Copied) -> Copied:
-    """A deep copy that still shares the models, tokenizers, files and large tables that the original holds."""
-    shared: dict[int, object] = {}
+def held_by(owner: object) -> Iterator[object]:
+    """It and all that it refers to, but for the insides of classes, functions and what copies share."""
     visited = set()
-    pending: list[object] = [original]
+    pending = [owner]
     while pending:
         held = pending.pop()
-        if isinstance(held, _SHARED) or (isinstance(held, Tensor | np.ndarray) and held.nbytes > _LARGEST_COPY):
-            shared[id(held)] = held
-        elif id(held) not in visited and not isinstance(held, type | FunctionType):
+        if id(held) not in visited:
             visited.add(id(held))
-            pending += gc.get_referents(held)
+            yield held
+            if not isinstance(held, type | FunctionType) and not _is_shared(held):
+                pending += gc.get_referents(held)
+
+
+def _is_shared(held: object) -> bool:
+    return isinstance(held, _SHARED) or (isinstance(held, Tensor | np.ndarray) and held.nbytes > _LARGEST_COPY)
+
+
+def private_copy(original: Copied) -> Copied:
+    """A deep copy that still shares the models, tokenizers, files, generators and large tables of the original."""
+    shared = {id(held): held for held in held_by(original) if _is_shared(held)}
     try:
         return copy.deepcopy(original, shared)
     except (TypeError, RuntimeError) as error:

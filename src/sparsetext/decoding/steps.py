@@ -137,7 +137,7 @@ def _repeat_lengths(tokens: Sequence[int]) -> dict[int, int]:
     """
     backwards = tokens[::-1]
     last = backwards[0] if tokens else None
-    matches = {}  # at each place that holds the last token: how many from there on equal those from the start
+    matches: dict[int, int] = {}  # at each place of the last token: how many from there equal those from the start
     lengths: dict[int, int] = {}
     start = stop = 0  # of the match that reaches furthest
     for place in [place for place, token in enumerate(backwards) if token == last][1:]:

@@ -73,7 +73,7 @@ def score_next_tokens(study: Study, model: LocalModel, settings: Sequence[Settin
     try:
         stored = study.cache.compute_missing(None, keys, compute)
     except ThrowsDice as error:  # only running it shows that
-        if study.config.kind == "evaluate" or study.config.match_support or not study.config.writes:
+        if text:
             raise
         for setting, decoder in decoders.items():
             if decoder.spec == error.name:
