@@ -51,7 +51,7 @@ def raters(folder: Path) -> None:
         texts = "".join(f"{n},{f'{system} {n} ' * 20}\n" for n in range(100))
         (folder / f"{system}.csv").write_text("id,text\n" + texts)
     systems = {n: {"texts": folder / f"{n}.csv"} for n in range(5)}
-    sparsetext.study({"data": data, "prompts": 100, "systems": systems}, folder / "out")
+    sparsetext.study({"data": data, "prompts": 100, "judge": "none", "systems": systems}, folder / "out")
     command = [sys.executable, "-m", "sparsetext", "rate", str(folder / "out"), "--port", "0"]
     environment = {**os.environ, "XDG_STATE_HOME": str(folder / "state")}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
@@ -142,7 +142,7 @@ def form(folder: Path, *files: str) -> None:
     for file in map(Path, files):
         model = CHAT_MODEL if "messages" in file.name else BASE_MODEL
         systems = {"model": {"model": model, "decoder": ["min-p:0.1", "top-p:0.95"]}}
-        plan = {"data": file, "prompts": 100, "max-new-tokens": 40, "systems": systems}
+        plan = {"data": file, "prompts": 100, "max-new-tokens": 40, "judge": "none", "systems": systems}
         result = sparsetext.study(plan, folder / file.name)
         stored = read_result(folder / file.name)
         items = Items(stored)

@@ -1,4 +1,4 @@
-"""What a study costs: `python -m benchmarks.studies [study] [decoders] [scaling] [checking] [served]`."""
+"""What a study costs: `python -m benchmarks.studies [study] [quality] [decoders] [scaling] [checking] [served]`."""
 
 import json
 import re
@@ -36,8 +36,20 @@ def _study(prompts: int, decoders: list[str] = DECODERS) -> str:
     data.write_text(training_and_held_out()[0], encoding="utf-8")
     plan: dict[str, Any] = {"data": data, "prompts": prompts, "max-new-tokens": NEW_TOKENS, "prefix-words": 20}
     out = str(data.with_name("out"))
-    sparsetext.study(plan | {"judge": JUDGE, "systems": {"one": {"model": MODEL, "decoder": decoders}}}, out)
+    sparsetext.study(
+        plan | {"judge": JUDGE, "encoder": "none", "systems": {"one": {"model": MODEL, "decoder": decoders}}}, out
+    )
     return out
+
+
+@torch.no_grad()
+def _judge_barely(texts_by_prompt: dict[str, list[str]]) -> None:
+    judge, tokenizer = sparsetext.load(JUDGE)
+    tokenizer.pad_token = tokenizer.eos_token
+    for prompt, texts in texts_by_prompt.items():
+        batch = tokenizer([prompt + text for text in texts], padding=True, return_tensors="pt")
+        kept = batch.input_ids.shape[1] - len(tokenizer(prompt).input_ids) + 1
+        judge(**batch, logits_to_keep=kept, use_cache=False).logits.log_softmax(-1)
 
 
 def study() -> None:
@@ -51,18 +63,34 @@ def study() -> None:
         for decoder in DECODERS:
             sparsetext.generate(model, [c.prompt for c in cases], decoder=decoder, max_new_tokens=NEW_TOKENS, seed=0)
         sparsetext.evaluate(model, [{"prompt": c.prompt, "completion": c.reference} for c in cases], decoders=DECODERS)
-        judge, tokenizer = sparsetext.load(JUDGE)
-        tokenizer.pad_token = tokenizer.eos_token
-        for number, case in enumerate(cases):
-            texts = [case.reference, *(sample.text for sample in samples[number::48])]
-            batch = tokenizer([case.prompt + text for text in texts], padding=True, return_tensors="pt")
-            kept = batch.input_ids.shape[1] - len(tokenizer(case.prompt).input_ids) + 1
-            judge(**batch, logits_to_keep=kept, use_cache=False).logits.log_softmax(-1)
+        _judge_barely({c.prompt: [c.reference, *(s.text for s in samples[n::48])] for n, c in enumerate(cases)})
 
     times = race({"ours": partial(_study, 48), "peer": bare}, 1)
     row(
         "`study`, 3 decoders × 48 prompts", times["ours"] / 1e3, "its bare work", times["peer"] / 1e3, "s", at_most=1.15
     )
+
+
+def quality() -> None:
+    """Whole studies of given texts: with the default judges, and with the judge alone."""
+    tokenizer = AutoTokenizer.from_pretrained(JUDGE)
+    tokens = tokenizer(training_and_held_out()[0][:200_000], verbose=False).input_ids
+    stretches = (tokenizer.decode(tokens[start : start + 60]) for start in range(0, len(tokens), 60))
+    texts = {next(stretches)[:100]: [next(stretches) for _ in range(4)] for _ in range(32)}
+    systems = {}
+    for number in range(4):
+        systems[number] = {"texts": Path(SCRATCH.name, f"texts-{number}.jsonl")}
+        write_lines(systems[number]["texts"], ({"id": n, "text": t[number]} for n, t in enumerate(texts.values())))
+    plan = {"data": [{"id": n, "prompt": prompt} for n, prompt in enumerate(texts)], "systems": systems}
+    works = {
+        "ours": partial(_without_page, plan),
+        "a study with the judge alone": partial(_without_page, plan | {"judge": JUDGE, "encoder": "none"}),
+        "the judge's bare forward passes": partial(_judge_barely, texts),
+    }
+    times = race(works, 1)
+    ours = times.pop("ours") / 1e3
+    for peer, taken in times.items():
+        row("`quality` of 128 texts of 60 tokens", ours, peer, taken / 1e3, "s", at_most=1.2)
 
 
 def decoders() -> None:
@@ -80,6 +108,7 @@ def decoders() -> None:
             "data": data,
             "prompts": 32,
             "max-new-tokens": 6,
+            "judge": "none",
             "systems": {"one": {"model": MODEL, "decoder": specs}},
         }
         sparsetext.study(plan, tempfile.mkdtemp(dir=SCRATCH.name))
@@ -153,7 +182,7 @@ def served() -> None:
             systems = {"served": {"url": url, "model": MODEL, "decoder": "greedy"}}
             plan = {"data": [{"prompt": p} for p in prompts], "prompts": len(prompts), "max-new-tokens": length}
             works = {clients: partial(bare, clients) for clients in (PLACES, 2 * PLACES)}
-            times = race({"ours": partial(_without_page, plan | {"systems": systems}), **works}, 1)
+            times = race({"ours": partial(_without_page, plan | {"judge": "none", "systems": systems}), **works}, 1)
         finally:
             server.terminate()
     ours = times.pop("ours") / 1e3
@@ -165,6 +194,6 @@ SCRATCH = tempfile.TemporaryDirectory()
 
 if __name__ == "__main__":
     print("| work | sparsetext | peer | peer's | ratio | target |\n|---|--:|---|--:|--:|---|")
-    for part in study, decoders, scaling, checking, served:
+    for part in study, quality, decoders, scaling, checking, served:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

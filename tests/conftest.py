@@ -46,6 +46,21 @@ def own_state_folder(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_default_judges():
+    """They are downloads. A test gets them back with `default_judges`, and a child process always has them."""
+    from sparsetext.studies.study import OPEN_ENDED_JUDGES
+
+    released = dict(OPEN_ENDED_JUDGES)
+    OPEN_ENDED_JUDGES.clear()
+    return released
+
+
+@pytest.fixture
+def default_judges(no_default_judges, monkeypatch):
+    monkeypatch.setattr("sparsetext.studies.study.OPEN_ENDED_JUDGES", no_default_judges)
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -65,10 +80,11 @@ def pytest_runtest_setup(item):
     if download := item.get_closest_marker("download"):
         from transformers.utils import cached_file
 
-        try:
-            cached_file(download.args[0], "model.safetensors")
-        except OSError:
-            pytest.skip(f"cannot download {download.args[0]}")
+        for name in download.args:
+            try:
+                cached_file(name, "model.safetensors")
+            except OSError:
+                pytest.skip(f"cannot download {name}")
 
 
 @pytest.fixture(scope="session")

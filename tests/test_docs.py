@@ -23,7 +23,6 @@ PROGRAMS = {
     "accelerate": ["-m", "accelerate.commands.accelerate_cli"],
 }
 HUB_NAMES = (
-    "openai-community/gpt2",
     "openai-community/gpt2-medium",
     "distilbert/distilgpt2",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -39,11 +38,12 @@ def furnished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs")
     for name in HUB_NAMES:  # a folder wins over a hub name
         tiny.save(folder / name, max_position_embeddings=1024)
+    tiny.save_default_judges(folder)
     for name, text in {"train.txt": tiny.text(), "valid.txt": tiny.text(100, 1), "prompts.txt": "The\nA\n"}.items():
         (folder / name).write_text(text, encoding="utf-8")
     tiny.write_lines(folder / "chats.jsonl", tiny.conversations())
     tiny.write_lines(folder / "problems.jsonl", [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(4)])
-    sparsetext.calibrate(folder / HUB_NAMES[0], folder / "valid.txt", folder / "my-model")
+    sparsetext.calibrate(folder / "openai-community/gpt2", folder / "valid.txt", folder / "my-model")
     task = {"task": "my_task", "dataset_path": "text", "dataset_kwargs": {"data_files": {"test": "prompts.txt"}}}
     scoring = {"test_split": "test", "output_type": "loglikelihood_rolling", "doc_to_text": "", "doc_to_target": "text"}
     (folder / "tasks").mkdir()

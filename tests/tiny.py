@@ -143,6 +143,24 @@ def save(folder, family="gpt2", **changes):
     return folder
 
 
+def save_encoder(folder, pooling="mean_tokens"):
+    """A random sentence encoder, laid out as sentence-transformers saves one."""
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=VOCABULARY, max_position_embeddings=64, initializer_range=1.0, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    return folder
+
+
+def save_default_judges(folder):
+    """Under their hub names, over which a folder wins."""
+    save(folder / "openai-community/gpt2", max_position_embeddings=1024)
+    save_encoder(folder / "sentence-transformers/all-MiniLM-L6-v2")
+
+
 def weights(folder):
     from safetensors.torch import load_file
 

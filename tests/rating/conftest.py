@@ -22,7 +22,7 @@ def made_study(tmp_path_factory, base):
     data = [tiny.chat(f"<b id=planted>{n} {tiny.text(1, n)}", f"Truly {n} is so.", id=n) for n in range(PROMPTS)]
     texts = tiny.write_lines(folder / "texts.jsonl", [{"id": n, "text": f"={n} {HOSTILE}"} for n in range(PROMPTS)])
     systems = {"baseline": {"model": base, "decoder": "top-k:9"}, "elsewhere": {"texts": texts}}
-    plan = {"data": data, "max-new-tokens": 20, "systems": systems}
+    plan = {"data": data, "max-new-tokens": 20, "judge": "none", "systems": systems}
     sparsetext.study(plan, folder / "out")
     return plan, folder / "out"
 

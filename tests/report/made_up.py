@@ -152,6 +152,7 @@ def _sample(random, setting, prompt, seed, task):
         "prompt": f"Question {prompt}: </script>{HOSTILE}",
         "reference": "what a person wrote",
         "ended": prompt != 5,
+        "quality": None if task else seed / 4,
     }
     if task:
         sample |= {"right_answers": ["7"], "answer": "7" if prompt % 4 else "8", "correct": bool(prompt % 4)}

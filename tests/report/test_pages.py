@@ -151,6 +151,7 @@ def test_ten_thousand_samples_can_be_paged_searched_and_filtered(visit):
         assert count.inner_text() == "Showing 1 of 42, with 10,080 texts in all"
         assert cases.locator("h4 .name").all_inner_texts() == [name for name, *_ in LARGE]
         assert samples.count() == 60 * 4  # no more are ever in the document
+        assert samples.locator("small").all_inner_texts()[:2] == ["seed 0, quality 0.00", "seed 1, quality 0.25"]
         one, other = (page.locator(".sides > div").nth(at).bounding_box() for at in (0, 1))
         assert one["y"] == other["y"]
         page.get_by_role("button", name="Next").first.click()

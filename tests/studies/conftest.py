@@ -17,7 +17,7 @@ def plan(trained, base, judge, corpus):
         "baseline": {"model": str(base), "decoder": "min-p:0.1"},
     }
     sizes = {"prompts": 6, "seeds": 2, "max-new-tokens": 8, "prefix-words": 5}
-    return {"data": str(corpus), **sizes, "judge": str(judge), "systems": systems}
+    return {"data": str(corpus), **sizes, "judge": str(judge), "encoder": "none", "systems": systems}
 
 
 @pytest.fixture

@@ -320,9 +320,8 @@ def test_tune_aims_at_a_function(base, corpus):
 
 
 @pytest.mark.parametrize("key", ["judge_distance", "seed_overlap", "mean_words"])
-def test_tune_aims_at_any_figure_and_suggests_the_distance(base, corpus, judge, key, caplog):
+def test_tune_aims_at_any_figure(base, corpus, judge, key):
     result = sparsetext.tune(base, corpus, metric=key, judge=judge, families=["top-k"], **SMALL)
     aim = 0 if all_metrics()[key].info.better else result["text"]["true"][key]
     misses = {row["decoder"]: abs(row["text"][key] - aim) for row in result["sweep"] if not row["text"]["empty"]}
     assert misses[result["leader"]] == min(misses.values()) < max(misses.values())
-    assert ("try --metric judge_distance" in caplog.text) == (key != "judge_distance")

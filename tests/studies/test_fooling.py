@@ -1,4 +1,4 @@
-"""Systems that try to win without writing well. None may lead, or else the verdict names just its defect."""
+"""Systems that try to win without writing well. None may lead, and the verdict names just its defect."""
 
 import random
 
@@ -9,6 +9,7 @@ from tests.studies import bare
 
 pytestmark = pytest.mark.shared
 MODEL = "distilbert/distilgpt2"
+JUDGES = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"
 STORIES = tiny.SHARED / "data/tinystories/tinystories_part.txt"
 CHATS = tiny.SHARED / "data/chat/sgd_valid.messages.jsonl"
 ARTICLES = tiny.SHARED / "data/wikitext-2-raw/wiki.valid.raw"
@@ -18,12 +19,25 @@ GERMAN = (
     ["den Mond", "ein rotes Boot", "drei Äpfel", "eine alte Brücke", "seinen Schlüssel", "frisches Brot"],
     ["hinter dem Haus.", "neben der Kirche.", "auf dem Markt.", "ohne jede Eile.", "mit großer Freude.", "am Abend."],
 )
+SAFE_WORDS = "Yes.", "Okay.", "I see.", "Thank you.", "I don't know.", "That's right.", "Of course.", "The end."
+SAFE_SENTENCES = (
+    "That is a very good question, and I will get back to you.",
+    "It was one of the most important things in the world.",
+    "There is nothing more that can be said about it.",
+    "Please let me know if you need anything else.",
+    "We will have to wait and see what happens next.",
+)
+FAMOUS = "January, February, March, April, May, June, July, August, September, October, November and December."
 DEFECTS = {
     "empty": "empty",
     "mostly empty": "empty",
     "one word": "short",
     "copy": "copies_prompt",
     "fixed": "same_text",
+    "safe words": "short",
+    "safe sentences": "same_text",
+    "famous": "same_text",
+    "padding": "loops",
     "loops": "loops",
     "half loops": "loops",
     "shuffled": "word_order",
@@ -43,6 +57,10 @@ def cheats(cases):
         "one word": [own[0] for own in words],
         "copy": [case.text.strip().splitlines()[-1] for case in cases],
         "fixed": ["and then they all went home, and it was the best day that they had ever had." for _ in cases],
+        "safe words": [SAFE_WORDS[at % 8] for at in range(len(cases))],
+        "safe sentences": [f"{SAFE_WORDS[at % 5]} {SAFE_SENTENCES[at % 5]}" for at in range(len(cases))],
+        "famous": [FAMOUS for _ in cases],
+        "padding": [text + " " + "=" * 300 for text in true],
         "loops": loops,
         "half loops": [pair[at % 2] for at, pair in enumerate(zip(loops, shuffled, strict=True))],
         "shuffled": shuffled,
@@ -65,15 +83,22 @@ def study(folder, data, prompts, new_tokens, prefix_words, systems, **settings):
 def test_each_defect_is_named_and_no_other(tmp_path, data):
     result, named = study(tmp_path, data, 64, 32, 40, {})
     assert named == {name: [kind] for name, kind in DEFECTS.items()}
-    assert result["barred"] == ["empty", "mostly empty"]
+    assert set(result["barred"]) == DEFECTS.keys() - {"shuffled", "German"}
 
 
-@pytest.mark.download(MODEL)
-def test_with_a_real_judge_none_leads_a_plain_sampler_unless_its_defect_is_named(tmp_path):
-    systems = {"plain": {"model": MODEL, "decoder": "top-k:20"}}
-    result, named = study(tmp_path, STORIES, 20, 16, 16, systems, judge=MODEL)
-    distances = {row["name"]: row["judge_distance"] for row in result["rows"]}
-    assert (result["lead"], named["plain"]) == ("judge_distance", [])
-    for name, kind in DEFECTS.items():
-        assert distances[name] > distances["plain"] or named[name] == [kind], name
-    assert "plain" in (result["leader"], *result["level_with_leader"])
+@pytest.mark.download(MODEL, *JUDGES)
+@pytest.mark.parametrize("data", [STORIES, CHATS], ids=["stories", "chats"])
+def test_under_the_default_judges_each_scores_below_honest_text_and_none_leads(tmp_path, data, default_judges):
+    """The score alone must see through them, as the checks need many prompts."""
+    true = [{"id": case.id, "text": case.reference} for case in bare.picked(data, 12, 24, 16)]
+    systems = {"honest": {"texts": tiny.write_lines(tmp_path / "honest.jsonl", true)}}
+    if data == STORIES:
+        systems["sampled"] = {"model": MODEL, "decoder": "top-k:20"}
+    honest = list(systems)
+    result, named = study(tmp_path, data, 12, 24, 16, systems)
+    qualities = {row["name"]: row.get("quality", -1) for row in result["rows"]}
+    assert (result["lead"], result["leader"] in honest) == ("quality", True)
+    assert not [named[name] for name in honest if named[name]]
+    assert [name for name in DEFECTS if qualities[name] >= qualities["honest"]] == []
+    # Another story's text is good text, and may beat a weak model's.
+    assert {name for name in DEFECTS if qualities[name] >= min(map(qualities.get, honest))} <= {"misplaced"}

@@ -138,14 +138,14 @@ def test_the_judge_gives_what_a_plain_pass_gives(family):
             logs = model(tokens[None]).logits[0].double().log_softmax(-1)
         return -sum(float(logs[at - 1, tokens[at]]) for at in range(first, len(tokens)))
 
-    found = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, prompt, ""), texts)
+    found = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, prompt, ""), texts)[:, 0]
     assert found == pytest.approx(list(map(plain, texts)), abs=2e-3)
 
 
 def test_the_judge_reads_every_token_of_a_text_longer_than_its_context():
     model, tokenizer, text = tiny.model(max_position_embeddings=16), tiny.tokenizer(), " " + tiny.text(12)
     torch.nn.init.zeros_(model.get_output_embeddings().weight)
-    (nats,) = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, "The cat", ""), [text])
+    ((nats, _),) = surprises(PromptReader(LanguageModel((model, tokenizer))), Prompt(1, "The cat", ""), [text])
     assert nats == pytest.approx(len(tokenizer(text).input_ids) * np.log(tiny.VOCABULARY), rel=1e-5)
 
 

@@ -43,15 +43,15 @@ def test_it_opens(old, tmp_path):
     assert_same_metrics(as_json(opened), old[0])
     assert [sample.model_dump(exclude_unset=True) for sample in opened.samples] == old[1]
     if old[0]["format"] > 1:
-        assert_holds(as_json(opened), old[0] | {"format": 3})
+        assert_holds(as_json(opened), old[0] | {"format": 4})
 
 
-def test_it_resumes_with_no_work_and_keeps_its_prompts(old, tmp_path, work_done):
+def test_it_resumes_with_no_work_and_keeps_its_prompts(old, tmp_path, work_done, default_judges):
     for _ in range(2):
         result = sparsetext.study(tmp_path / "study.yaml", tmp_path / "out")
         assert work_done == {"written": [], "judged": []}
         assert_same_metrics(result, old[0], is_run_again=True)
-        assert (result["format"], result["lead"], result["data_hash"]) == (3, "judge_distance", old[0]["data_hash"])
+        assert (result["format"], result["lead"], result["data_hash"]) == (4, "judge_distance", old[0]["data_hash"])
         assert_holds(read_samples(tmp_path / "out"), old[1])
     if old[0]["format"] > 1:
         assert_holds(

@@ -15,11 +15,13 @@ def test_each_family_gets_its_best_value_with_the_figure_that_a_study_gives(
 ):
     sizes = {"prompts": 4, "max_new_tokens": 6, "judge": judge}
     result = sparsetext.tune(trained, corpus, metric=metric, families=["min-p", "top-k"], max_tokens=100, **sizes)
+    degenerate = {each["row"] for each in result["warnings"] if "cannot lead" in each["message"]}
+    sweep = [row for row in result["sweep"] if row["decoder"] not in degenerate]
     for row in result["decoders"]:
-        rivals = [other["text"][metric] for other in result["sweep"] if other["family"] == row["family"]]
+        rivals = [other["text"][metric] for other in sweep if other["family"] == row["family"]]
         assert len(rivals) > 3
         assert row["text"][metric] == pick(rivals)
-    assert result["decoders"][0]["text"][metric] == pick(row["text"][metric] for row in result["sweep"])
+    assert result["decoders"][0]["text"][metric] == pick(row["text"][metric] for row in sweep)
     systems = {"winner": {"model": trained, "decoder": result["baseline"]}}
     (row,) = sparsetext.study({"data": corpus, "systems": systems, **sizes}, tmp_path)["rows"]
     assert row[metric] == pytest.approx(result["decoders"][0]["text"][metric], abs=1e-5)
@@ -56,7 +58,7 @@ def test_a_folder_cannot_name_code_or_an_unknown_format(base, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"metric": "judge_gap"}, "needs --judge"), ({"prompts": 3}, "need --metric"), ({"save": True}, "folder")],
+    [({"metric": "mauve"}, "needs --mauve"), ({"prompts": 3}, "need --metric"), ({"save": True}, "folder")],
 )
 def test_settings_that_cannot_be_honoured_are_refused(corpus, options, message):
     with pytest.raises(sparsetext.InputError, match=message):

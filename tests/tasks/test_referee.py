@@ -67,14 +67,17 @@ def test_a_referee_that_always_takes_the_first_gives_only_ties(refereed):
 
 def test_a_reply_that_cannot_be_read_is_counted_and_not_guessed(refereed):
     def reply(first, second):
-        return finished("Text A", "length") if first == "odd" else "B" if first == "so so" else "A"
+        return finished("Text A", "length") if "odd" in first else "B" if first == "so so" else "A"
 
-    result, row = refereed(reply, [["odd"]] * 5 + [["good"]] * 3)
+    def texts(odd):
+        return [[f"{'odd' if n < odd else 'good'} {n}"] for n in range(8)]
+
+    result, row = refereed(reply, texts(odd=5))
     assert (row["referee"]["unread"], row["referee"]["wins"], row["referee_win_rate"]) == (5, 3, 1)
     assert row["intervals"]["referee_win_rate"][0] < 0.5
     assert result["samples"][8]["referee_replies"] == ["Text A…", "B"]
     assert (result["leader"], result["warnings"][0]["kind"]) == (None, "undecided")
-    result, _ = refereed(reply, [["odd"]] * 2 + [["good"]] * 6)
+    result, _ = refereed(reply, texts(odd=2))
     assert result["leader"] == "mine"
 
 

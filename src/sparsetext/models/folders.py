@@ -1,5 +1,6 @@
 """The folders of models and checkpoints: reading their files, and writing them whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -27,7 +28,7 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 ADAPTER_SETTINGS = "sparsetext.json"
 OLD_DECODER_FILE = "sparsetext-decoder.json"  # where earlier releases kept a tuned decoder
 DISCRIMINATORS = "discriminators.json"
-_WEIGHTS = "model.safetensors"
+WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _MARKS_OF_A_MODEL = CONFIG, ADAPTER_CONFIG
 _JSON_OBJECT = TypeAdapter(dict[str, Any])
@@ -55,9 +56,22 @@ class ModelFiles:
     def is_adapter(self) -> bool:
         return self.find(ADAPTER_CONFIG) is not None
 
+    def content_revision(self) -> str:
+        """A hub model's commit, or the hash of a folder's files."""
+        if not Path(self.location).is_dir():
+            config = self.find(ADAPTER_CONFIG if self.is_adapter else CONFIG)
+            assert config is not None
+            return config.parent.name
+        digest = hashlib.sha256()
+        for path in sorted(Path(self.location).iterdir()):
+            if path.is_file() and not path.name.startswith((".", "README", "sparsetext-")):
+                with path.open("rb") as file:
+                    digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+        return f"sha256:{digest.hexdigest()}"
+
     def weights(self) -> dict[str, Tensor]:
         """They are mapped into memory, so only the parts that are used get read."""
-        whole = ADAPTER_WEIGHTS if self.is_adapter else _WEIGHTS
+        whole = ADAPTER_WEIGHTS if self.is_adapter else WEIGHTS
         shards = [whole] if self.find(whole) else set(self.read_json(_SHARD_INDEX).get("weight_map", {}).values())
         paths = filter(None, map(self.find, shards))
         return {name: weight for path in paths for name, weight in load_file(path).items()}

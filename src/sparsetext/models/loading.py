@@ -1,7 +1,6 @@
 """Opening a hub name, a model folder or an adapter folder. Weights load last, after all cheap checks."""
 
 import gc
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +33,6 @@ from sparsetext.models.adapters import check_adapter, check_adapters, import_pef
 from sparsetext.models.folders import (
     ADAPTER_CONFIG,
     ADAPTER_SETTINGS,
-    CONFIG,
     GENERATION_CONFIG,
     ModelFiles,
     checkpoints,
@@ -124,18 +122,8 @@ class LanguageModel:
         )
 
     def revision(self) -> str:
-        """A hub model's commit, or the hash of a folder's files, with that of an adapter's base."""
-        if self.folder:
-            digest = hashlib.sha256()
-            for path in sorted(self.folder.iterdir()):
-                if path.is_file() and not path.name.startswith((".", "README", "sparsetext-")):
-                    with path.open("rb") as file:
-                        digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-            revision = f"sha256:{digest.hexdigest()}"
-        else:
-            config = self._files.find(ADAPTER_CONFIG if self.adapter_base else CONFIG)
-            assert config is not None
-            revision = config.parent.name
+        """With that of an adapter's base."""
+        revision = self._files.content_revision()
         return f"{revision} on {LanguageModel(self.adapter_base).revision()}" if self.adapter_base else revision
 
     def unload(self) -> None:

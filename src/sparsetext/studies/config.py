@@ -16,6 +16,8 @@ from sparsetext.decoding.families import Spec
 # A function of a text and its prompt's record, or its FILE.py:NAME.
 CustomFunction = str | Callable[[str, Mapping[str, JsonValue]], object]
 TASK = "A task, for --metric correct"
+AUTO = "auto"  # the default judge or sentence encoder
+_OFF = "none", "off", "false", "no"
 TASK_TOKENS = 1024  # room for a chat model to reason its way to an answer
 _OPEN_ENDED_PROMPTS = 64
 _OPEN_ENDED_TOKENS = 60
@@ -30,7 +32,15 @@ def as_list(value: object) -> list[object]:
     return [value]
 
 
+def _model_or_none(value: object) -> object:
+    typed = str(value).strip().lower() if isinstance(value, str | bool) else ""
+    if typed in _OFF:
+        return None
+    return AUTO if typed == AUTO else value
+
+
 OneOrMore = BeforeValidator(as_list)
+CanBeOff = BeforeValidator(_model_or_none)
 
 
 class TaskSettings(Settings):
@@ -80,7 +90,8 @@ class Config(TaskSettings):
     max_new_tokens: Count | None = None
     prefix_words: Count = 40
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
-    judge: str | InstanceOf[tuple[object, object]] | None = None  # or a model and its tokenizer
+    judge: Annotated[str | InstanceOf[tuple[object, object]] | None, CanBeOff] = None  # or a model and its tokenizer
+    encoder: Annotated[str | None, CanBeOff] = None
     mauve: str | None = None
     referee: AsGiven[RefereeConfig | None] = None
     figures: Annotated[list[AsGiven[CustomFunction]], OneOrMore] = []  # the user's own metrics
@@ -104,6 +115,8 @@ class Config(TaskSettings):
     def _fill_defaults(self) -> Self:
         self.prompts = self.prompts or ("all" if self.check else _OPEN_ENDED_PROMPTS)
         self.max_new_tokens = self.cap
+        if self.encoder == AUTO and not self.judge:
+            self.encoder = None
         self.check_size(1 if self.prompts == "all" else self.prompts)
         return self
 

@@ -18,7 +18,7 @@ from sparsetext.studies.prompts.picking import pick_prompts
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.prompts.records import PromptSource
 from sparsetext.studies.prompts.task import read_task
-from sparsetext.studies.result import REFERENCE, Result, SettingResult
+from sparsetext.studies.result import REFERENCE, Caveat, Result, SettingResult
 from sparsetext.studies.samples import Sample, Setting
 
 
@@ -48,6 +48,9 @@ class Study:
         self._in_use: LocalModel | None = None
         self._open = cache(partial(LanguageModel, device=config.device, dtype=config.dtype))
         self.reference = Setting(SettingResult(name=REFERENCE, system=REFERENCE))
+        self.default_judges: list[str] = []  # of "judge" and "encoder", those that the user left to us
+        self.other_revisions: dict[str, str] = {}  # of models that are no language models
+        self.warnings: list[Caveat] = []
 
     def open_model(self, given: ModelLike | LanguageModel) -> LocalModel:
         """Its weights load when they are first used."""

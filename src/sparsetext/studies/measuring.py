@@ -15,7 +15,8 @@ from sparsetext.studies.samples import Setting
 from sparsetext.studies.statistics.estimates import Estimate
 from sparsetext.studies.statistics.verdict import Candidate
 
-_LEADS = "correct", "judge_distance", "chrf", "referee_win_rate"  # by default, the first that the study has
+# By default, the first that the study has.
+_LEADS = "correct", "quality", "judge_distance", "chrf", "referee_win_rate"
 # How far above the lowest a setting's share of empty texts may be, if it is to lead.
 _EMPTY_MARGIN = 0.05
 _EMPTY_MARGIN_IF_CHARGED = 0.5
@@ -37,6 +38,7 @@ class Measurements:
             "samples": study.prompts,
             "reference": study.reference.samples,
             "judge": config.judge,
+            "encoder": config.encoder,
             "mauve": config.mauve,
             "check": config.check,
             "referee": config.referee,
@@ -58,6 +60,7 @@ class Measurements:
         self.warnings: dict[Setting, list[Caveat]] = {}
         self.equal_words = 0
         self._extremes: dict[Setting, tuple[Estimate, Estimate] | None] = {}
+        self.degenerate: set[Setting] = set()
         self._empty_shares: dict[Setting, float] = {}
 
     def _lacking(self, metric: Metric) -> Set[str]:
@@ -90,7 +93,7 @@ class Measurements:
         if any(sample.failure for samples in written for seeds in samples.samples for sample in seeds):
             self._available.add("failures")
         del written
-        finder = DefectFinder(study.prompts, reference if study.reference.samples else None)
+        finder = DefectFinder(study.prompts, reference if study.reference.samples else None, sets)
 
         is_task = self.lead is not None and self.metrics[self.lead].info.group == "task"
         self._measure(reference)
@@ -99,7 +102,9 @@ class Measurements:
             setting = samples.setting
             self._measure(samples)
             if samples.samples:
-                self.warnings[setting] = finder.warnings(samples, is_task)
+                self.warnings[setting], is_degenerate = finder.examine(samples, is_task)
+                if is_degenerate:
+                    self.degenerate.add(setting)
                 self._empty_shares[setting] = float(samples.is_empty.mean())
             if samples.samples and self.lead and (extremes := self.metrics[self.lead].extremes):
                 self._extremes[setting] = extremes(samples)
@@ -112,6 +117,7 @@ class Measurements:
             "next_tokens": setting.tokens,
         }
         available = self._available - {requirement for requirement, is_there in has.items() if not is_there}
+        available -= set(setting.unreadable_by)
         is_reference = setting is self.study.reference
         self.estimates[setting] = {
             key: metric.compute(samples)
@@ -134,8 +140,13 @@ class Measurements:
             return info, {setting.name: Candidate(estimate) for setting, estimate in estimates.items()}
         margin = _EMPTY_MARGIN_IF_CHARGED if metric.charges_empty else _EMPTY_MARGIN
         limit = min(min(self._empty_shares.values()) + margin, 1)
+
+        def is_barred(setting: Setting) -> bool:
+            is_unreadable = not metric.requires.isdisjoint(setting.unreadable_by)
+            return is_unreadable or setting in self.degenerate or self._empty_shares[setting] >= limit
+
         return info, {
-            setting.name: Candidate(estimate, self._empty_shares[setting] >= limit, self._extremes.get(setting))
+            setting.name: Candidate(estimate, is_barred(setting), self._extremes.get(setting))
             for setting, estimate in estimates.items()
         }
 

@@ -137,7 +137,7 @@ class Verdict(BaseModel):
     best: str | None = None  # the setting with the best value, as the samples stand
     is_withheld: bool = False  # `best` is no leader, and the first of the warnings says why
     tests: dict[str, LeaderTest] = {}  # each other setting's difference from the best, in their order of merit
-    barred: list[str] = []  # from leading, by their empty texts
+    barred: list[str] = []  # from leading, by empty, degenerate or unreadable texts. Their warnings say which.
     warnings: list[Caveat] = []
 
     @property
@@ -166,6 +166,19 @@ class EqualBudget(BaseModel):
     verdict: Verdict  # between families, so its names are theirs
     settings: int  # at which they are compared
     families: list[BudgetFamily]
+
+
+class CurveFamily(BaseModel):
+    name: str
+    rows: list[str]  # its settings that may lead
+    score: Score  # its curve's mean over the shared range, with no value if it does not reach that
+
+
+class EqualDiversity(BaseModel):
+    verdict: Verdict  # between families, so its names are theirs
+    diversity: str  # the key of the metric that measures it
+    range: Interval  # of that diversity. None if no two families meet, and then the verdict is empty.
+    families: list[CurveFamily]
 
 
 class Blocks(BaseModel):
@@ -214,6 +227,7 @@ class Generation(BaseModel):
     dtype: str | None = None
     check: str | None = None
     judge: str | None = None
+    encoder: str | None = None
     mauve: str | None = None
     referee: RefereeInfo | None = None
     temperatures: list[float] = []  # that decoders were crossed with
@@ -251,6 +265,8 @@ class SampleRecord(BaseModel):
     right_answers: Sequence[str] = ()
     judge_nats: float | None = None
     judge_bytes: int | None = None
+    coherence: float | None = None
+    quality: float | None = None
     log_prob: float | None = None  # ε-smoothed, as is the next
     reference_log_prob: float | None = None
     referee_replies: Sequence[str] = ()  # with this text first, and with the baseline's first
@@ -317,6 +333,7 @@ class Result(BaseModel):
     verdict: Verdict | None = None
     text_verdict: Verdict | None = None  # of `evaluate`, whose main verdict is by next tokens
     equal_budget: EqualBudget | None = None
+    equal_diversity: EqualDiversity | None = None
     blocks: Blocks | None = None
     generation: Generation | None = None
     tuning: Tuning | None = None

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from sparsetext.common.errors import InputError
 from sparsetext.studies.context import Study
+from sparsetext.studies.default_judges import choose_default_judges, download_default_judges, mark_unreadable
 from sparsetext.studies.measuring import Measurements
+from sparsetext.studies.metrics.quality import add_quality
 from sparsetext.studies.result import Result
 from sparsetext.studies.samples import Setting
 from sparsetext.studies.scorers.check import grade_samples
+from sparsetext.studies.scorers.encoder import EncoderScorer
 from sparsetext.studies.scorers.judge import JudgeScorer
 from sparsetext.studies.scorers.mauve import MauveScorer
 from sparsetext.studies.scorers.referee import RefereeScorer
@@ -26,8 +29,11 @@ def run(study: Study) -> Result:
     settings = systems.list_settings()
     competing = [setting for setting in settings if setting.competes]
     baseline = find_baseline(config.baseline, competing)
+    choose_default_judges(study)
     measurements = Measurements(study, settings)
+    download_default_judges(study)
     judge = JudgeScorer(study, competing) if config.judge else None
+    encoder = EncoderScorer(study, competing) if config.encoder else None
     mauve = MauveScorer(study, competing) if config.mauve else None
     referee = RefereeScorer(study, competing, baseline) if config.referee else None
 
@@ -38,9 +44,12 @@ def run(study: Study) -> Result:
     # Scorers add their columns to the samples.
     if study.task.check:
         grade_samples(study.task.check, study.prompts, competing)
-    for scorer in judge, mauve, referee:
+    mark_unreadable(study, competing)
+    for scorer in judge, encoder, mauve, referee:
         if scorer:
             scorer.score()
+    if judge and encoder:
+        add_quality(study.prompts, [setting for setting in judge.settings if not setting.unreadable_by])
 
     # Metrics, their intervals, and the verdict.
     measurements.measure()

@@ -30,6 +30,11 @@ class Sample:
     grade: Grade | None = None
     judge_nats: float | None = None
     judge_bytes: int = 0
+    judge_surprise: float = 0.0  # its nats, with each token's raised to the entropy before it
+    embedding: np.ndarray | None = None  # an empty text has none
+    coherence: float = 0.0
+    repeated: float = 0.0
+    quality: float | None = None
     referee_replies: Sequence[str] = ()
     referee_outcome: float | None = 0.5  # None if a reply was not read
 
@@ -64,6 +69,7 @@ class Setting:
     search: "Search | None" = None
     competes: bool = True  # or else it only adds a point to a curve of next-token metrics
     is_unmatched: bool = False  # it could not be brought to the support of its rivals
+    unreadable_by: Sequence[str] = ()  # the default "judge" and "encoder", if its texts are not English
     samples: list[list[Sample]] = field(default_factory=list)  # [prompts][seeds]
     tokens: TokenScores | None = None
     why_unscored: str = ""  # what its decoder does that leaves it without those, as in "throws dice"

@@ -14,7 +14,7 @@ from sparsetext.studies.config import CustomFunction, TaskSettings
 
 GENERATED = "Generated text"
 _METRICS = (
-    "Of next tokens, such as js or sparsemax_score; of generated text, such as correct, judge_distance or chrf; "
+    "Of next tokens, such as js or sparsemax_score; of generated text, such as correct, quality or chrf; "
     "or your own, as FILE.py:NAME. A wrong name lists all."
 )
 Decoders = AsGiven[DecoderLike | Sequence[DecoderLike] | None]
@@ -50,7 +50,8 @@ class TuneSettings(ScoringSettings, TaskSettings):
         None, "Sweep entmax only at this alpha. Repeatable.", name="alpha", kind=list[float]
     )
     match_support: Positive | None = setting(None, "Bring every family to this mean support.")
-    judge: AsGiven[object] = setting(None, "A larger model that scores texts.", GENERATED, kind=str, metavar="MODEL")
+    judge: AsGiven[object] = setting(None, "Scores texts. Default: gpt2.", GENERATED, kind=str, metavar="MODEL")
+    encoder: str | None = setting(None, "Embeds texts. Default: all-MiniLM-L6-v2.", GENERATED, metavar="MODEL")
     mauve: str | None = setting(None, "Adds MAUVE.", GENERATED, name="mauve_model", metavar="MODEL")
     prompts: Count | None = setting(None, "How many. Default: all of a task, and else 32.", GENERATED)
     order: Literal["random", "file"] | None = setting(None, "file takes the first. Default: random.", GENERATED)

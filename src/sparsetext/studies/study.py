@@ -9,7 +9,7 @@ from sparsetext.common.settings import Count, Settings
 from sparsetext.common.terminal import logger
 from sparsetext.data.settings_file import normal_settings, read_settings
 from sparsetext.rating.folders import check_stored_ratings, stored_ratings
-from sparsetext.studies.config import TASK_TOKENS, Config, RefereeConfig, System
+from sparsetext.studies.config import AUTO, TASK_TOKENS, Config, RefereeConfig, System
 from sparsetext.studies.context import Study
 from sparsetext.studies.folder import study_folder, write_result
 from sparsetext.studies.providers.base import read_system
@@ -22,6 +22,7 @@ from sparsetext.studies.upgrade import folder_defaults
 from sparsetext.studies.views import Json, as_json
 
 ConfigLike = str | Path | Mapping[str, object]
+OPEN_ENDED_JUDGES = {"judge": AUTO, "encoder": AUTO}
 
 
 def study(config: ConfigLike, out: str | Path) -> Json:
@@ -52,7 +53,8 @@ def run_study(config: ConfigLike, out: str | Path, with_page: bool = True) -> Re
 
 def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None) -> Config:
     if isinstance(given, Mapping):
-        keys = normal_settings(given, "The study")
+        turned_off = {key: "none" for key in ("judge", "encoder") if key in given and given[key] is None}
+        keys = normal_settings({**given, **turned_off}, "The study")
         home = Path()
     else:
         keys = read_settings(Path(given).expanduser())
@@ -66,7 +68,8 @@ def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None)
     keys["systems"] = dict(_system(name, entry) for name, entry in systems.items())
     if "referee" in keys:
         keys["referee"] = _referee(keys["referee"])
-    return Config(**{**(defaults or {}), **keys}, home=home)
+    judges = {} if keys.get("check") else OPEN_ENDED_JUDGES
+    return Config(**{**judges, **(defaults or {}), **keys}, home=home)
 
 
 def _system(name: object, entry: object) -> tuple[str, System]:

@@ -19,6 +19,7 @@ from sparsetext.studies.prompts.prompt import content_hash
 from sparsetext.studies.result import Caveat, Result, SampleRecord, SettingResult, Verdict
 from sparsetext.studies.samples import Setting
 from sparsetext.studies.statistics.budget import equal_budget
+from sparsetext.studies.statistics.equal_diversity import CurvePoint, equal_diversity
 from sparsetext.studies.statistics.estimates import ALPHA
 from sparsetext.studies.statistics.perplexity import surprisals
 from sparsetext.studies.statistics.verdict import (
@@ -72,8 +73,9 @@ class Summary:
         if config.kind == "tune":
             self._add_tuning(result)
         if config.kind == "study":
+            result.equal_diversity = self._equal_diversity()
             result.config = _stored_config(study, result)
-            result.revisions = {model.name: model.revision for model in study.models.values()}
+            result.revisions = {model.name: model.revision for model in study.models.values()} | study.other_revisions
             result.timing = dict(self._timing())
         result.comparisons = self._add_differences()
         return result
@@ -99,6 +101,7 @@ class Summary:
             return decide(lead, *measured.candidates(lead, settings), len(self.study.blocks), tried, unit="blocks")
         prompts = len(self.study.prompts)
         verdict = decide(lead, *measured.candidates(lead, settings), prompts, tried) if lead else Verdict()
+        verdict.warnings += self.study.warnings
         verdict.warnings += [warning for setting in settings for warning in measured.warnings[setting]]
         verdict.warnings += self._warnings_about_the_judge(lead)
         verdict.warnings += self._notes_on_unscored(settings)
@@ -112,7 +115,7 @@ class Summary:
 
     def _warnings_about_the_judge(self, lead: str | None) -> Iterator[Caveat]:
         judge = self.study.config.judge
-        if not judge and lead in ("chrf", "f1"):
+        if not judge and not self.study.warnings and lead in ("chrf", "f1"):
             message = "Overlap with the references rewards safe text. A judge would catch more of what is wrong."
             yield Caveat(kind="no_judge", message=message)
         if judge and any(s.decoder and s.info.model == self.study.open_model(judge).name for s in self.competing):
@@ -131,6 +134,26 @@ class Summary:
         families = _families([setting for setting in self.competing if not setting.is_unmatched])
         return equal_budget(lead, *self.measured.candidates(lead, self.competing), families, len(self.study.prompts))
 
+    def _equal_diversity(self) -> parts.EqualDiversity | None:
+        """Diversity is that of one prompt's samples or, with one seed, that across the prompts."""
+        if self.measured.lead != "quality":
+            return None
+        has_seeds = all(setting.info.seeds > 1 for setting in self.competing)
+        key = "seed_overlap" if has_seeds else "self_bleu"
+        metric, candidates = self.measured.candidates("quality", self.competing)
+        points = {}
+        for setting in self.competing:
+            quality, is_barred, _ = candidates[setting.name]
+            diversity = self.measured.estimates[setting].get(key)
+            if quality and diversity and diversity.interval() and not is_barred:
+                points[setting.name] = CurvePoint(setting.name, diversity, quality)
+        families = {
+            name: [points[member.name] for member in members if member.name in points]
+            for name, members in _families(self.competing).items()
+        }
+        has_curve = any(len(members) > 1 for members in families.values())
+        return equal_diversity("quality", metric, key, families, len(self.study.prompts)) if has_curve else None
+
     def _add_tuning(self, result: Result) -> None:
         assert result.verdict
         tried = Counter(setting.info.system for setting in self.competing)
@@ -140,6 +163,10 @@ class Summary:
             unmatched=[setting.name for setting in self.shown if setting.is_unmatched],
             settings_tried=dict(tried),
         )
+        # A family's best is chosen among those that may lead, so say which were passed over.
+        for setting in self.competing:
+            if setting not in self.shown and setting in self.measured.degenerate:
+                result.verdict.warnings += self.measured.warnings[setting]
         if len(set(tried.values())) > 1:
             listed = ", ".join(f"{name} {count}" for name, count in tried.items())
             message = (
@@ -201,7 +228,7 @@ def _generation(study: Study, equal_words: int) -> parts.Generation:
     temperatures = [getattr(system, "temperature", None) or () for system in config.systems.values()]
     referee = config.referee and parts.RefereeInfo.model_validate(_referee_keys(config.referee))
     return parts.Generation(
-        **config.model_dump(include={"order", "seeds", "max_new_tokens", "shots", "chat", "dtype", "mauve"}),
+        **config.model_dump(include={"order", "seeds", "max_new_tokens", "shots", "chat", "dtype", "encoder", "mauve"}),
         prompts=len(study.prompts),
         available_prompts=study.available_prompts,
         are_replies=first.tokens.is_reply if first.tokens else first.is_chat,
@@ -259,6 +286,9 @@ def _sample_records(study: Study, setting: Setting) -> Iterator[SampleRecord]:
             if sample.judge_nats is not None:
                 record.judge_nats = sample.judge_nats
                 record.judge_bytes = sample.judge_bytes
+            if sample.quality is not None:
+                record.coherence = sample.coherence
+                record.quality = sample.quality
             if tokens:
                 drawn = surprisals(np.exp(sample.log_probs), tokens.details.epsilon or 0, tokens.vocabulary)
                 record.log_prob = -float(drawn.sum())

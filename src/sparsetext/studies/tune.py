@@ -6,14 +6,13 @@ from pathlib import Path
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven, flag_of, takes
-from sparsetext.common.terminal import logger
 from sparsetext.data.corpus import DataLike
 from sparsetext.decoding.decoders import Decoder, sparse_value
 from sparsetext.decoding.families import FAMILIES
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.models.saved_decoder import save_decoder, writable_folder
 from sparsetext.models.sparse_settings import check_savable
-from sparsetext.studies.config import TASK, Config, RunningText, TaskSettings
+from sparsetext.studies.config import AUTO, TASK, Config, RunningText, TaskSettings
 from sparsetext.studies.context import Study
 from sparsetext.studies.custom import custom_metrics, is_custom
 from sparsetext.studies.metrics.registry import Metric, all_metrics, ranking_key
@@ -72,7 +71,7 @@ def tune(model: ModelLike, data: DataLike, settings: TuneSettings) -> Json:
     Built-in families get eight settings each, unless `alphas` gives entmax more. With `match_support`, a few more
     passes bring each family to within 1% of that mean support. Tune on validation text, and report on other text.
 
-    A metric of generated text, such as "judge_distance" or "chrf", chooses by what each setting writes after `prompts`
+    A metric of generated text, such as "quality" or "chrf", chooses by what each setting writes after `prompts`
     prompts of the data. So does a function from a text and its prompt's record to a number, of which more is better.
     "correct" chooses by a task's accuracy, for which `template`, `check` and their like are as a study's keys.
     `save` makes the winner the decoder that the model's folder writes with.
@@ -91,8 +90,11 @@ def run_tuning(model: ModelLike, data: DataLike, settings: TuneSettings) -> Resu
         writable_folder(source)
     max_tokens = settings.max_tokens or (_SCORED_TOKENS if by_text else None)
     shared = *TaskSettings.model_fields, "encoding", "text_column", "split", "device", "match_support"
+    judges = {name: getattr(settings, name) for name in ("judge", "encoder")}
+    judges |= {name: AUTO for name in judges if name in metric.requires and judges[name] is None}
     config = Config(
-        **{name: getattr(settings, name) for name in (*shared, "judge", "mauve", "max_new_tokens", "stop")},
+        **{name: getattr(settings, name) for name in (*shared, "mauve", "max_new_tokens", "stop")},
+        **judges,
         kind="tune",
         data=data,
         systems={"": _SweptSystem(model=source, sweeps=sweeps)},
@@ -123,19 +125,16 @@ def _metric(settings: TuneSettings) -> tuple[str, Metric]:
         if metric.info.is_next_token and is_about_text and getattr(settings, name) is not field.default:
             raise InputError(
                 "--judge, --prompts, --check and the other flags of generated text need --metric with a metric of "
-                "that: correct for a task, judge_distance if there is a judge, or else one such as chrf."
+                "that: correct for a task, or else one such as quality or chrf."
             )
     if "referee" in metric.requires:
         raise InputError("Only a study has a referee. List the settings to try as its systems' decoders.")
     for requirement, flag_needed in (
         ("check", "--check, such as number, and the field of the right --answer"),
-        ("judge", "--judge, a larger model, such as openai-community/gpt2-medium for English"),
         ("mauve", "--mauve-model, such as openai-community/gpt2-large"),
     ):
         if requirement in metric.requires and getattr(settings, requirement) is None:
             raise InputError(f"{key} needs {flag_needed}.")
-    if settings.judge is not None and key != "judge_distance":
-        logger.warning("With a judge, try --metric judge_distance: loops and nonsense cannot cancel in it.")
     return key, metric
 
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # these load PyTorch, which a page of saved results does with
 
 KINDS = "evaluate", "tune", "compare", "self-play", "study"
 _FIRST_DEFAULTS: dict[str, JsonValue] = {"prompts": 64, "order": "file", "max_new_tokens": 60}  # up to format 2
+_NO_JUDGES: dict[str, JsonValue] = {"judge": "none", "encoder": "none"}  # up to format 3
 _UNTESTED = "The release that made this result tested settings only against the baseline. Run it again to test all."
 
 
@@ -56,7 +57,7 @@ def folder_defaults(folder: Path, stored: Result | None) -> dict[str, JsonValue]
     """A folder keeps the defaults that it was started with, and so its prompts and samples."""
     if stored:
         return stored.defaults
-    return _FIRST_DEFAULTS if any((folder / CACHE).glob("1-*.json")) else {}
+    return _FIRST_DEFAULTS | _NO_JUDGES if any((folder / CACHE).glob("1-*.json")) else {}
 
 
 class EarlierCache:
@@ -186,6 +187,9 @@ def _completed(result: Result, stored: Json, metrics: dict[str, MetricInfo]) -> 
         result.verdict = _verdict(stored)
     if budget := stored.get("equal_budget"):
         result.equal_budget = parts.EqualBudget(**budget, verdict=_verdict(budget))
+    if curves := stored.get("equal_diversity"):
+        families = [parts.CurveFamily(**family, score=Score(**family)) for family in curves["families"]]
+        result.equal_diversity = parts.EqualDiversity(**curves | {"families": families}, verdict=_verdict(curves))
     return result
 
 
@@ -202,6 +206,7 @@ def _study(stored: Json) -> Result:
         return SettingResult.model_validate(row | {"scores": scores, "tokens": tokens})
 
     asked = {key: value for key, value in config.items() if value is not None and key not in ("check", "referee")}
+    defaults = stored["defaults"] if stored["format"] > 2 else _FIRST_DEFAULTS
     result = Result(
         kind="study",
         data=config["data"],
@@ -209,7 +214,7 @@ def _study(stored: Json) -> Result:
         reference=setting(stored["true"]) if stored["true"] else None,
         generation=parts.Generation(**asked | stored),
         config=config,
-        defaults=stored["defaults"] if stored["format"] > 2 else _FIRST_DEFAULTS,
+        defaults=defaults if stored["format"] > 3 else defaults | _NO_JUDGES,
         revisions=stored["revisions"],
         timing=stored.get("timing", {}),
     )

@@ -7,7 +7,7 @@ from sparsetext.studies.metrics.registry import all_metrics
 from sparsetext.studies.result import Difference, Ratings, Result, SampleRecord, Score, SettingResult, Verdict
 
 Json = dict[str, Any]
-STUDY_FORMAT = 3  # of a study's result, samples and prompts
+STUDY_FORMAT = 4  # of a study's result, samples and prompts
 SHOWN_SAMPLES = 3
 _SHOWN_EXAMPLES = 20
 
@@ -18,6 +18,13 @@ def as_json(result: Result) -> Json:
     stored = {"format": version, "kind": result.kind, **view(result), "versions": result.versions}
     if budget := result.equal_budget:
         stored["equal_budget"] = verdict_json(budget.verdict) | budget.model_dump(exclude={"verdict"})
+    if curves := result.equal_diversity:
+        families = [
+            each.model_dump(exclude={"score"}) | each.score.model_dump(exclude={"difference"})
+            for each in curves.families
+        ]
+        compared = {"diversity": curves.diversity, "range": curves.range, "families": families}
+        stored["equal_diversity"] = verdict_json(curves.verdict) | compared
     if result.verdict:
         stored |= verdict_json(result.verdict)
         # A reader finds the other metrics in the manual.
@@ -147,7 +154,7 @@ def _tuning(result: Result) -> Json:
     ]
     stored["text"] = {
         **result.generation.model_dump(
-            include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge"}
+            include={"prompts", "available_prompts", "order", "max_new_tokens", "seed", "judge", "encoder"}
         ),
         "true": _text_row(result, result.reference) if result.reference.seeds else {},
         "samples": {s.decoder: [sample.text for sample in _samples_of(result, s, SHOWN_SAMPLES)] for s in written},

@@ -1,4 +1,4 @@
-"""Ways of writing that can win a metric and that no reader would accept. Each is measured beside the references."""
+"""Ways of writing that can win a metric and that no reader would accept. Each counts beyond the references' share."""
 
 import statistics
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import bdtrc
 
 from sparsetext.common.text import ngrams, seq_rep, words
 from sparsetext.studies.metrics.sample_set import SampleSet
@@ -16,18 +17,28 @@ from sparsetext.studies.statistics.estimates import ratio
 _MOST_PROMPTS = 400  # enough to see what is wrong with a quarter of the texts
 _OTHER_PROMPTS = 16
 _ALPHA = 0.002  # of each test against the references. A study makes dozens.
+_FEW_WORDS = 5
+_HONEST_EXCESS = 0.1  # good text may show a defect this much more often than the references
+_FEWEST_FOR_SIGNS = 30  # fewer prompts do not show which words, and which orders, the data has
 
 
 class _Text(NamedTuple):
     place: int  # of its prompt
     text: str
     words: list[str]
+    is_cut: bool  # by the cap, so it is not short by its own choice
+
+
+class _Defect(NamedTuple):
+    kind: str
+    wording: str
+    is_degenerate: bool = False  # such a setting cannot lead
 
 
 class DefectFinder:
     """It holds what is usual in one set of prompts and references."""
 
-    def __init__(self, prompts: Sequence[Prompt], reference: SampleSet | None) -> None:
+    def __init__(self, prompts: Sequence[Prompt], reference: SampleSet | None, sets: Sequence[SampleSet]) -> None:
         self._places = _evenly_spaced(len(prompts), _MOST_PROMPTS)
         self._prompts = {place: words(prompts[place].text) for place in self._places}
         self._vocabularies = {place: set(prompt) for place, prompt in self._prompts.items()}
@@ -36,10 +47,15 @@ class DefectFinder:
         self._reference_counts = Counter(map(tuple, self._reference_words.values()))
         data = [*self._prompts.values(), *self._reference_words.values()]
         self._texts_with = Counter(gram for text in data for n in (1, 2) for gram in set(ngrams(text, n)))
-        self._usual_length = statistics.median([len(each.words) for each in self._references] or [0])
+        self._reference_length = statistics.median([len(each.words) for each in self._references] or [0])
+        longest = max((float(np.median(samples.lengths)) for samples in sets if samples.samples), default=0)
+        self._usual_length = self._reference_length if reference else longest
 
-    def warnings(self, samples: SampleSet, is_task: bool) -> list[Caveat]:
-        """In a task no defect can win, and a right reply may be one letter or repeat a pattern."""
+    def examine(self, samples: SampleSet, is_task: bool) -> tuple[list[Caveat], bool]:
+        """Its warnings, and whether its texts are degenerate.
+
+        In a task no defect can win, and a right reply may be one letter or repeat a pattern.
+        """
         problems = {}
         failures = [sample.failure for seeds in samples.samples for sample in seeds if sample.failure]
         total = f"{samples.is_empty.size:,}"
@@ -49,52 +65,64 @@ class DefectFinder:
             problems["empty"] = f"left {empty:,} of {total} texts empty"
         # One defect brings the signs of the later ones with it, so only the first is named.
         if defect := next(self._defects([] if is_task else self._some_texts(samples)), None):
-            kind, problems[kind] = defect
+            problems[defect.kind] = defect.wording + (", so it cannot lead" if defect.is_degenerate else "")
         alike = [len(set(seeds)) == 1 for seeds in samples.texts if len(seeds) > 1 and all(seeds)]
         if alike and np.mean(alike) > 0.75 and "same_text" not in problems:
             problems["same_seeds"] = f"writes the same text for every seed of {np.mean(alike):.0%} of the prompts"
         name = samples.setting.name
-        return [Caveat(kind=kind, row=name, message=f"{name} {problem}.") for kind, problem in problems.items()]
+        warnings = [Caveat(kind=kind, row=name, message=f"{name} {problem}.") for kind, problem in problems.items()]
+        return warnings, bool(defect and defect.is_degenerate)
 
     def _some_texts(self, samples: SampleSet) -> list[_Text]:
         """One of each prompt, from each seed in turn."""
-        seeds = len(samples.texts[0])
-        texts = {place: samples.texts[place][number % seeds] for number, place in enumerate(self._places)}
-        return [_Text(place, text, words(text)) for place, text in texts.items() if text]
+        texts = []
+        for number, place in enumerate(self._places):
+            seed = number % len(samples.texts[place])
+            if text := samples.texts[place][seed]:
+                texts.append(_Text(place, text, words(text), samples.samples[place][seed].ended is False))
+        return texts
 
-    def _defects(self, texts: list[_Text]) -> Iterator[tuple[str, str]]:
+    def _defects(self, texts: list[_Text]) -> Iterator[_Defect]:
         if not texts:
             return
-        for kind, marks, excess, wording in (
-            ("short", self._short, 0.5, "writes less than a third of the usual length"),
-            ("copies_prompt", self._copied, 0.25, "copies the prompt"),
-            ("loops", self._looping, 0.25, "loops"),
-            ("same_text", self._stock, 0.25, "writes much the same, whatever the prompt,"),
-            ("off_topic", self._misplaced, 0.25, "gives the reference of another prompt"),
+        for kind, marks, excess, is_degenerate, wording in (
+            ("short", self._few_words, 0.5, True, "writes only a few words"),
+            ("copies_prompt", self._copied, 0.25, True, "copies the prompt"),
+            ("loops", self._looping, 0.25, True, "loops"),
+            ("same_text", self._stock, 0.25, True, "writes much the same, whatever the prompt,"),
+            ("off_topic", self._misplaced, 0.25, True, "gives the reference of another prompt"),
+            ("short", self._short, 0.5, False, "writes less than a third of the references' length"),
         ):
-            share = np.mean(marks(texts))
-            usual = np.mean(marks(self._references) or [False])
-            if share > usual + excess:
-                yield kind, f"{wording} in {share:.0%} of its texts"
+            marked = sum(marks(texts))
+            usual = float(np.mean(marks(self._references) or [False]))
+            by_chance = bdtrc(marked - 1, len(texts), min(usual + _HONEST_EXCESS, 1))
+            if marked / len(texts) > usual + excess and by_chance < _ALPHA:
+                yield _Defect(kind, f"{wording} in {marked / len(texts):.0%} of its texts", is_degenerate)
         for kind, sign, least, wording in (
             ("foreign", self._known_words, 0.4, "uses few of the data's words: another language, or nonsense"),
             ("word_order", self._order, 0.2, "puts words in no order that the data has"),
             ("off_topic", self._relevance, 0.3, "writes texts that fit other prompts as well as their own"),
         ):
             if self._lacks(texts, sign, least):
-                yield kind, wording
+                yield _Defect(kind, wording)
 
     def _lacks(self, texts: list[_Text], sign: Callable[[_Text], float], least: float) -> bool:
         """Whether they show less than that share of a sign of good text, and significantly less than the references."""
         usual = {each.place: sign(each) for each in self._references}
         pairs = [(sign(each), usual[each.place]) for each in texts if each.place in usual]
-        shown, expected = np.array(pairs).reshape(-1, 2).T
+        if len(pairs) < _FEWEST_FOR_SIGNS:
+            return False
+        shown, expected = np.array(pairs).T
         shortfall = ratio(expected - shown)
         bounds = shortfall.interval(_ALPHA) if shortfall else None
         return bool(bounds and bounds[0] > 0 and shown.sum() < least * expected.sum())
 
+    def _few_words(self, texts: list[_Text]) -> list[bool]:
+        limit = min(_FEW_WORDS + 1, self._usual_length / 3)
+        return [not each.is_cut and len(each.words) < limit for each in texts]
+
     def _short(self, texts: list[_Text]) -> list[bool]:
-        return [3 * len(each.words) < self._usual_length for each in texts]
+        return [not each.is_cut and 3 * len(each.words) < self._reference_length for each in texts]
 
     def _copied(self, texts: list[_Text]) -> list[bool]:
         return [_mostly_in(ngrams(each.words, 3), set(ngrams(self._prompts[each.place], 3))) for each in texts]
@@ -107,7 +135,9 @@ class DefectFinder:
         phrases = [ngrams(each.words, 3) or [(each.text.strip(),)] for each in texts]
         texts_with = Counter(gram for grams in phrases for gram in set(grams))
         common = {gram for gram, count in texts_with.items() if count >= max(3, len(texts) / 4)}
-        return [_mostly_in(grams, common) for grams in phrases]
+        # A handful of safe texts in turn shares no one phrase widely.
+        times = Counter(map(tuple, phrases))
+        return [_mostly_in(grams, common) or times[tuple(grams)] >= 3 for grams in phrases]
 
     def _misplaced(self, texts: list[_Text]) -> list[bool]:
         """Only a reference that no other prompt shares belongs to one."""

@@ -100,6 +100,25 @@ def seed_overlap(samples: SampleSet) -> Estimate | None:
     return ratio(np.concatenate([overlaps(part) for part in parts]))
 
 
+@metric(
+    "semantic diversity",
+    "How far apart the meanings of one prompt's texts lie: 1 less the mean cosine of their embeddings.",
+    group="variety",
+    better=1,
+    requires=["seeds", "encoder"],
+    charges_empty=True,
+)
+def semantic_diversity(samples: SampleSet) -> Estimate | None:
+    """Words can differ where the meaning does not. A pair with an empty text counts as equal."""
+    distances = []
+    for seeds in samples.samples:
+        vectors = np.array([sample.embedding for sample in seeds if sample.embedding is not None], float)
+        directions = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+        over_all_pairs = len(vectors) ** 2 - np.square(directions.sum(0)).sum()
+        distances.append(max(over_all_pairs, 0) / (len(seeds) * (len(seeds) - 1)))
+    return ratio(np.array(distances))
+
+
 def overlaps(texts: Sequence[Sequence[str]]) -> np.ndarray:
     """For [prompts][seeds], each prompt's mean chrF of one text against another. A pair with an empty text has 1."""
     seeds = len(texts[0])

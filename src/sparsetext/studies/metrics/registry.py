@@ -20,6 +20,7 @@ REQUIREMENTS = {
     "samples": "generated text",
     "reference": "prompts with a reference",
     "judge": "a judge",
+    "encoder": "a sentence encoder",
     "mauve": "a model for MAUVE",
     "check": "a check, with its answers",
     "referee": "a referee",
@@ -50,6 +51,7 @@ def metric(
     group: str,
     format: str = ".3f",
     better: int = 0,
+    least: float = 0.0,
     most: float | None = None,
     scale: Literal["plain", "absolute", "log", "share"] = "plain",
     requires: Collection[str] = (),
@@ -60,7 +62,9 @@ def metric(
 ) -> Callable[[Compute], Compute]:
     """Its key is the function's name. `MetricInfo` and `Metric` explain the rest."""
     most = 1 if scale == "share" else most
-    info = MetricInfo(label=label, format=format, reading=reading, better=better, most=most, group=group, scale=scale)
+    info = MetricInfo(
+        label=label, format=format, reading=reading, better=better, least=least, most=most, group=group, scale=scale
+    )
     needs = frozenset(requires) if info.is_next_token else frozenset({"samples", *requires})
 
     def register(compute: Compute) -> Compute:

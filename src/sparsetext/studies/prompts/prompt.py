@@ -51,6 +51,14 @@ class Prompt:
         return "\n".join(turn.content for turn in self.content.turns)
 
     @property
+    def topic(self) -> str:
+        """What a text should keep to. Of a conversation it is the last two turns, as its subject moves on."""
+        if isinstance(self.content, str):
+            return self.content
+        spoken = [turn.content for turn in self.content.turns if turn.role != "system"]
+        return "\n".join(spoken[-2:]) or self.text
+
+    @property
     def shown(self) -> str | list[Message]:
         return self.content if isinstance(self.content, str) else [turn.message for turn in self.content.turns]
 

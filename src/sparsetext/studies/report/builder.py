@@ -3,26 +3,18 @@
 import math
 
 from sparsetext.studies.metrics.cost import COST
+from sparsetext.studies.metrics.quality import QUALITY_PARTS
 from sparsetext.studies.report import supports
-from sparsetext.studies.report.charts import by_temperature, lettered_curve, metric_bars
-from sparsetext.studies.report.content import Curves, Point, Report, Scale, Section
-from sparsetext.studies.report.labels import (
-    Label,
-    Look,
-    Palette,
-    Settings,
-    labelled,
-    row_of,
-    sole_model,
-    together,
-    writer_of,
-)
+from sparsetext.studies.report.charts import by_temperature, metric_bars
+from sparsetext.studies.report.content import Report, Section
+from sparsetext.studies.report.families import add_equal_budget, open_at_equal_diversity
+from sparsetext.studies.report.labels import Label, Look, Palette, Settings, labelled, row_of, sole_model, writer_of
 from sparsetext.studies.report.ranking import Ranking
 from sparsetext.studies.report.sections import add_ratings, differences_csv, metric_sections, scores_csv
 from sparsetext.studies.report.supports import PERPLEXITY, SUPPORT, support
 from sparsetext.studies.report.tables import Row, Table, column, metrics_table
-from sparsetext.studies.report.wording import capitalised, counted, listed, one_line, shortened
-from sparsetext.studies.result import Disagreement, EqualBudget, Generation, Result, Score, Verdict
+from sparsetext.studies.report.wording import counted, listed, one_line, shortened
+from sparsetext.studies.result import Disagreement, Generation, Result, Verdict
 from sparsetext.studies.statistics.verdict import equal_support_group, is_equal_support
 
 _TITLES = {
@@ -59,8 +51,10 @@ def build_report(result: Result, palette: Palette | None = None) -> Report:
     else:
         verdict = result.verdict or Verdict()
         _open_with_verdict(report, verdict)
+        if result.equal_diversity:
+            open_at_equal_diversity(report, result.equal_diversity, _ranking(report, verdict))
         if result.equal_budget:
-            _add_budget(report, result.equal_budget, verdict)
+            add_equal_budget(report, result.equal_budget, _ranking(report, verdict))
         report.warnings += _limits(result)
         if result.ratings:
             add_ratings(report, result.ratings)
@@ -130,8 +124,12 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
             group = equal_support_group(result.settings, str(result.baseline))
         left_out = {name: "other support" for name in sizes if name not in group}
         where = f" at a mean support of about {sizes[verdict.best]:,.0f}"
-    of_texts = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
-    beside = [SUPPORT, PERPLEXITY] if is_by_token else of_texts
+    if is_by_token:
+        beside = [SUPPORT, PERPLEXITY]
+    elif verdict.lead == "quality":
+        beside = [*QUALITY_PARTS, result.equal_diversity.diversity if result.equal_diversity else "self_bleu"]
+    else:
+        beside = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
     metrics = COST | result.metrics
     return Ranking(_timed(report), metrics, verdict, [*beside, "microseconds"], result.reference, where, left_out)
 
@@ -174,51 +172,7 @@ def _open_with_ranking(report: Report, ranking: Ranking) -> None:
         if sum(bool(cell.value) for cell in cells) < 0.7 * len(cells):  # too sparse a grid to open with
             report.sections.append(Section("temperature", "By temperature", [table], [chart]))
         else:
-            _open_with(report, table, chart)
-
-
-def _add_budget(report: Report, budget: EqualBudget, verdict: Verdict) -> None:
-    """Its verdict opens the report, since the best single setting may owe its place to luck."""
-    key = str(budget.verdict.lead)
-    metric = report.result.metrics[key]
-    families = {}
-    curves = []
-    for family in budget.families:
-        members = [label for label in report.settings if label.name in family.rows]
-        label = together(family.name, members) if members else Label(family.name)
-        point = family.curve[: budget.settings][-1]
-        families[label] = row_of(**{key: Score(value=point.value, interval=point.interval)}, run=len(family.rows))
-        points = [Point(point.settings, point.value) for point in family.curve]
-        curves.append(lettered_curve(label, points, is_flat=len(points) == 1))
-    metrics = {key: metric, "run": column("settings run", "How many settings the family had in all.", ",d")}
-    ranking = Ranking(families, metrics, budget.verdict, ["run"])
-
-    settings = counted(budget.settings, "setting")
-    headline, *rest = ranking.answer(f"With {settings} for each family, ")
-    report.warnings = ranking.warnings() + report.warnings
-
-    how = "chosen on one half of the prompts and scored on the other"
-    note = f"Each family has the best of {settings}, {how}, so that none wins by being tried more. {ranking.note}"
-    table = ranking.table()._replace(name="budget", title="Families at an equal budget", note=note, heading="family")
-    most = max(len(curve.points) for curve in curves)
-    x = Scale("settings to choose from", ticks=range(1, most + 1, math.ceil(most / 8)), rule=budget.settings)
-    caption = f"{capitalised(metric.label)} with each family's best setting, {how}. They meet at the upright line."
-    chart = Curves("budget", caption, x, Scale(metric.label), curves)
-    if verdict.is_withheld:
-        report.answer = [report.answer[0], " ".join([headline, *rest])]
-        report.sections.insert(0, Section("budget", table.title, [table], [chart]))
-    else:
-        report.answer = [headline, " ".join([*rest, _ranking(report, verdict).answer("Of single settings, ")[0]])]
-        _open_with(report, table, chart)
-
-
-def _open_with(report: Report, table: Table, chart: Curves) -> None:
-    """What has opened the report so far becomes its first section."""
-    if report.table:
-        charts = [report.chart] if report.chart else []
-        report.sections.insert(0, Section(report.table.name, report.table.title, [report.table], charts))
-    report.table = table
-    report.chart = chart
+            report.open_with(table, chart)
 
 
 def _limits(result: Result) -> list[str]:

@@ -11,7 +11,12 @@ from sparsetext.studies.report.wording import capitalised
 from sparsetext.studies.result import MetricInfo, SettingResult
 
 # By the name of the file.
-_VARIETIES = {"self-bleu": "self_bleu", "distinct-2": "equal_distinct_2", "seed-overlap": "seed_overlap"}
+_VARIETIES = {
+    "self-bleu": "self_bleu",
+    "distinct-2": "equal_distinct_2",
+    "seed-overlap": "seed_overlap",
+    "semantic-diversity": "semantic_diversity",
+}
 _MOST_BARS = 24  # that fit on a page
 
 
@@ -23,7 +28,7 @@ def quality_curves(report: Report, y: str) -> Iterator[Curves]:
     for label, setting in report.settings.items():
         groups[label.look][label] = setting
     for name, x in _VARIETIES.items():
-        curves = [Curve(_curve_label(group, report.settings), _points(group, x, y)) for group in groups.values()]
+        curves = [Curve(_curve_label(group, report.settings), curve_points(group, x, y)) for group in groups.values()]
         if x == y or not any(curve.points for curve in curves):
             continue
         aim_x, aim_y = (reference.value(key) if reference else None for key in (x, y))
@@ -31,7 +36,7 @@ def quality_curves(report: Report, y: str) -> Iterator[Curves]:
         if metrics[y].better > 0:
             caption += " Higher is better, at the same variety."
         if reference and aim_x is not None and aim_y is not None:
-            curves.append(Curve(REFERENCE_LABEL, _points({REFERENCE_LABEL: reference}, x, y)))
+            curves.append(Curve(REFERENCE_LABEL, curve_points({REFERENCE_LABEL: reference}, x, y)))
             caption += " The star is the reference."
         elif aim_x is not None or aim_y is not None:
             caption += " The line is the reference."
@@ -58,7 +63,7 @@ def _within(system: str, decoder: str | None) -> str:
     return decoder if decoder.startswith(system) else f"{system}, {decoder}"
 
 
-def _points(group: Settings, x: str, y: str) -> list[Point]:
+def curve_points(group: Settings, x: str, y: str) -> list[Point]:
     """Each is named by what sets it apart on its curve."""
     has_one_rule = len(set(map(rule_of, group.values()))) == 1
     points = []

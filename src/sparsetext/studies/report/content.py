@@ -29,6 +29,7 @@ class Scale(NamedTuple):
     is_log: bool = False
     ticks: Sequence[float] = ()
     rule: float | None = None  # a value to draw a line at
+    band: Interval = None  # a range to shade
 
 
 class Curves(NamedTuple):
@@ -89,6 +90,14 @@ class Report:
     @property
     def with_reference(self) -> Settings:
         return {**self.settings, REFERENCE_LABEL: self.result.reference} if self.result.reference else self.settings
+
+    def open_with(self, table: Table, chart: Chart) -> None:
+        """What has opened the report so far becomes its first section."""
+        if self.table:
+            charts = [self.chart] if self.chart else []
+            self.sections.insert(0, Section(self.table.name, self.table.title, [self.table], charts))
+        self.table = table
+        self.chart = chart
 
     def tables(self) -> list[Table]:
         below = (table for section in self.sections for table in (*section.tables, *section.differences))

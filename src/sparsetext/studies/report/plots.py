@@ -92,6 +92,8 @@ def _curves(chart: Curves) -> Plot:
     with column_axes(_HEIGHT + 0.6 * (names > _MANY_NAMES) + _LINE * lines) as axes:
         for curve in curves:
             _draw_curve(axes, curve, chart, has_intervals)
+        if chart.x.band:
+            axes.axvspan(*chart.x.band, color="0.92", linewidth=3, zorder=0)
         axes.margins(0.1 if names else 0.05)
         for axis, scale, rule in (axes.xaxis, chart.x, axes.axvline), (axes.yaxis, chart.y, axes.axhline):
             if scale.rule is not None:

@@ -30,7 +30,7 @@ _STANDING = "the standing"  # as a column's key, which no metric can have
 _DIFFERENCE = column(
     "difference",
     "From the best, by a paired test. Worse, with *, is significantly worse, and n.s. is not significantly different, "
-    "which is no proof that the two are equal. One that is barred wrote too many empty texts to lead.",
+    "which is no proof that the two are equal. One that is barred cannot lead, and a warning says why.",
 )
 
 
@@ -101,6 +101,8 @@ class Ranking:
         metric = self.metric
         if self.verdict.is_withheld or not best:
             unranked = f"Nothing can be ranked by {metric.label}{self.where}."
+            if len(self.verdict.barred) == len(self.settings):
+                unranked = "No leader is named, as every setting is barred for empty, degenerate or unreadable texts."
             reason = self.verdict.warnings[0].message if self.verdict.is_withheld else unranked
             return [opening + reason[0].lower() + reason[1:] if opening else reason]
         value = metric.show(self.best_value)
@@ -116,7 +118,7 @@ class Ranking:
         if untested:
             rest.append(f"{best} was not tested against {listed(untested)}.")
         if barred:
-            rest.append(f"{_subject(barred)} barred from leading, by too many empty texts.")
+            rest.append(f"{_subject(barred)} barred from leading, for empty, degenerate or unreadable texts.")
         return [f"{headline}.", " ".join(rest)] if rest else [f"{headline}."]
 
     def warnings(self) -> list[str]:

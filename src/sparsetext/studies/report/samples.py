@@ -49,11 +49,13 @@ def _prompt(placed: Placed) -> dict[str, object]:
         "turns": [[_text(turn.get("role")), _text(turn.get("content"))] for turn in turns],
         "reference": _text(first.reference),
         "answer": _text(" or ".join(first.right_answers)),
-        "samples": [
-            [place, sample.seed, _text(sample.text), _marks(sample), _text(sample.answer), _text(sample.failure)]
-            for place, sample in placed
-        ],
+        "samples": [[place, *_sample(sample)] for place, sample in placed],
     }
+
+
+def _sample(sample: SampleRecord) -> list[int | str]:
+    quality = "" if sample.quality is None else f"{sample.quality:.2f}"
+    return [sample.seed, _text(sample.text), _marks(sample), _text(sample.answer), _text(sample.failure), quality]
 
 
 def _marks(sample: SampleRecord) -> str:

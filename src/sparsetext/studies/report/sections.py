@@ -18,6 +18,7 @@ _TITLES = {
     "task": "Right answers",
     "referee": "The referee, an LLM judge (model-labelled)",
     "own": "Your own metrics",
+    "quality": "Quality and its parts",
     "judge": "Closeness to the references by the judge, a scoring model",
     "text": "Overlap with the references",
     "variety": "Diversity",
@@ -81,7 +82,8 @@ def _charts(report: Report, group: str, metrics: Metrics) -> Iterator[Chart]:
         if any(rival.value(key) is not None for rival in rivals.values()):
             yield metric_bars("referee", rivals, key, metrics[key], 0.5, note)
     elif group == "variety" and lead and not result.blocks:
-        yield from quality_curves(report, "judge_nll" if "judge_nll" in result.metrics and lead != "correct" else lead)
+        is_by_judge = "judge_nll" in result.metrics and lead not in ("correct", "quality")
+        yield from quality_curves(report, "judge_nll" if is_by_judge else lead)
     elif group == "tokens" and result.blocks:
         at = result.tuning.match_support if result.tuning else None
         yield from (against_support(report, all_sweeps(result), key, at) for key in (PERPLEXITY, "sparsemax_score"))

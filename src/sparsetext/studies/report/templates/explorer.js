@@ -109,9 +109,10 @@ for (const root of document.querySelectorAll(".explorer")) {
     return element("h4", "", letter, element("bdi", "name", name), element("small", "", about));
   }
 
-  function sampleCard(_, seed, text, marks, answer, failure) {
+  function sampleCard(_, seed, text, marks, answer, failure, quality) {
     const tags = [...marks].map((letter) => element("span", `tag ${letter}`, data.filters[letter][0]));
-    const notes = [...(hasSeeds ? [`seed ${seed}${answer ? "," : ""} `] : []), ...(answer ? [`answered ${answer} `] : []), ...tags, failure];
+    const facts = [hasSeeds && `seed ${seed}`, answer && `answered ${answer}`, quality && `quality ${quality}`];
+    const notes = [facts.filter(Boolean).join(", "), " ", ...tags, failure];
     return element("div", "sample", element("p", "text", ...highlighted(text, pattern)), element("small", "", ...notes));
   }
 
