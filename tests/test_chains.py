@@ -326,6 +326,15 @@ def test_tune_varies_the_step_that_has_no_value():
         sparsetext.tune(PAIR, TEXT, families=["top-k+top-p"])
 
 
+def test_a_chain_that_cannot_reach_a_support_is_set_apart_or_refused():
+    families = ["no-repeat+top-k:50", "xtc+top-k:50", "presence+top-k:50", "repetition:1.1+top-k"]
+    result = sparsetext.tune(PAIR, TEXT, families=families, match_support=1)
+    assert (result["decoders"][0]["decoder"], len(result["unmatched"])) == ("repetition:1.1+top-k:1", 3)
+    assert all(parse_spec(row["decoder"]) for row in result["sweep"])
+    with pytest.raises(InputError, match=r"top-p:0\.9\+temperature cannot be brought to a support"):
+        sparsetext.tune(PAIR, TEXT, families=["top-p:0.9+temperature", "min-p"], match_support=5)
+
+
 def within(logits):
     return logits.softmax(-1) * (logits >= logits.amax(-1, keepdim=True) - 2)
 

@@ -146,6 +146,9 @@ def _sweeps(settings: TuneSettings, source: LanguageModel, by_text: bool) -> dic
         alphas = alphas or [sparse_value(FAMILIES["entmax"], source.native)]
     sweeps = check_families(families)
     if settings.match_support is not None:
+        for sweep in sweeps:
+            if sweep.family.has_fixed_support and sweep.family.name not in FAMILIES:
+                raise InputError(f"{sweep.name} cannot be brought to a support. Vary a cut, as in dry:0.8+min-p.")
         sweeps = [sweep for sweep in sweeps if not sweep.family.has_fixed_support]
         if not sweeps or not 1 <= settings.match_support <= source.vocabulary:
             raise InputError(f"Matching needs a family that truncates, and a support from 1 to {source.vocabulary}.")

@@ -107,6 +107,8 @@ def _guesses(
             value = round(1 - float(f"{1 - value:.4g}"), 12)
         else:
             value = float(f"{value:.4g}")
+        if family.steps and not values.allows(float(value)):  # such as a top-k of 0, or a threshold above 1
+            return nearest
         return at_temperature(family, value, temperature, native)
 
     miss = misses[nearest]
