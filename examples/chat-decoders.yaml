@@ -3,8 +3,6 @@ data: ../../shared/data/chat/sgd_valid.messages.jsonl
 prompts: 48
 order: file  # the first ones, as in docs/results.md
 max-new-tokens: 40
-judge: openai-community/gpt2-medium
-dtype: bfloat16  # drop this where the hardware has no bfloat16
 baseline: min-p:0.1
 systems:
   floormax:

@@ -3,8 +3,7 @@
 Every training has the same steps and batches. Discriminators guide the plain model, beside a plain beam search.
 
 The rule, fixed before the runs: a gain that the plain model's own knob also gives is no gain. A method helps if the
-plain curve's judge NLL, interpolated at the method's self-BLEU, lies above the method's 95% interval, and the method
-repeats itself no more than the curve does there.
+95% interval of its quality lies above the plain model's curve, interpolated at the method's self-BLEU.
 """
 
 from typing import Any

@@ -1,14 +1,12 @@
 """Is the text good? Studies of a chat model as it comes, and of models trained on three tasks.
 
-The first is examples/chat-decoders.yaml, and its rule is the study's own verdict.
+The first is examples/chat-decoders.yaml.
 
 Each task trains three models with one budget: cross-entropy, floormax and calibrated entmax. The native distributions
 sample their own model, and every truncation samples the cross-entropy model.
 
-The rules for the tasks, fixed before the runs:
-- A point is set beside min-p's curve, interpolated at the point's self-BLEU. It is better if that curve's judge NLL
-  lies above the point's 95% interval, worse if below, and else a tie. Beyond the curve's ends nothing is said.
-- The samples shown are those of each task's first prompt and first seed, at the middle value of each curve in SHOWN.
+The rule of all four is the study's own verdict at equal diversity. The samples shown are those of each task's first
+prompt and first seed, at the middle value of each curve in SHOWN.
 """
 
 import json

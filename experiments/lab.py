@@ -21,7 +21,6 @@ import yaml
 from sparsetext import cli
 
 RESULTS = Path(__file__).parent / "results"
-JUDGE = "openai-community/gpt2-medium"
 _STORY_END = "<|endoftext|>"
 
 Result = dict[str, Any]
@@ -77,7 +76,7 @@ class Lab:
     def study(self, name: str, plan: Result) -> Result:
         """On the first prompts of the data, from which the committed results were made."""
         file = self.folder / f"{name}.yaml"
-        file.write_text(yaml.safe_dump({**plan, "order": "file", "judge": JUDGE}, sort_keys=False), encoding="utf-8")
+        file.write_text(yaml.safe_dump({**plan, "order": "file"}, sort_keys=False), encoding="utf-8")
         return self.measure(name, f"study {file} --out {self.folder / name}")
 
     def train(self, name: str, flags: str) -> Path:

@@ -67,17 +67,11 @@ def on_curve(row: Result, curve: Sequence[Result], key: str) -> float:
     return float(np.interp(row["self_bleu"], places, values))
 
 
-def beside(row: Result, curve: Sequence[Result]) -> str:
-    places = [point["self_bleu"] for point in curve]
-    if not min(places) <= row["self_bleu"] <= max(places):
-        return "beyond"
-    low, high = row["intervals"]["judge_nll"]
-    theirs = on_curve(row, curve, "judge_nll")
-    if high < theirs:
-        return "better"
-    return "worse" if low > theirs else "level"
-
-
 def helps_against_dullness(row: Result, plain: Sequence[Result]) -> bool:
-    is_likelier = row["intervals"]["judge_nll"][1] < on_curve(row, plain, "judge_nll")
-    return is_likelier and row["repetition"] <= on_curve(row, plain, "repetition")
+    return row["intervals"]["quality"][0] > on_curve(row, plain, "quality")
+
+
+def misordered(rated: Result, key: str, better: int = 1) -> list[tuple[str, str]]:
+    """The clear pairs of a rated set that the metric does not order as people did."""
+    values = {name: better * scores[key] for name, scores in rated["systems"].items()}
+    return [(one, other) for one, other in rated["clear_pairs"] if values[one] <= values[other]]

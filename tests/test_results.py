@@ -24,8 +24,19 @@ def test_committed_samples_hold_only_what_a_model_wrote():
     assert {tuple(sample) for sample in samples} == {("id", "decoder", "text")}
 
 
-def test_a_point_is_set_beside_the_curve_at_its_own_diversity():
-    curve = [{"self_bleu": 20, "judge_nll": 0.5}, {"self_bleu": 10, "judge_nll": 0.7}]
-    points = (15, [0.5, 0.59]), (15, [0.55, 0.65]), (19, [0.55, 0.65]), (21, [0.1, 0.2])
-    found = [verdicts.beside({"self_bleu": x, "intervals": {"judge_nll": y}}, curve) for x, y in points]
-    assert found == ["better", "level", "worse", "beyond"]
+def test_a_method_is_set_beside_the_curve_at_its_own_diversity():
+    curve = [{"self_bleu": 20, "quality": 0.7}, {"self_bleu": 10, "quality": 0.5}]
+    points = (15, [0.61, 0.7]), (15, [0.55, 0.65]), (19, [0.61, 0.7]), (30, [0.71, 0.8])
+    rows = [{"self_bleu": x, "intervals": {"quality": y}} for x, y in points]
+    assert [verdicts.helps_against_dullness(row, curve) for row in rows] == [True, False, False, True]
+
+
+def test_quality_orders_85_percent_of_each_rated_sets_clear_pairs_as_people_did():
+    sets = build_page.load("human-agreement")
+    assert {name: len(rated["clear_pairs"]) for name, rated in sets.items()} == {
+        "contrastive": 1,
+        "hanna": 34,
+        "mauve": 23,
+    }
+    for rated in sets.values():
+        assert len(verdicts.misordered(rated, "quality")) <= 0.15 * len(rated["clear_pairs"])
