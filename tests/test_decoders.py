@@ -148,3 +148,14 @@ def test_among_ties_as_many_stay_as_in_the_warper(family):
 def test_best_logits_that_are_zeros_of_both_signs_tie(zeros):
     p = resolve("top-k:2", None)(Logits(torch.tensor([[*zeros, -1, -2]]))).dense
     assert p.tolist() == [[0.5, 0.5, 0, 0]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("spec", ["top-p:0.3", "top-p:0.99@1.5", "top-p:0.99999999", "typical:0.2", "typical:0.95@0.7"])
+def test_drawing_keeps_without_a_sort_what_scoring_keeps_with_one(spec, dtype, two_threads):
+    values = (3 * torch.randn(8, 9001)).to(dtype)  # bfloat16 has many ties
+    values[0, 5:] = -torch.inf
+    values[1] = 1
+    values[2, 7] = 200
+    decoder = resolve(spec, None)
+    assert torch.equal(decoder(Logits(values, for_drawing=True)).dense, decoder(Logits(values)).dense)

@@ -84,7 +84,7 @@ class Decoder:
 
         A built-in decoder waits for the device once, and learns of invalid logits with the tokens.
         """
-        logits = Logits(values, check=self.family.is_custom)
+        logits = Logits(values, check=self.family.is_custom, for_drawing=True)
         rows = self(logits, histories)
         draws = rows.draw(logits.column(uniform)[:, 0].where(logits.is_valid, math.nan))
         if draws.tokens.min() < 0:

@@ -220,7 +220,7 @@ def top_k(softmax: "Softmax", count: float) -> "Rows":
 
 @sampler("top-p", _SHARE, sweep=(0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995))
 def top_p(softmax: "Softmax", share: float) -> "Rows":
-    return softmax.with_gaps(-math.inf) if share == 1 else softmax.most_probable(softmax.count_holding(share))
+    return softmax.with_gaps(-math.inf) if share == 1 else softmax.holding(share)
 
 
 @sampler("min-p", RATIO, sweep=(0.3, 0.1, 0.05, 0.02, 5e-3, 1e-3, 1e-4, 1e-5))
@@ -235,6 +235,11 @@ def typical(softmax: "Softmax", share: float) -> "Rows":
 
     if share == 1:
         return softmax.with_gaps(-math.inf)
+    if softmax.avoids_sorting:
+        totals = softmax.dense.detach().numpy().sum(-1, "float64", keepdims=True)  # PyTorch would copy the rows first
+        edge, *_ = softmax.edge(softmax.mean_gap, share * torch.from_numpy(totals))
+        mirrored = 2 * softmax.mean_gap - edge
+        return softmax.with_gaps(edge.minimum(mirrored), edge.maximum(mirrored))
     costs = softmax.costs
     classes = costs.shape[1]
     centre = -softmax.mean_gap[:, :, None]

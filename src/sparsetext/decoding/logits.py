@@ -27,10 +27,12 @@ _FEW_RANKS = 256  # so many are picked out faster than the row is sorted
 class Logits:
     """[rows, vocabulary], and the work that decoders share on it. After a cut it may hold only the `kept_tokens`."""
 
-    def __init__(self, values: Tensor, check: bool = True, kept_tokens: Tensor | None = None) -> None:
+    def __init__(
+        self, values: Tensor, check: bool = True, kept_tokens: Tensor | None = None, for_drawing: bool = False
+    ) -> None:
         self._kept_tokens = kept_tokens
         self.values = values.to(working_dtype(values.dtype))
-        self._chunk = _Chunk(self.values.contiguous(), self.values.amax(-1, keepdim=True))
+        self._chunk = _Chunk(self.values.contiguous(), self.values.amax(-1, keepdim=True), for_drawing)
         self.is_valid = self._chunk.top[:, 0].isfinite()
         if check and not self.is_valid.all():  # it waits for the device
             raise InputError(NOT_FINITE)
@@ -56,7 +58,7 @@ class Logits:
 
     def replaced(self, values: Tensor) -> "Logits":
         """Other logits for the same tokens."""
-        return Logits(values, check=False, kept_tokens=self._kept_tokens)
+        return Logits(values, False, self._kept_tokens, self._chunk.for_drawing)
 
     def tempered(self, temperature: float) -> "Logits":
         return self if temperature == 1 else self.replaced(self.values / temperature)
@@ -110,7 +112,7 @@ class Logits:
         chosen = places[starts[:-1, None] + np.minimum(ranks, sizes - 1)]
         kept = torch.from_numpy(np.where(ranks < sizes, values.take(chosen), -math.inf))
         columns = torch.from_numpy(chosen - np.arange(count)[:, None] * width)
-        return Logits(kept, check=False, kept_tokens=self.tokens.gather(1, columns)), columns
+        return Logits(kept, False, self.tokens.gather(1, columns), self._chunk.for_drawing), columns
 
     def only_the_best(self) -> Rows:
         return BestOnly(self.values, self.best)
@@ -129,6 +131,7 @@ class _Chunk:
 
     values: Tensor
     top: Tensor
+    for_drawing: bool  # or else for scoring, which sorts the rows in any case
 
     @cached_property
     def sorted_costs(self) -> Tensor:
@@ -147,6 +150,7 @@ class Softmax(Rows):
         self._temperature = temperature
         backend = backend_for(chunk.values)
         self.on_host = backend.ON_HOST  # so a look at the data, to skip some work, costs no wait
+        self.avoids_sorting = chunk.for_drawing and backend.ON_HOST
         self._wide_total, squares, gaps = backend.softmax_sums(chunk.values, chunk.top, temperature)[..., None]
         self.total = self._wide_total.to(chunk.values.dtype)  # Σ e^gap, [rows, 1]. The best token has 1 / total
         self.squares = (squares / self._wide_total**2).to(chunk.values.dtype)  # Σ p²
@@ -178,13 +182,22 @@ class Softmax(Rows):
             return -self.costs[:, count - 1, None]
         return self._tempered(self._chunk.values.topk(count).values[:, -1:] - self._chunk.top)
 
-    def count_holding(self, share: float) -> Tensor:
-        """How many of the most probable tokens it takes to reach this share."""
+    def edge(self, centre: Tensor, mass: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As the CPU back end's `edges`, for rows that avoid sorting."""
+        from sparsetext.ops.backends import cpu  # it loads Numba
+
+        return cpu.edges(self.gaps, self.dense, centre, mass)
+
+    def holding(self, share: float) -> Rows:
+        """Keep the fewest of the most probable tokens that reach this share."""
         wanted = share * self._wide_total / self.total
+        if self.avoids_sorting:
+            low, size, surplus = self.edge(torch.zeros_like(self.total), wanted)
+            return _Band(self, low, size=size, known_surplus=surplus)
         classes = self.costs.shape[1]
         trials = range(_RANKS_AT_A_TIME, classes, _RANKS_AT_A_TIME) if self.on_host else ()
         enough = next((ranks for ranks in trials if (self.sums(1, ranks)[:, -1:] >= wanted).all()), classes)
-        return torch.searchsorted(self.sums(1, enough), wanted).clamp_(1, classes)
+        return self.most_probable(torch.searchsorted(self.sums(1, enough), wanted).clamp_(1, classes))
 
     def _tempered(self, values: Tensor) -> Tensor:
         return values if self._temperature == 1 else values / self._temperature
@@ -200,7 +213,8 @@ class Softmax(Rows):
     @cached_property
     def gaps(self) -> Tensor:
         """[rows, vocabulary], 0 at the best token."""
-        return self._tempered(self._chunk.values - self._chunk.top)
+        gaps = self._chunk.values - self._chunk.top
+        return gaps if self._temperature == 1 else gaps.div_(self._temperature)
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
@@ -267,6 +281,7 @@ class _Band(Rows):
     low: Tensor
     high: Tensor | None = None
     size: Tensor | None = None
+    known_surplus: Tensor | None = None
 
     @cached_property
     def dense(self) -> Tensor:  # type: ignore[override]
@@ -312,7 +327,10 @@ class _Band(Rows):
         return holds if self.high is None else holds.mul_(torch.le(gaps, self.high, out=torch.empty_like(gaps)))
 
     def _surplus(self) -> Tensor:
+        """How many of the tied tokens are dropped."""
         assert self.size is not None
+        if self.known_surplus is not None:
+            return self.known_surplus
         return torch.searchsorted(self.softmax.costs, -self.low, right=True) - self.size
 
     def _dropped_ties(self, among: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparsetext.common.internals.pytorch import onednn_linear
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.cpu import products, reductions, rows
+from sparsetext.ops.backends.cpu import products, reductions, rows, selection
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
 from sparsetext.ops.backends.cpu.vector import SLICE
 from sparsetext.ops.backends.interface import Draws, Native, Products, RowSummaries, working_dtype
@@ -168,3 +168,15 @@ def sorted_rows(values: Tensor) -> Tensor:
     bits = values.view(torch.uint32 if values.itemsize == 4 else torch.uint64)
     _over_rows(reductions.sort_rows, reductions.sort_rows_threaded, bits)
     return values
+
+
+def edges(gaps: Tensor, probabilities: Tensor, centre: Tensor, mass: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Take tokens by their gaps' distance from the centre, until they hold the mass. Only this back end has it.
+
+    It gives the last token's gap, how many were taken, and how many more have that gap. All are [rows, 1].
+    """
+    edge = gaps.new_empty(len(gaps), 1)
+    size, surplus = torch.empty(2, len(gaps), 1, dtype=torch.int64)
+    given = _widened(probabilities), centre.double().contiguous(), mass.contiguous()
+    _over_rows(selection.edges, selection.edges_threaded, _widened(gaps), *given, edge, size, surplus)
+    return edge, size, surplus
