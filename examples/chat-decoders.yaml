@@ -2,6 +2,7 @@
 data: ../../shared/data/chat/sgd_valid.messages.jsonl
 prompts: 48
 order: file  # the first ones, as in docs/results.md
+seeds: 2
 max-new-tokens: 40
 baseline: min-p:0.1
 systems:

@@ -39,7 +39,7 @@ def task_of(lab: Lab, name: str) -> Task:
     replies = {"prompts": 32, "seeds": 2, "max-new-tokens": 32}
     if name == "stories":
         train, held_out = lab.stories(held_out=80)
-        study = {"data": held_out.name, "prompts": 64, "prefix-words": 30, "max-new-tokens": 40}
+        study = {"data": held_out.name, "prompts": 64, "seeds": 2, "prefix-words": 30, "max-new-tokens": 40}
         return Task("distilbert/distilgpt2", f"--data {train} --max-steps 32", study)
     if name == "personachat":
         train, held_out = (f"personachat/{part}_self_original_no_cands.txt" for part in ("train_part", "valid"))

@@ -96,7 +96,7 @@ def test_under_the_default_judges_each_scores_below_honest_text_and_none_leads(t
         systems["sampled"] = {"model": MODEL, "decoder": "top-k:20"}
     honest = list(systems)
     result, named = study(tmp_path, data, 12, 24, 16, systems)
-    qualities = {row["name"]: row.get("quality", -1) for row in result["rows"]}
+    qualities = {row["name"]: row.get("quality", 0) for row in result["rows"]}
     assert (result["lead"], result["leader"] in honest) == ("quality", True)
     assert not [named[name] for name in honest if named[name]]
     assert [name for name in DEFECTS if qualities[name] >= qualities["honest"]] == []

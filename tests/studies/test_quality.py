@@ -85,11 +85,11 @@ def test_quality_and_its_parts_equal_their_definitions_in_float64(study, home, t
         meanings.append(np.mean(vectors, 0))
         coherence = np.mean([(topic + before) @ vector / 2 for before, vector in pairwise([topic, *vectors])])
         nats = surprise(home / "trained", PROMPTS[0]["prompt"], text)
-        parts = coherence, np.clip(nats / len(text.encode()), np.log(2), 2), repeated_share(text, set())
-        expected.append([parts[0] - parts[1] / 2 - parts[2], *parts])
-    assert len(passages) > 1 and 0.7 < expected[0][2] < 2 and expected[1][3] > 0
-    expected = np.maximum([*expected, [-1, 0, 2, 1]], -1)
-    assert [row[key] for key in ("quality", "coherence", "surprise", "repeated")] == pytest.approx(
+        parts = coherence, min(2 * np.exp(-nats / len(text.encode())), 1), repeated_share(text, set())
+        expected.append([parts[0] ** 0.5 * parts[1] * (1 - parts[2]) ** 2, *parts])
+    assert len(passages) > 1 and 0.1 < expected[0][2] < 1 and expected[1][3] > 0
+    expected = np.array([*expected, [0, 0, 0, 1]])
+    assert [row[key] for key in ("quality", "coherence", "fluency", "repeated")] == pytest.approx(
         expected.mean(0), abs=1e-3
     )
     assert [s["quality"] for s in bare.read_samples(tmp_path / "out")] == pytest.approx(expected[:, 0], abs=1e-3)

@@ -11,24 +11,22 @@ from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.statistics.estimates import Estimate
 
-QUALITY_PARTS = "coherence", "surprise", "repeated"
+QUALITY_PARTS = "coherence", "fluency", "repeated"
 # In nats a byte. Prose holds about a bit a letter (Shannon, 1951), and a text with less is stock or learned by heart.
 _PROSE = math.log(2)
-_NONSENSE = 2.0  # about what words in a random order cost
-_WORST = -1.0  # an empty text's
 _WORDS = 3
 _CHARACTERS = 16  # about as long as those words
 
 
 def add_quality(prompts: Sequence[Prompt], settings: Sequence[Setting]) -> None:
-    """To samples that the judge and the sentence encoder have read."""
+    """To samples that the judge and the encoder have read. In a product, no part makes up for the lack of another."""
     for place, prompt in enumerate(prompts):
         in_prompt = set(_stretches(prompt.text))
         for setting in settings:
             for sample in setting.samples[place]:
                 sample.repeated = repeated_share(sample.text, in_prompt)
-                score = sample.coherence - _surprise(sample) / _NONSENSE - sample.repeated
-                sample.quality = max(score, _WORST)
+                on_topic = math.sqrt(max(sample.coherence, 0))
+                sample.quality = on_topic * _fluency(sample) * (1 - sample.repeated) ** 2
 
 
 def repeated_share(text: str, in_prompt: Set[str]) -> float:
@@ -49,47 +47,30 @@ def _share_seen_before(items: Sequence[Hashable], known: Set[Hashable] = frozens
     return 1 - new / len(items) if items else 0.0
 
 
-def _surprise(sample: Sample) -> float:
+def _fluency(sample: Sample) -> float:
     if is_empty(sample.text):
-        return _NONSENSE
-    return min(max(sample.judge_surprise / sample.judge_bytes, _PROSE), _NONSENSE)
+        return 0.0
+    return math.exp(min(_PROSE - sample.judge_surprise / sample.judge_bytes, 0))
 
 
-_part = partial(metric, group="quality", requires=["judge", "encoder"], charges_empty=True)
+_part = partial(metric, group="quality", most=1, requires=["judge", "encoder"], charges_empty=True)
 
 
-@_part(
-    "quality",
-    "Coherence, less half the surprise, less the repeated share. It favours careful, dull text.",
-    better=1,
-    least=_WORST,
-    most=1,
-)
+@_part("quality", "√coherence × fluency × (1 − repeated)² of each text, 0 to 1. It favours careful text.", better=1)
 def quality(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.quality or 0)
 
 
-@_part(
-    "coherence",
-    "How near in meaning each passage is to the prompt and to the passage before it, as a cosine.",
-    better=1,
-    least=-1,
-    most=1,
-)
+@_part("coherence", "How near in meaning each passage is to the prompt and to the one before it.", better=1, least=-1)
 def coherence(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.coherence)
 
 
-@_part(
-    "surprise",
-    "The judge's nats a byte, where no token counts as likelier than the judge expected. Lower is more fluent.",
-    better=-1,
-    most=_NONSENSE,
-)
-def surprise(samples: SampleSet) -> Estimate | None:
-    return samples.mean(_surprise)
+@_part("fluency", "How likely the judge finds a byte of it. It is at most 1, and about 0.3 for nonsense.", better=1)
+def fluency(samples: SampleSet) -> Estimate | None:
+    return samples.mean(_fluency)
 
 
-@_part("repeated", "The share of a text that repeats itself or the prompt.", better=-1, most=1)
+@_part("repeated", "The share of a text that repeats itself or the prompt.", better=-1)
 def repeated(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.repeated)
