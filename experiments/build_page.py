@@ -76,13 +76,24 @@ def rows_of(study: Result, system: str) -> list[Result]:
     return [row for row in study["rows"] if row["system"] == system]
 
 
+def agreeing(rated: Result, key: str, better: int = 1) -> str:
+    has_metric = all(key in scores for scores in rated["systems"].values())
+    return agreeing_in_all({"": rated}, key, better) if has_metric else "–"
+
+
+def agreeing_in_all(sets: dict[str, Result], key: str, better: int = 1) -> str:
+    pairs = sum(len(rated["clear_pairs"]) for rated in sets.values())
+    return f"{pairs - sum(len(verdicts.misordered(rated, key, better)) for rated in sets.values())} of {pairs}"
+
+
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    functions = zip, scored, show, paired, ranged, at_budget, bold, significantly_worse, margin, changes, rows_of
+    functions = [zip, scored, show, paired, ranged, at_budget, bold, significantly_worse, margin, changes, rows_of]
+    functions += [agreeing, agreeing_in_all]
     helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
-    recipes = "task-accuracy", "language-modelling", "floormax", "generated-text", "dull-text", "outside-check"
+    recipes = [folder.name for folder in (RESULTS / "small").iterdir()]
     return template.render({recipe.replace("-", "_"): load(recipe) for recipe in recipes})
 
 
@@ -108,7 +119,7 @@ def perplexity_by_support() -> Chart:
 def figures() -> dict[str, bytes]:
     charts = {"epsilon-perplexity": perplexity_by_support()}
     for task in TASKS:
-        (charts[task],) = (c for c in report_of("generated-text", task).charts() if c.name == "quality-self-bleu")
+        (charts[task],) = (c for c in report_of("generated-text", task).charts() if c.name == "equal-diversity")
     (charts["svamp"],) = (c for c in report_of("task-accuracy", "svamp").charts() if c.name == "temperature")
     return {name: draw(chart).svg for name, chart in charts.items()}
 

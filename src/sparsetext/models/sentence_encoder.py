@@ -41,9 +41,6 @@ class SentenceEncoder:
         context = min(_MOST_TOKENS, self.tokenizer.model_max_length, config.max_position_embeddings)
         self._limit = context - len(self._marks)
 
-    def revision(self) -> str:
-        return self.files.content_revision()
-
     @cached_property
     def _model(self) -> PreTrainedModel:
         with quietly():

@@ -49,6 +49,7 @@ class Study:
         self._open = cache(partial(LanguageModel, device=config.device, dtype=config.dtype))
         self.reference = Setting(SettingResult(name=REFERENCE, system=REFERENCE))
         self.default_judges: list[str] = []  # of "judge" and "encoder", those that the user left to us
+        self.snapshots: dict[str, Path] = {}  # their folders in the hub's cache, which are named by their commits
         self.other_revisions: dict[str, str] = {}  # of models that are no language models
         self.warnings: list[Caveat] = []
 
@@ -56,13 +57,17 @@ class Study:
         """Its weights load when they are first used."""
         config = self.config
         location = config.located(given) if isinstance(given, str) else given
+        snapshot = self.snapshots.get(given) if isinstance(given, str) else None
+        location = snapshot or location
         source = location if isinstance(location, LanguageModel) else self._open(location)
         if source.in_memory and self.folder:
             raise InputError("A study knows a model by its files. Call `save_pretrained`, and give that folder.")
         place = f"memory at {id(source.model)}" if source.in_memory else str(source.folder or source.name)
         if place not in self.models:
             # Hashing a folder takes a while, and only a cache that outlives the run needs it.
-            revision = source.revision() if self.folder else place
+            revision = place
+            if self.folder:
+                revision = snapshot.name if snapshot else source.revision()
             revision += f" in {config.dtype}" if config.dtype else ""
             name = given if isinstance(given, str) else source.name
             self.models[place] = LocalModel(name, source, revision)

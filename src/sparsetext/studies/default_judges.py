@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from sparsetext.common.errors import InputError
 from sparsetext.common.terminal import logger
-from sparsetext.models.folders import WEIGHTS, ModelFiles
+from sparsetext.models.folders import WEIGHTS
 from sparsetext.studies.config import AUTO
 from sparsetext.studies.context import Study
 from sparsetext.studies.result import Caveat
@@ -28,6 +29,7 @@ DEFAULTS = {
     "judge": _Default("judge", "openai-community/gpt2", 548),
     "encoder": _Default("sentence encoder", "sentence-transformers/all-MiniLM-L6-v2", 91),
 }
+_FILES = [WEIGHTS, "*.json", "*.txt"]
 _READABLE = "en", "pcm", "zxx"  # English; a pidgin that chat is taken for; and no language, which scores low by itself
 _SURE = 0.4  # a language's probability, which near relatives share
 _FOREIGN_SHARE = 0.25
@@ -54,19 +56,24 @@ def choose_default_judges(study: Study) -> None:
 
 
 def download_default_judges(study: Study) -> None:
-    """Now, so that a missing network does not stop the study after its long work."""
+    """Now, so that a missing network does not stop the study after its long work.
+
+    They then open from their folders. By its name, a model waits minutes for a missing network, even if it is here.
+    """
     defaults = [DEFAULTS[key] for key in study.default_judges]
     for role, name, megabytes in defaults:
         is_here = isinstance(try_to_load_from_cache(name, WEIGHTS), str)
         logger.info("The %s is %s (%d MB%s).", role, name, megabytes, "" if is_here else " to download")
     for role, name, _ in defaults:
+        if Path(study.config.located(name)).is_dir():  # a folder wins over a hub name
+            continue
         with suppress(OSError):
-            if ModelFiles(name).find(WEIGHTS):
-                continue
-        raise InputError(
-            f"Cannot download the {role}, {name}. Connect once, or put `judge: none` into the study, which turns off "
-            "the judge and the sentence encoder. `encoder: none` turns off only that."
-        )
+            study.snapshots[name] = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="onnx/*"))
+        if name not in study.snapshots or not (study.snapshots[name] / WEIGHTS).is_file():
+            raise InputError(
+                f"Cannot download the {role}, {name}. Connect once, or put `judge: none` into the study, which turns "
+                "off the judge and the sentence encoder. `encoder: none` turns off only that."
+            )
 
 
 def mark_unreadable(study: Study, settings: Sequence[Setting]) -> None:

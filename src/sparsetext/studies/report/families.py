@@ -50,6 +50,7 @@ def open_at_equal_diversity(report: Report, curves: EqualDiversity, of_settings:
 def _quality_against_diversity(report: Report, curves: EqualDiversity) -> Curves:
     result = report.result
     x, y = curves.diversity, str(curves.verdict.lead)
+    up = Scale(result.metrics[y].label)
     drawn = []
     for family in filter(lambda family: family.rows, curves.families):
         members = {label: setting for label, setting in report.settings.items() if label.name in family.rows}
@@ -60,10 +61,13 @@ def _quality_against_diversity(report: Report, curves: EqualDiversity) -> Curves
     if result.reference and (star := curve_points({REFERENCE_LABEL: result.reference}, x, y)):
         drawn.append(Curve(REFERENCE_LABEL, star))
         caption += " The star is the reference."
+    elif result.reference and (level := result.reference.value(y)) is not None:  # one text has no seed overlap
+        up = up._replace(rule=level)
+        caption += " The line is the reference."
     if result.verdict and result.verdict.barred:
         caption += " Settings that cannot lead are left out."
     across = Scale(f"{result.metrics[x].label} (lower is more diverse)", band=curves.range)
-    return Curves("equal-diversity", caption, across, Scale(result.metrics[y].label), drawn)
+    return Curves("equal-diversity", caption, across, up, drawn)
 
 
 def add_equal_budget(report: Report, budget: EqualBudget, of_settings: Ranking) -> None:
@@ -92,7 +96,7 @@ def add_equal_budget(report: Report, budget: EqualBudget, of_settings: Ranking) 
     chart = Curves("budget", caption, x, Scale(metric.label), curves)
 
     if report.result.equal_diversity:
-        notes = ["This takes no account of diversity, so it favours the family with the most careful setting."]
+        notes = ["This takes no account of diversity, so it can favour the family with the dullest setting."]
         report.sections.append(Section("any-diversity", table.title, [table], [chart], notes))
         return
     report.warnings = ranking.warnings() + report.warnings

@@ -20,10 +20,12 @@ class EncoderScorer:
     def __init__(self, study: Study, settings: Sequence[Setting]) -> None:
         self.study = study
         self.settings = [study.reference, *settings] if study.reference.samples else settings
+        name = str(study.config.encoder)
+        snapshot = study.snapshots.get(name)
         with naming("The sentence encoder"):
-            self.encoder = SentenceEncoder(study.config.located(str(study.config.encoder)), study.config.device)
-        self.revision = self.encoder.revision()
-        study.other_revisions[str(study.config.encoder)] = self.revision
+            self.encoder = SentenceEncoder(str(snapshot or study.config.located(name)), study.config.device)
+        self.revision = snapshot.name if snapshot else self.encoder.files.content_revision()
+        study.other_revisions[name] = self.revision
 
     def score(self) -> None:
         self.study.switch_to(None)
