@@ -59,6 +59,19 @@ def at_budget(family: Result) -> str:
     return ranged({"correct": point["value"], "intervals": {"correct": point["interval"]}}, "correct")
 
 
+def at_equal_diversity(study: Result, name: str) -> str:
+    compared = study["equal_diversity"]
+    family = next((family for family in compared["families"] if family["name"] == name), None)
+    if not family or family["value"] is None:
+        return "–" if family else ""
+    cell = margin({"quality": family["value"], "intervals": {"quality": family["interval"]}}, "quality")
+    return f"**{cell}**" if name == compared["leader"] else cell
+
+
+def row_named(study: Result, name: str) -> Result:
+    return next(row for row in study["rows"] if row["name"] == name)
+
+
 def bold(cell: str, name: str, verdict: Result) -> str:
     return f"**{cell}**" if name in (verdict["leader"], *verdict["level_with_leader"]) else cell
 
@@ -89,7 +102,7 @@ def agreeing_in_all(sets: dict[str, Result], key: str, better: int = 1) -> str:
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     functions = [zip, scored, show, paired, ranged, at_budget, bold, significantly_worse, margin, changes, rows_of]
-    functions += [agreeing, agreeing_in_all]
+    functions += [agreeing, agreeing_in_all, at_equal_diversity, row_named]
     helpers = {function.__name__: function for function in functions}
     environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
@@ -118,7 +131,7 @@ def perplexity_by_support() -> Chart:
 
 def figures() -> dict[str, bytes]:
     charts = {"epsilon-perplexity": perplexity_by_support()}
-    for task in TASKS:
+    for task in "chat-decoders", *TASKS:
         (charts[task],) = (c for c in report_of("generated-text", task).charts() if c.name == "equal-diversity")
     (charts["svamp"],) = (c for c in report_of("task-accuracy", "svamp").charts() if c.name == "temperature")
     return {name: draw(chart).svg for name, chart in charts.items()}
