@@ -42,7 +42,7 @@ def test_times_are_shown_and_kept_and_absent_where_none_was_taken(cli, base, tmp
     assert list(first["timing"]) == ["local"]
     microseconds = f"{first['timing']['local']['microseconds']:,.0f}"
     assert any(line.startswith("local") and line.split()[-1] == microseconds for line in shown.splitlines())
-    assert "µs per token" in (out / "report.html").read_text(encoding="utf-8")
+    assert "µs/token" in (out / "report.html").read_text(encoding="utf-8")
     assert microseconds in (out / "tables/cost.tex").read_text(encoding="utf-8")
     assert cli("study", tmp_path / "study.yaml", "--out", out).out == shown
     assert bare.read_result(out) == first

@@ -7,9 +7,9 @@ from sparsetext.studies.result import DecoderTime, MetricInfo
 
 COST = {
     "microseconds": MetricInfo(
-        label="µs per token",
+        label="µs/token",
         format=",.0f",
-        reading="The decoder's own time to draw a token from the logits, without the model's. It is a median.",
+        reading="The decoder's own median time, without the model's.",
         better=-1,
         group="cost",
     ),

@@ -56,21 +56,21 @@ def _fluency(sample: Sample) -> float:
 _part = partial(metric, group="quality", most=1, requires=["judge", "encoder"], charges_empty=True)
 
 
-@_part("quality", "√coherence × fluency × (1 − repeated)² of each text, 0 to 1. It favours careful text.", better=1)
+@_part("quality", "From 0 to 1, by coherence, fluency and repeats. It favours careful text.", better=1)
 def quality(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.quality or 0)
 
 
-@_part("coherence", "How near in meaning each passage is to the prompt and to the one before it.", better=1, least=-1)
+@_part("coherence", "How well it keeps to the prompt and to itself.", better=1, least=-1)
 def coherence(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.coherence)
 
 
-@_part("fluency", "How likely the judge finds a byte of it. It is at most 1, and about 0.3 for nonsense.", better=1)
+@_part("fluency", "How likely the judge finds it. Nonsense gets about 0.3.", better=1)
 def fluency(samples: SampleSet) -> Estimate | None:
     return samples.mean(_fluency)
 
 
-@_part("repeated", "The share of a text that repeats itself or the prompt.", better=-1)
+@_part("repeated", "The share that repeats itself or the prompt.", better=-1)
 def repeated(samples: SampleSet) -> Estimate | None:
     return samples.mean(lambda sample: sample.repeated)

@@ -127,7 +127,7 @@ def _ranking(report: Report, verdict: Verdict) -> Ranking:
     if is_by_token:
         beside = [SUPPORT, PERPLEXITY]
     elif verdict.lead == "quality":
-        beside = [*QUALITY_PARTS, result.equal_diversity.diversity if result.equal_diversity else "self_bleu"]
+        beside = list(QUALITY_PARTS)
     else:
         beside = ["no_answer", "cut_off", "failed"] if "correct" in result.metrics else ["repetition", "self_bleu"]
     metrics = COST | result.metrics
