@@ -1,5 +1,6 @@
 """What reports say, and which differences they mark."""
 
+import numpy as np
 import pytest
 
 import sparsetext
@@ -217,11 +218,26 @@ def test_tune_gives_a_difference_the_same_interval_in_both_its_tables(base):
 
 
 def test_the_plot_and_the_table_that_open_a_page_back_its_headline():
-    report = report_of(made_up.committed("generated-text/chat"))
+    report = report_of(made_up.committed("task-accuracy/svamp"))
     at_the_line = {c.label.name: p.y for c in report.chart.curves for p in c.points if p.x == report.chart.x.rule}
-    best = min(at_the_line, key=at_the_line.get)
+    best = max(at_the_line, key=at_the_line.get)
     assert f"{best} has the best" in report.answer[0]
     assert report.table.rows[0].label.name == best
+
+
+def test_so_do_those_that_compare_families_at_equal_diversity():
+    report = report_of(made_up.committed("generated-text/chat"))
+    low, high = report.chart.x.band
+    in_the_band = {
+        curve.label.name: np.interp(np.linspace(low, high), *zip(*(p[:2] for p in curve.points), strict=True)).mean()
+        for curve in report.chart.curves
+        if curve.points[0].x <= low and high <= curve.points[-1].x
+    }
+    best = max(in_the_band, key=in_the_band.get)
+    assert report.answer[0].startswith(f"At equal diversity, {best} has the best quality")
+    assert [row.label.name for row in report.table.rows[: len(in_the_band)]] == sorted(
+        in_the_band, key=in_the_band.get, reverse=True
+    )
 
 
 def test_families_that_alternate_in_the_file_each_get_their_own_letters():
