@@ -12,7 +12,7 @@ from sparsetext.studies.samples import Sample, Setting
 from sparsetext.studies.statistics.estimates import Estimate
 
 QUALITY_PARTS = "coherence", "fluency", "repeated"
-# In nats a byte. Prose holds about a bit a letter (Shannon, 1951), and a text with less is stock or learned by heart.
+# In nats a byte. Prose holds about a bit a letter, and a text with less is stock or learned by heart.
 _PROSE = math.log(2)
 _WORDS = 3
 _CHARACTERS = 16  # about as long as those words
