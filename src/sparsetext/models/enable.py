@@ -24,14 +24,13 @@ from sparsetext.common.errors import InputError
 from sparsetext.common.internals.huggingface import is_dispatched, rebind_dispatched_forward, reset_forward
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.adjusted import tempered
-from sparsetext.decoding.decoders import Decoder, distribution_of, resolve
-from sparsetext.decoding.history import History
-from sparsetext.decoding.logits import Logits
+from sparsetext.decoding.decoders import distribution_of, resolve
 from sparsetext.decoding.specs import parse_native_spec
 from sparsetext.integrations import trl
 from sparsetext.models.adapters import check_adapters
 from sparsetext.models.causal_loss import CausalLoss
 from sparsetext.models.custom_generate import write_custom_generate
+from sparsetext.models.decoder_step import DecoderStep
 from sparsetext.models.fingerprint import adapter_weights, fingerprint, weights_of
 from sparsetext.models.folders import ADAPTER_SETTINGS, CONFIG, GENERATION_CONFIG, ModelFiles
 from sparsetext.models.head import deferred_head
@@ -158,32 +157,10 @@ def generate_with_decoder(core: PreTrainedModel, /, *args: object, **kwargs: obj
     mask = cast(Tensor | None, kwargs.get("attention_mask"))
 
     def processor_for(temperature: float) -> SparseStep:
-        return _DecoderStep(tempered(decoder, temperature), mask)
+        return DecoderStep(tempered(decoder, temperature), mask)
 
     stock = MethodType(getattr(core, "_stock", type(core)).generate, core)
     return generate_exactly(core, stock, processor_for, core.sampling_defaults, *args, **kwargs)
-
-
-class _DecoderStep(SparseStep):
-    """A decoder with no state, inside the stock loop, whose rows are padded and may repeat each prompt."""
-
-    def __init__(self, decoder: Decoder, prompt_mask: Tensor | None) -> None:
-        self._decoder = decoder
-        self._mask = prompt_mask
-        self._prompt_width: int | None = None
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        histories = self._histories(input_ids) if self._decoder.family.reads_history else []
-        return self._decoder(Logits(scores.float(), check=False), histories).dense.log()
-
-    def _histories(self, input_ids: Tensor) -> list[History]:
-        if self._prompt_width is None:
-            self._prompt_width = input_ids.shape[1]
-        prompts, written = input_ids.cpu().tensor_split([self._prompt_width], 1)
-        is_text = torch.ones_like(prompts, dtype=torch.bool)
-        if self._mask is not None and self._mask.shape[1] == self._prompt_width:
-            is_text = self._mask.bool().cpu().repeat_interleave(len(prompts) // len(self._mask), 0)
-        return [History(prompts[row, is_text[row]].tolist(), tokens) for row, tokens in enumerate(written.tolist())]
 
 
 def generation_config_to_save(core: PreTrainedModel) -> GenerationConfig:
