@@ -1,5 +1,6 @@
 """The one result of every comparison. Pages, tables and JSON are views of it, and docs/verdict.md defines its terms."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -30,6 +31,10 @@ class MetricInfo(BaseModel):
     @property
     def is_next_token(self) -> bool:
         return self.group in ("tokens", "coverage")
+
+    @property
+    def widest_difference(self) -> float:
+        return math.inf if self.most is None or self.least is None else self.most - self.least
 
     def show(self, value: float | None) -> str:
         return "–" if value is None else format(value, self.format)

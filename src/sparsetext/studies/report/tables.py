@@ -115,7 +115,7 @@ def score_cell(metric: MetricInfo, score: Score | None) -> Cell:
 def difference_cell(metric: MetricInfo, gap: Difference, base: float | None, is_comparable: bool = True) -> Cell:
     """It is marked only if the reader can see it: in its own digits, and in those of the two values."""
     size = gap.difference
-    widest = math.inf if metric.most is None or metric.least is None else metric.most - metric.least
+    widest = metric.widest_difference  # a stored result may have an interval past it
     as_difference = metric.model_copy(update={"least": -widest, "most": widest})
     cell = value_cell(as_difference, size, gap.interval, "+")._replace(confidence=gap.confidence)
     if not (is_comparable and gap.significant and size and base is not None):

@@ -62,9 +62,8 @@ def difference(metric: MetricInfo, one: Estimate, other: Estimate, alpha: float)
         bounds = _exponential(one).minus(_exponential(other)).interval(alpha)
     else:
         bounds = one.minus(other).interval(alpha)
-    if bounds and metric.least is not None and metric.most is not None:
-        widest = metric.most - metric.least
-        bounds = [max(bounds[0], -widest), min(bounds[1], widest)]
+    if bounds:
+        bounds = [max(bounds[0], -metric.widest_difference), min(bounds[1], metric.widest_difference)]
     gap = value_of(metric, one) - value_of(metric, other)
     significant = bounds is not None and (bounds[0] > _ROUNDING or bounds[1] < -_ROUNDING)
     return Difference(difference=gap, interval=bounds, confidence=1 - alpha, significant=significant)
