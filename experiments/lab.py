@@ -101,6 +101,9 @@ class Lab:
         self.keep(name, result := {"command": f"sparsetext {' '.join(command.split())}", **stored})
         return result
 
+    def kept(self, name: str) -> Result:
+        return json.loads((self.folder / f"{name}.json").read_text(encoding="utf-8"))
+
     def keep(self, name: str, result: Any) -> None:
         kept = RESULTS / self.size / self.recipe / f"{name}.json"
         kept.parent.mkdir(parents=True, exist_ok=True)

@@ -116,6 +116,13 @@ def test_the_best_checkpoint_is_published_and_metrics_reach_tensorboard(fluent, 
     assert [event.step for event in events.Scalars("eval/epsilon_perplexity")] == [2, 4, 6]
 
 
+def test_the_least_held_out_loss_can_pick_the_checkpoint(fluent, corpus, tmp_path):
+    settings = {**QUICK, "max_steps": 6, "save_steps": 2, "best_metric": "Loss"}
+    summary = sparsetext.train(fluent, ["zq " * 300], tmp_path, eval_data=corpus, **settings)
+    losses = {entry["step"]: entry["eval_loss"] for entry in summary["history"] if "eval_loss" in entry}
+    assert summary["kept_step"] == min(losses, key=losses.get) != max(losses, key=losses.get)
+
+
 def test_an_adapter_loads_everywhere_trains_further_and_merges(base, corpus, tmp_path):
     adapter = tmp_path / "adapter"
     summary = sparsetext.train(base, corpus, adapter, lora_rank=4, gradient_checkpointing=True, **QUICK)

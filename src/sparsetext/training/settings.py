@@ -73,7 +73,7 @@ class TrainSettings(Settings):
 
     eval_data: AsGiven[DataLike | None] = setting(None, "Scored at every save.", "Progress", kind=list[str])
     eval_tokens: Count = setting(16_384, "About how many tokens of it to score.", "Progress")
-    best_metric: str = setting("epsilon_perplexity", "The metric that picks the best checkpoint.", "Progress")
+    best_metric: str = setting("epsilon_perplexity", "The metric that picks the best checkpoint, or loss.", "Progress")
     save_steps: Count = setting(200, "Steps between checkpoints.", "Progress")
     logging_steps: Count = setting(10, "Steps between entries of the log.", "Progress")
     report_to: _Names | None = setting(None, "Loggers such as tensorboard, comma-separated.", "Progress")
@@ -88,7 +88,7 @@ class TrainSettings(Settings):
         from sparsetext.studies.metrics.registry import ranking_key  # it loads NumPy
 
         self.spec()
-        self.best_metric = ranking_key(self.best_metric)
+        self.best_metric = "loss" if self.best_metric.lower() == "loss" else ranking_key(self.best_metric)
         shapes_an_adapter = self.lora_alpha or self.lora_dropout or self.lora_target_modules
         for clash, message in (
             (shapes_an_adapter and not self.lora_rank, "LoRA's settings are for a new adapter. Add --lora-rank."),

@@ -171,7 +171,7 @@ class SparseTrainer(CheckpointingTrainer):
     def best_evaluation(self) -> tuple[int, ModelMetrics] | None:
         """The step, and its metrics. Among equals, the latest."""
         key = f"eval_{self.settings.best_metric}"
-        better = next_token_metrics()[self.settings.best_metric].better
+        better = -1 if key == "eval_loss" else next_token_metrics()[self.settings.best_metric].better
         entries = [entry for entry in self.state.log_history if key in entry]
         if not entries:
             return None
