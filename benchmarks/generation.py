@@ -10,7 +10,8 @@ import sparsetext
 from benchmarks.inputs import DISTILGPT2, GPT2, blocks
 from benchmarks.timing import Work, race, row
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.sample import new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.search import Search
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.discriminators import Discriminators, Scorers

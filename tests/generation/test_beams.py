@@ -8,7 +8,7 @@ import torch
 import sparsetext
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation import search as searching
-from sparsetext.generation.sampler import new_generations
+from sparsetext.generation.sample import new_generations
 from sparsetext.generation.search import BeamSearch
 from sparsetext.models.discriminators import Discriminators, Scorers
 from tests import tiny, truth

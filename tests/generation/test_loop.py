@@ -53,7 +53,7 @@ def test_a_prompt_is_read_once_finished_rows_leave_and_only_the_last_position_re
         return weights
 
     sparsetext.generate((model, TOKENIZER), ["The cat sees", "A"], samples=2, decoder=ends_its_first_row)
-    assert read == [(2, len(TOKENIZER("The cat sees").input_ids)), (3, 1), (2, 1), (1, 1)]
+    assert read == [(2, len(TOKENIZER("The cat sees").input_ids)), (2, 1), (1, 1), (1, 1)]  # equal samples share a row
     assert projected == [1] * 4
 
 

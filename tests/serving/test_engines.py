@@ -8,7 +8,8 @@ import torch
 
 import sparsetext
 from sparsetext.decoding.decoders import Decoder, resolve
-from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.sample import new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import engines
 from sparsetext.serving.engines import Engine, PromptGroup, start_engine

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import yaml
 
 import sparsetext
 from sparsetext.studies import folder
@@ -71,11 +72,15 @@ def test_it_resumes_unfinished_or_with_another_batch_size(tmp_path, work_done):
     assert read_samples(tmp_path / "unfinished") == read_samples(tmp_path / "out")
 
 
-def test_its_texts_are_written_again_as_they_were(old, tmp_path):
-    with (tmp_path / "study.yaml").open("a") as file:
-        file.write("order: file\n")
-    bare.study(tmp_path / "study.yaml", tmp_path / "anew")
-    assert [s["text"] for s in read_samples(tmp_path / "anew")] == [s["text"] for s in old[1]]
+def test_under_a_higher_cap_its_texts_go_on_as_they_began(old, tmp_path, work_done):
+    """Drawn in today's way, the samples that were cut would get a second chance to be short."""
+    keys = yaml.safe_load((tmp_path / "study.yaml").read_text())
+    keys["max-new-tokens"] += 3
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(keys, sort_keys=False))
+    bare.study(tmp_path / "study.yaml", tmp_path / "out")
+    pairs = list(zip(read_samples(tmp_path / "out"), old[1], strict=True))
+    assert all(now["text"].startswith(was["text"].rstrip("\ufffd")) for now, was in pairs)
+    assert sum(len(now["text"]) > len(was["text"]) for now, was in pairs) > len(work_done["written"]) / 2 > 5
 
 
 def test_a_served_task_keeps_its_first_64_prompts_and_outlives_its_server(tmp_path, monkeypatch):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import sacrebleu
 from scipy import stats
+from scipy.special import softmax
 
 from sparsetext.studies.metrics import closeness as distance
 from sparsetext.studies.metrics.diversity import overlaps
 from sparsetext.studies.metrics.registry import all_metrics
 from sparsetext.studies.samples import Sample
 from sparsetext.studies.statistics.estimates import ratio
-from sparsetext.studies.statistics.verdict import Candidate, decide
+from sparsetext.studies.statistics.verdict import Candidate, decide, difference
 from sparsetext.studies.views import verdict_json
 from tests.studies.bare import sample_set
 
@@ -133,3 +134,31 @@ def test_seed_overlap_is_sacrebleus_chrf_of_each_pair():
     pairs = [sacrebleu.sentence_chrf(a, [b]).score for a in texts for b in texts if a is not b]
     assert overlaps([texts]) == pytest.approx(np.mean(pairs) / 100)
     assert overlaps([["same"] * 40]) == overlaps([["", "a", ""]]) == 1
+
+
+def coupled_scores(draw, key, prompts, temperature):
+    """Of two settings on 600 sets of prompts, with one Gumbel noise and with two, and their true difference."""
+    logits = 2 * draw.normal(size=(600, prompts, 6))
+    is_likeliest = logits == logits.max(-1, keepdims=True)
+    scores = is_likeliest if key == "correct" else 0.5 + 0.05 * logits + 0.1 * draw.normal(size=logits.shape)
+    noise, other_noise = draw.gumbel(size=(2, *logits.shape))
+
+    def drawn(scaled, noise):
+        return np.take_along_axis(scores, (scaled + noise).argmax(-1)[..., None], -1)[..., 0].astype(float)
+
+    truth = ((softmax(logits / temperature, -1) - softmax(logits, -1)) * scores).sum(-1).mean()
+    return drawn(logits, noise), drawn(logits / temperature, noise), drawn(logits / temperature, other_noise), truth
+
+
+@pytest.mark.parametrize("key", ["correct", "quality"])
+@pytest.mark.parametrize(("prompts", "temperature"), [(32, 0.95), (100, 0.95), (100, 0.8), (100, 0.5), (400, 0.9)])
+def test_paired_intervals_cover_and_are_narrower_when_settings_mostly_draw_alike(key, prompts, temperature):
+    base, coupled, independent, truth = coupled_scores(np.random.default_rng(prompts), key, prompts, temperature)
+
+    def intervals(others):
+        pairs = zip(others, base, strict=True)
+        return np.array([difference(all_metrics()[key].info, ratio(a), ratio(b), 0.05).interval for a, b in pairs]).T
+
+    low, high = intervals(coupled)
+    assert ((low <= truth) & (truth <= high)).mean() > 0.925
+    assert (high - low).mean() < 0.75 * np.diff(intervals(independent), axis=0).mean()

@@ -210,7 +210,11 @@ def test_tune_chooses_by_a_task_and_by_own_functions(cli, base, tmp_path):
         run = cli("tune", base, *task, "--metric", metric)
         assert run.status == 0, run.err
         result = json.loads(run.out)
-        assert result["decoders"][0]["text"][key] == max(row["text"][key] for row in result["sweep"]) > 0
+        passed_over = {
+            warning["row"] for warning in result["warnings"] if warning["kind"] == "empty" and key == "length"
+        }
+        eligible = [row["text"][key] for row in result["sweep"] if row["decoder"] not in passed_over]
+        assert result["decoders"][0]["text"][key] == max(eligible) > 0
         assert (result["equal_budget"]["lead"], result["equal_budget"]["settings"]) == (key, 8)
     assert result["text"]["examples"][0]["prompt"] == "0 + 1?\nA:"
 

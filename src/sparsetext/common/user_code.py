@@ -3,6 +3,7 @@
 import ast
 import builtins
 import hashlib
+import pickle
 import sys
 import sysconfig
 import traceback
@@ -14,6 +15,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from sparsetext.common.cache import digest
 from sparsetext.common.errors import InputError, first_line
@@ -37,10 +39,13 @@ class UserCode(Loader):
 
     def run(self) -> ModuleType:
         """Once for each version."""
+        self.make_importable()
+        return import_module(f"{self._package}.{self._main}")
+
+    def make_importable(self) -> None:
         if self._package not in sys.modules:
             sys.modules[self._package] = module_from_spec(ModuleSpec(self._package, None, is_package=True))
             sys.meta_path.insert(0, self)
-        return import_module(f"{self._package}.{self._main}")
 
     def _read(self, name: str, file: Path) -> None:
         self._files[name] = file
@@ -91,6 +96,21 @@ class UserCode(Loader):
         if level or top in _NEVER_BESIDE or is_namesake or not self._is_beside(top):  # entmax.py may import entmax
             return builtins.__import__(name, globals, locals, fromlist, level)
         return builtins.__import__(name, {"__package__": self._package}, locals, fromlist, 1)
+
+
+def pickled_with_user_code(value: object) -> bytes:
+    """For a process that we start. Users' files go along as they were read, so it needs no access to them."""
+    import cloudpickle  # it comes with vLLM, and can take a function from a notebook
+
+    loaded = [finder for finder in sys.meta_path if isinstance(finder, UserCode)]
+    return pickle.dumps((loaded, cloudpickle.dumps(value)))
+
+
+def unpickled_with_user_code(pickled: bytes) -> Any:
+    loaded, value = pickle.loads(pickled)
+    for code in loaded:
+        code.make_importable()
+    return pickle.loads(value)
 
 
 def _imported(source: bytes, package: list[str]) -> Iterator[list[str]]:

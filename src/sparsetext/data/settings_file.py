@@ -9,7 +9,7 @@ from typing import Any
 from sparsetext.common.errors import InputError
 from sparsetext.data.files import open_text
 
-_SENT_AS_JSON = "fields"  # of a request to a server, which wants YAML's own numbers and booleans
+_HANDED_ON = "fields", "engine_options"  # to a server or an engine, which wants YAML's own numbers and booleans
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def read_settings(path: Path) -> dict[str, Any]:
                     key.tag = self.DEFAULT_SCALAR_TAG  # `no` and `1.10` are names
             mapping = super().construct_mapping(node, deep)
             for key, value in node.value:
-                if str(key.value).lower() == _SENT_AS_JSON:
+                if str(key.value).lower().replace("-", "_") in _HANDED_ON:
                     mapping[key.value] = yaml.SafeLoader("").construct_document(value)
             return mapping
 

@@ -86,6 +86,10 @@ class _CustomRule:
                 self._members[value] = self._member(value)
         return self._members[value](logits, temperature, context)
 
+    def __reduce__(self) -> tuple[type, tuple[Callable, Values | None]]:
+        """A copy in another process must find the random generators of that process."""
+        return _CustomRule, (self.function, self._values)
+
     def _member(self, value: float) -> UserSampler:
         if self._values is None:
             return UserSampler(self.function)

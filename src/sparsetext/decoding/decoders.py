@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
@@ -79,15 +80,21 @@ class Decoder:
         kept, columns = narrowed
         return Narrow(rest(kept), columns, logits.values.shape[1])
 
-    def draw(self, values: Tensor, histories: Sequence[History], uniform: Sequence[float]) -> tuple[Rows, Draws]:
+    def draw(self, values: Tensor, histories: Sequence[History], uniform: Sequence[float] | None) -> tuple[Rows, Draws]:
         """The distribution of each row of logits, and the token where its cumulative sum reaches `uniform`.
 
+        With no `uniform`, the draw is coupled: its Gumbel noise follows from the history's seed and length alone.
         A built-in decoder waits for the device once, and learns of invalid logits with the tokens.
         """
         logits = Logits(values, check=self.family.is_custom, for_drawing=True)
         rows = self(logits, histories)
-        draws = rows.draw(logits.column(uniform)[:, 0].where(logits.is_valid, math.nan))
-        if draws.tokens.min() < 0:
+        if uniform is None:
+            keys = torch.tensor([history.noise_key for history in histories], device="cpu")
+            tokens = logits.tokens[:1]
+            draws = rows.race(keys.to(values.device, non_blocking=True), tokens)
+        else:
+            draws = rows.draw(logits.column(uniform)[:, 0].where(logits.is_valid, math.nan))
+        if draws.tokens.min() < 0 or (uniform is None and not logits.is_valid.all()):
             raise InputError(NOT_FINITE)
         return rows, draws
 

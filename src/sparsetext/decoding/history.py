@@ -50,6 +50,16 @@ class History:
     def tokens(self) -> list[int]:
         return [*self.prompt, *self.written]
 
+    @property
+    def noise_key(self) -> int:
+        """Of the Gumbel noise for the next token. It fits an int64."""
+        return self.random_bits("noise") >> 1
+
+    def random_bits(self, purpose: object) -> int:
+        """64 bits that follow from the seed, the length and the purpose alone, so no generator need be carried."""
+        key = f"{self.seed} {len(self.written)} {purpose}"
+        return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest())
+
     def branch(self, token: int) -> "History":
         """One of several ways to go on, in a search."""
         return History(self.prompt, (*self.written, token), states=private_copy(self.states) if self.states else {})
@@ -77,11 +87,9 @@ class Context(NamedTuple):
 
     @property
     def seeds(self) -> list[int]:
-        """64 bits that follow from the sample, its length and the step alone, so no generator need be carried."""
         if not self.has_dice:
             raise ThrowsDice(self.name)
-        keys = (f"{history.seed} {len(history.written)} {self.place}" for history in self.histories)
-        return [int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) for key in keys]
+        return [history.random_bits(self.place) for history in self.histories]
 
 
 def held_by(owner: object) -> Iterator[object]:

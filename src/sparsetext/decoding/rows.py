@@ -60,6 +60,10 @@ class Rows:
         draws = [_draw_from(*row) for row in zip(self.dense.detach().numpy(), uniform.tolist(), strict=True)]
         return Draws.of(*map(list, zip(*draws, strict=True)))
 
+    def race(self, keys: Tensor, tokens: Tensor) -> Draws:
+        """A Gumbel-max draw. Under one key, two distributions that are alike mostly give one token."""
+        return backend_for(self.dense).race(self.dense, keys, tokens)
+
 
 def _draw_from(p: np.ndarray, uniform: float) -> tuple[int, float, int]:
     """The token, its probability and the support. Only the support is summed, which on a CPU saves most of the time."""
@@ -103,6 +107,9 @@ class Narrow(Rows):
         draws = self.rows.draw(uniform)
         columns = self.columns.numpy()[np.arange(len(uniform)), draws.tokens]
         return draws._replace(tokens=np.where(draws.tokens < 0, -1, columns))
+
+    def race(self, keys: Tensor, tokens: Tensor) -> Draws:
+        return self.rows.race(keys, tokens.expand(len(keys), -1).gather(1, self.columns))
 
 
 @dataclass(eq=False)

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from sparsetext.common.checks import check_positive
 from sparsetext.common.errors import InputError
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.history import History
 from sparsetext.decoding.logits import Logits
-from sparsetext.generation.sampler import Callback, G, Generation, Sampler
+from sparsetext.generation.batches import Batch, Prefiller, grouped, plan_batches
+from sparsetext.generation.sample import Callback, G, Generation
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.loading import LanguageModel
@@ -48,7 +51,7 @@ class _Beam(NamedTuple):
     parent: int = 0  # its row in the step before
 
 
-@dataclass
+@dataclass(eq=False)
 class BeamSearch(Sampler):
     """At temperature 0 the best candidates and survivors are taken. Above it they are drawn, without replacement."""
 
@@ -57,15 +60,22 @@ class BeamSearch(Sampler):
     temperature: float = 0.0
     finishes: Callable[[Any, list[int]], bool] = field(default=lambda generation, tokens: False)
 
-    def _shared_room(self, prompt: list[int]) -> int:
-        return self.check_room(prompt)
+    def run(self, model: PreTrainedModel, generations: list[G], on_finish: Callback = lambda _: None) -> None:
+        stepper = Stepper(model)
+        prefiller = Prefiller(stepper)
+        size = max(self.batch_size // self.beams, 1)
 
-    def _rows_at_once(self) -> int:
-        return max(self.batch_size // self.beams, 1)
+        def room_of(alike: list[Generation]) -> int:
+            return self.check_room(alike[0].prompt)
 
-    def _run_batch(
-        self, stepper: Stepper, logits: Tensor, rows: list[int], live: list[Generation], room: int, on_finish: Callback
-    ) -> None:
+        with stepper.running():
+            for alike in grouped(generations, lambda generation: room_of([generation])).values():
+                for batch in plan_batches(alike, stepper, size, room_of):
+                    self._search(batch, *prefiller.start(batch), on_finish)
+
+    def _search(self, batch: Batch, stepper: Stepper, logits: Tensor, on_finish: Callback) -> None:
+        live = batch.generations
+        rows = batch.rows()
         beams = [_Beam(generation) for generation in live]
         best = {beam.generation: beam._replace(score=-math.inf) for beam in beams}
         guide = self.guide
@@ -84,7 +94,7 @@ class BeamSearch(Sampler):
                 unfinished = []
                 for place in self._survivors(generation, candidates):
                     tokens = list(candidates[place].tokens)
-                    if len(tokens) == room or tokens[-1] in self.end_tokens or self.finishes(generation, tokens):
+                    if len(tokens) == batch.room or tokens[-1] in self.end_tokens or self.finishes(generation, tokens):
                         best[generation] = max(best[generation], candidates[place], key=lambda beam: beam.score)
                     else:
                         unfinished.append(place)

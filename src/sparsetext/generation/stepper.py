@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -14,11 +15,14 @@ from transformers import PreTrainedModel
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from sparsetext.common.internals.huggingface import add_cache, has_usual_cache, next_inputs, position_ids
+from sparsetext.decoding.history import held_by
+from sparsetext.generation import cache as caches
 from sparsetext.models.head import for_reading, logits_at
 from sparsetext.models.kinds import core_model, input_device
 from sparsetext.models.reading import inference
 
 _NEED_ONLY_THE_MASK = "bloom", "mpt", "mamba", "mamba2", "falcon_mamba"  # to read padding, with no position ids
+_WORTH_SHARING = 256  # tokens that need not be read, for two more passes
 _state_in_the_model = threading.RLock()
 
 
@@ -57,34 +61,70 @@ class Stepper:
             inputs["logits_to_keep"] = 1
         if getattr(self.model.config.get_text_config(), "output_router_logits", False):
             inputs["output_router_logits"] = False  # they only serve a loss
+        shared = common_length([prompt[:-2] for prompt in prompts])
+        if shared * (len(prompts) - 1) >= _WORTH_SHARING and self._layer_types == {DynamicLayer}:
+            inputs |= self._caches_after([prompt[:-1] for prompt in prompts], shared)
+            return self._read(next_sequence_length=1)
         add_cache(self.model, inputs, len(prompts), longest + room)
         for block in self._blocks_with_state:
             block.conv1d_state = None  # or it would go on from the last call
         return self._read(is_first_iteration=True)
+
+    def _caches_after(self, prompts: Sequence[Sequence[int]], shared: int) -> dict[str, Cache]:
+        """Their shared start, such as worked examples, is read once. Padding comes last, and then moves left."""
+        longest = max(map(len, prompts))
+        reader = self.fork()
+        reader.prefill([prompts[0][:shared]], longest - shared)
+        reader.reorder([0] * len(prompts))
+        rests = torch.tensor([[*prompt[shared:], *[0] * (longest - len(prompt))] for prompt in prompts])
+        reader.read_many(rests, needs_logits=False)
+        for cache in reader._caches.values():
+            caches.move_padding_left(cache, torch.tensor([longest - len(prompt) for prompt in prompts]))
+        return reader._caches
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read one more token in each row."""
         self._tokens = torch.cat([self._tokens, tokens[:, None].to(self.device, non_blocking=True)], 1)
         return self._read(next_sequence_length=1)
 
-    @cached_property
+    @property
     def can_fork(self) -> bool:
         """Whether `fork` and `read_many` work. A recurrent layer changes its state in place."""
+        return bool(self._layer_types) and self._layer_types <= {DynamicLayer, DynamicSlidingWindowLayer}
+
+    @cached_property
+    def _layer_types(self) -> set[type]:
+        """Of the cache, if the model can be told each token's position."""
         if not self.reads_padding or "position_ids" not in self._parameters:
-            return False
-        layers = DynamicCache(config=self.model.config).layers
-        return {type(layer) for layer in layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
+            return set()
+        return {type(layer) for layer in DynamicCache(config=self.model.config).layers}
 
     def fork(self) -> Self:
-        """One that goes on from here and leaves this one as it is. No tensor is copied: these caches only add."""
+        """One that goes on from here and leaves this one as it is."""
         other = copy.copy(self)
-        other._inputs = {name: _forked(value) for name, value in self._inputs.items()}
+        other._inputs = self._inputs | {name: caches.forked(cache) for name, cache in self._caches.items()}
         return other
 
-    def read_many(self, tokens: Tensor) -> Tensor:
+    def change_in_place(self, capacity: caches.Capacity) -> None:
+        """Later steps are then faster, but it can no longer fork."""
+        for cache in self._caches.values():
+            caches.change_in_place(cache, capacity)
+
+    @property
+    def _caches(self) -> dict[str, Cache]:
+        """Models and versions have different names for it."""
+        return {name: value for name, value in self._inputs.items() if hasattr(value, "reorder_cache")}
+
+    def cache_bytes(self) -> int:
+        cached = [value for value in self._inputs.values() if not isinstance(value, Tensor)]
+        return sum(held.nbytes for held in held_by(cached) if isinstance(held, Tensor))
+
+    def read_many(self, tokens: Tensor, needs_logits: bool = True) -> Tensor:
         """After a prefill with no padding, read [rows, length] tokens at once. Returns the logits after each."""
         self._tokens = torch.cat([self._tokens, tokens.to(self.device)], 1)
-        inputs = {name: value for name, value in self._inputs.items() if name != "logits_to_keep"}
+        inputs = dict(self._inputs)
+        if needs_logits:
+            inputs.pop("logits_to_keep", None)
         inputs["position_ids"] = position_ids(self.model, self._tokens, {})
         prepared = self.model.prepare_inputs_for_generation(
             self._tokens, next_sequence_length=tokens.shape[1], **inputs
@@ -95,13 +135,13 @@ class Stepper:
         """Go on with these rows. One that is left out leaves the batch, and one that is repeated forks."""
         if list(rows) == list(range(len(self._tokens))):
             return
-        index = torch.tensor(rows, device="cpu").to(self.device, non_blocking=True)
-        self._tokens = self._tokens[index]
+        order = caches.Order.of(rows, self.device)
+        self._tokens = self._tokens[order.parents]
         for name, value in self._inputs.items():
             if isinstance(value, Tensor):
-                self._inputs[name] = value.index_select(-2, index)  # some positions have an axis before the rows
-            elif hasattr(value, "reorder_cache"):
-                value.reorder_cache(index)
+                self._inputs[name] = value.index_select(-2, order.parents)  # positions may have an axis before the rows
+        for cache in self._caches.values():
+            caches.reorder(cache, order)
 
     def _read(self, **stage: int) -> Tensor:
         prepared = self.model.prepare_inputs_for_generation(self._tokens, **stage, **self._inputs)
@@ -110,11 +150,7 @@ class Stepper:
         return logits_at(output.logits, slice(None), -1)
 
 
-def _forked(value: object) -> object:
-    if not isinstance(value, Cache):
-        return value
-    if type(value) is not DynamicCache:  # a model's own may change anything in place
-        return copy.deepcopy(value)
-    cache = copy.copy(value)
-    cache.layers = list(map(copy.copy, value.layers))
-    return cache
+def common_length(sequences: Sequence[Sequence[int]]) -> int:
+    """Of the start that they all have."""
+    columns = zip(*sequences, strict=False)
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))

@@ -8,7 +8,8 @@ import numpy as np
 
 from sparsetext.data.chat import ChatFormat
 from sparsetext.decoding.decoders import Decoder
-from sparsetext.generation.sampler import Callback, Generation, Sampler, run_together
+from sparsetext.generation.sample import Callback, Generation
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.search import Search
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
@@ -48,14 +49,10 @@ class TextSampler:
         stops: Sequence[str] = (),
         search: Search | None = None,
         batch_size: int = 16,
-        alternatives: int = 0,
-        is_timed: bool = False,
     ) -> None:
         self.source = source
         self.stops = stops
-        plain = Sampler(
-            decoder, max_new_tokens, (), source.context, batch_size, alternatives, TextGeneration.read, is_timed
-        )
+        plain = Sampler(decoder, max_new_tokens, (), source.context, batch_size, on_token=TextGeneration.read)
         self.sampler = search.over(plain, TextGeneration.would_stop) if search else plain
 
     def start(
@@ -71,23 +68,12 @@ class TextSampler:
         return TextGeneration(prompt, random, end_tokens=ends, stream=stream, on_text=on_text)
 
     def run(self, generations: list[TextGeneration], on_finish: Callback = lambda _: None) -> None:
-        write_together([(self, generations)], on_finish)
+        def finish(generation: TextGeneration) -> None:
+            generation.read(final=True)
+            on_finish(generation)
+
+        self.sampler.run(self.source.model, generations, finish)
 
     @cached_property
     def _reply_ends(self) -> set[int]:
         return self.source.stop_tokens | ChatFormat(self.source.tokenizer).end_tokens()
-
-
-def write_together(
-    runs: Sequence[tuple[TextSampler, list[TextGeneration]]],
-    on_finish: Callable[[TextGeneration], object],
-    on_batch: Callable[[list[TextGeneration]], object] = lambda batch: None,
-) -> None:
-    """Samplers of one model, which reads a prompt once for all. The callbacks are those of `run_together`."""
-
-    def finish(generation: TextGeneration) -> None:
-        generation.read(final=True)
-        on_finish(generation)
-
-    model = runs[0][0].source.model
-    run_together(model, [(each.sampler, generations) for each, generations in runs], finish, on_batch)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Each model runner has an interface of its own, and refuses to start with a plugin of the other.
 _MODULES = "v1/worker/gpu/sample/logits_processor", "v1/sample/logits_processor"
-_INTERFACES = [
+INTERFACES = [
     import_module(f"vllm.{module.replace('/', '.')}").LogitsProcessor
     for module in _MODULES
     if (Path(vllm.__file__).parent / module / "interface.py").is_file()
@@ -46,7 +46,7 @@ def _check_steps(spec: str, fix: str) -> None:
             raise ValueError(f"The plugin cannot sample {spec}, as {family.name} reads the earlier tokens. {fix}")
 
 
-class NativeSampling(*_INTERFACES):  # type: ignore[misc]
+class NativeSampling(*INTERFACES):  # type: ignore[misc]
     """A row's logits become its log-probabilities under the model's decoder, or the request's `decoder`."""
 
     def __init__(self, vllm_config: "VllmConfig", *_: object) -> None:
@@ -62,7 +62,9 @@ class NativeSampling(*_INTERFACES):  # type: ignore[misc]
                 "Unset VLLM_USE_RUST_FRONTEND."
             )
         self._native = read_native(config.hf_config)
-        self._default = getattr(config.hf_config, DECODER) if needs_plugin(config) else None
+        # A study brings a processor of its own, which runs its decoders.
+        is_study = any(str(name).startswith("sparsetext.") for name in config.logits_processors or ())
+        self._default = getattr(config.hf_config, DECODER) if needs_plugin(config) and not is_study else None
         if self._default:
             fix = "It is the folder's decoder. Use `sparsetext serve`, or undo it with `sparsetext reset-decoder`."
             _check_steps(self._default, fix)

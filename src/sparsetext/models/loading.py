@@ -82,7 +82,8 @@ class LanguageModel:
                 self._open()
         else:
             raise InputError("Pass a model's name or folder, or a (model, tokenizer) pair.")
-        self._dtype = dtype or (torch.float32 if self.device.type == "cpu" else "auto")
+        saved_dtype = None if self.device.type == "cpu" else self.config.dtype
+        self.dtype = dtype or str(saved_dtype or torch.float32).removeprefix("torch.")
         self.native = self.settings.native
         if self.settings.are_stale:
             message = "%s was trained further after its sampling settings were saved, so sparsetext writes with %s."
@@ -121,6 +122,11 @@ class LanguageModel:
             self.settings.decoder if given is None else resolve(given, self.native), tokenizer=self.tokenizer
         )
 
+    @property
+    def location(self) -> str:
+        """Its folder, or its name on the hub."""
+        return self._files.location
+
     def revision(self) -> str:
         """With that of an adapter's base."""
         revision = self._files.content_revision()
@@ -149,7 +155,7 @@ class LanguageModel:
 
     @cached_property
     def model(self) -> PreTrainedModel:
-        return self.load_weights(self._dtype)
+        return self.load_weights(self.dtype)
 
     def load_weights(self, dtype: torch.dtype | str) -> PreTrainedModel:
         location = self._files.location
@@ -197,9 +203,21 @@ class LanguageModel:
             )
         return asked
 
+    @cached_property
+    def _saved_generation_config(self) -> GenerationConfig:
+        for files in self._files, ModelFiles(self.adapter_base or self._files.location):
+            if files.find(GENERATION_CONFIG):
+                with quietly():
+                    return GenerationConfig.from_pretrained(files.location)
+        return GenerationConfig.from_model_config(self.config)
+
     @property
     def stop_tokens(self) -> set[int]:
-        configured = core_model(self.model).generation_config.eos_token_id
+        """The weights need not load for this."""
+        if "model" in vars(self):
+            configured = core_model(self.model).generation_config.eos_token_id
+        else:
+            configured = self._saved_generation_config.eos_token_id
         listed = configured if isinstance(configured, list) else [configured]
         return {token for token in (*listed, self.tokenizer.eos_token_id) if token is not None}
 

@@ -23,7 +23,8 @@ from starlette.requests import ClientDisconnect
 from sparsetext.common.errors import first_line
 from sparsetext.common.terminal import logger
 from sparsetext.decoding.families import DecoderLike
-from sparsetext.generation.sampler import Generation, Sampler, new_generations
+from sparsetext.generation.sample import Generation, new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.models.loading import LanguageModel
 from sparsetext.serving import listening
 from sparsetext.serving.choices import Choice, Delta, Echo

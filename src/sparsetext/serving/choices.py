@@ -14,7 +14,8 @@ from sparsetext.data.examples import Example
 from sparsetext.data.text import spell
 from sparsetext.data.tokens import encode
 from sparsetext.decoding.logits import Logits
-from sparsetext.generation.sampler import Generation, Sampler
+from sparsetext.generation.sample import Generation
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.streaming import TextStream
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.reading import read_batch

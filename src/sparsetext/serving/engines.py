@@ -23,8 +23,8 @@ from sparsetext.decoding.families import Family
 from sparsetext.decoding.history import Context
 from sparsetext.decoding.logits import Logits
 from sparsetext.decoding.rows import Rows
-from sparsetext.generation.sampler import Generation, Sampler, new_generations
-from sparsetext.generation.stepper import Stepper
+from sparsetext.generation.sample import Generation, new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.models.head import for_reading
 from sparsetext.models.kinds import core_model
 from sparsetext.models.loading import LanguageModel
@@ -78,19 +78,7 @@ class Engine:
 
     def finish_alone(self, group: PromptGroup, generation: Generation) -> None:
         """Go on with a generation that has begun elsewhere."""
-
-        def work() -> None:
-            sampler = group.sampler
-            stepper = Stepper(self._model)
-            with stepper.running():
-                logits = stepper.prefill(
-                    [generation.prompt + generation.tokens], sampler.max_new_tokens - len(generation.tokens)
-                )
-                token = sampler.draw(logits, [generation])
-                while not sampler.on_token(generation):
-                    token = sampler.draw(stepper.step(token), [generation])
-
-        self.run_for(group, work)
+        self.run_for(group, lambda: group.sampler.run(self._model, [generation]))
 
 
 class Batching(Engine):

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, model_valida
 from sparsetext.answers import CHECKS
 from sparsetext.common.checks import LIMITS
 from sparsetext.common.errors import InputError
-from sparsetext.common.settings import AsGiven, Count, Settings, setting
+from sparsetext.common.settings import AsGiven, Count, Positive, Settings, setting
 from sparsetext.data.corpus import DataLike, Location
 from sparsetext.decoding.families import Spec
 
@@ -21,6 +21,7 @@ _OFF = "none", "off", "false", "no"
 TASK_TOKENS = 1024  # room for a chat model to reason its way to an answer
 _OPEN_ENDED_PROMPTS = 64
 _OPEN_ENDED_TOKENS = 60
+_TEXTS_AT_ONCE = 16
 
 
 def as_list(value: object) -> list[object]:
@@ -97,7 +98,8 @@ class Config(TaskSettings):
     figures: Annotated[list[AsGiven[CustomFunction]], OneOrMore] = []  # the user's own metrics
     lead: str | None = None
     baseline: str | None = None
-    batch_size: Count = 16
+    batch_size: Count | None = None
+    memory: Positive | None = None  # in GB
     device: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     encoding: str = "utf-8"
@@ -123,6 +125,11 @@ class Config(TaskSettings):
     @property
     def cap(self) -> int:
         return self.max_new_tokens or (TASK_TOKENS if self.check else _OPEN_ENDED_TOKENS)
+
+    @property
+    def texts_at_once(self) -> int:
+        """For a judge, a search or a server. A local model's sampling fits itself to the memory."""
+        return self.batch_size or _TEXTS_AT_ONCE
 
     def check_size(self, prompts: int) -> None:
         if prompts * self.seeds > LIMITS["samples"]:

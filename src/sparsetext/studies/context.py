@@ -5,7 +5,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from sparsetext.common import ranks
-from sparsetext.common.cache import Cache
+from sparsetext.common.cache import Cache, digest
 from sparsetext.common.errors import InputError
 from sparsetext.data.corpus import Corpus
 from sparsetext.data.prepared import Prepared
@@ -23,10 +23,11 @@ from sparsetext.studies.samples import Sample, Setting
 
 
 class LocalModel(PromptReader):
-    def __init__(self, name: str, source: LanguageModel, revision: str) -> None:
+    def __init__(self, name: str, source: LanguageModel, revision: str, first_dtype_key: str) -> None:
         super().__init__(source)
         self.name = name  # as it was typed
         self.revision = revision
+        self.first_dtype_key = first_dtype_key
 
 
 class Study:
@@ -68,9 +69,12 @@ class Study:
             revision = place
             if self.folder:
                 revision = snapshot.name if snapshot else source.revision()
-            revision += f" in {config.dtype}" if config.dtype else ""
+            # A bare revision stands for the type that this folder first ran the model in, on whichever device.
+            key = digest("first dtype", revision)
+            if config.dtype or self.cache.values.get(key, source.dtype) != source.dtype:
+                revision += f" in {source.dtype}"
             name = given if isinstance(given, str) else source.name
-            self.models[place] = LocalModel(name, source, revision)
+            self.models[place] = LocalModel(name, source, revision, key)
         return self.models[place]
 
     def switch_to(self, model: LocalModel | None) -> None:
@@ -78,6 +82,8 @@ class Study:
         if self._in_use and self._in_use is not model and not self._in_use.source.in_memory:
             self._in_use.source.unload()
         self._in_use = model
+        if model and not self.config.dtype and model.first_dtype_key not in self.cache.values:
+            self.cache.put({model.first_dtype_key: model.source.dtype})
 
     def pick_prompts(self, answered: Mapping[str, Set[str]]) -> None:
         config = self.config

@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -48,9 +49,14 @@ def _mean_of(function: Callable[[str, Record], object], name: str) -> Metric:
             raise InputError(f"The metric {name!r} is {value} on the prompt {record['id']!r}. Return a finite number.")
         return value
 
+    known: dict[tuple[int, str], float] = {}  # by the prompt's place and the text, which settings often share
+
     def compute(samples: SampleSet) -> Estimate | None:
-        pairs = zip(samples.samples, samples.prompts, strict=True)
-        return mean_over_prompts([[number(sample.text, prompt.record) for sample in seeds] for seeds, prompt in pairs])
+        texts = [[(place, sample.text) for sample in seeds] for place, seeds in enumerate(samples.samples)]
+        for place, text in chain(*texts):
+            if (place, text) not in known:
+                known[place, text] = number(text, samples.prompts[place].record)
+        return mean_over_prompts([[known[each] for each in seeds] for seeds in texts])
 
     reading = "The mean of your own function over the texts. Higher is better."
     return Metric(MetricInfo(label=name, format=".4g", reading=reading, better=1, least=None), compute)

@@ -20,7 +20,7 @@ from sparsetext.decoding.history import History
 from sparsetext.decoding.logits import Logits
 from sparsetext.generation.generate import PromptLike
 from sparsetext.generation.prompting import PromptEncoder
-from sparsetext.generation.sampler import Generation, new_generations
+from sparsetext.generation.sample import Generation, new_generations
 from sparsetext.generation.stepper import Stepper
 from sparsetext.models.loading import LanguageModel, ModelLike
 from sparsetext.studies.report.token_plot import check_plot, save_plot

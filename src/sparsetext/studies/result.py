@@ -96,6 +96,7 @@ class SettingResult(BaseModel):
     rule: str | None = None  # the decoder without its temperature
     temperature: float | None = None  # None for greedy and for given texts
     model: str | None = None
+    engine: str | None = None  # of a local model that did not run in our own loop
     url: str | None = None
     server: str | None = None  # the program that answers there
     sent: dict[str, JsonValue] | None = None  # the fields of each request
@@ -210,6 +211,7 @@ class Blocks(BaseModel):
 
 class RefereeInfo(BaseModel):
     model: str
+    engine: str | None = None  # of a local model that did not run in our own loop
     url: str | None = None
     question: str
 
@@ -351,4 +353,5 @@ class Result(BaseModel):
     config: dict[str, JsonValue] = {}  # a study's keys as it ran, only to be stored and shown
     defaults: dict[str, JsonValue] = {}  # those that an earlier release had, and that its folder keeps
     revisions: dict[str, str] = {}  # by model
+    dtypes: dict[str, str] = {}  # in which each model ran
     versions: dict[str, str] = {}

@@ -14,6 +14,7 @@ from sparsetext.studies.context import Study
 from sparsetext.studies.folder import study_folder, write_result
 from sparsetext.studies.providers.base import read_system
 from sparsetext.studies.providers.local import LocalSystem
+from sparsetext.studies.providers.vllm import VllmSystem
 from sparsetext.studies.report.study_files import write_files
 from sparsetext.studies.result import REFERENCE, Result
 from sparsetext.studies.run import run
@@ -59,13 +60,15 @@ def read_config(given: ConfigLike, defaults: Mapping[str, object] | None = None)
     else:
         keys = read_settings(Path(given).expanduser())
         home = Path(given).expanduser().parent
-    if misplaced := keys.keys() & LocalSystem.model_fields:
+    if misplaced := keys.keys() & VllmSystem.model_fields:
         raise InputError(f"`{min(misplaced)}` is a key of each system. Move it into the entries of `systems`.")
     Config.check_keys(keys)
     systems = keys.get("systems")
     if "data" not in keys or not isinstance(systems, Mapping) or not systems:
         raise InputError("A study needs `data`, and `systems` by name, such as `mine: {model: my-model}`.")
     keys["systems"] = dict(_system(name, entry) for name, entry in systems.items())
+    if "memory" in keys and LocalSystem not in map(type, keys["systems"].values()):
+        raise InputError("`memory` is the budget of our own decode loop, which no system of this study uses. Drop it.")
     if "referee" in keys:
         keys["referee"] = _referee(keys["referee"])
     judges = {} if keys.get("check") else OPEN_ENDED_JUDGES

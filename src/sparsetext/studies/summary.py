@@ -76,6 +76,7 @@ class Summary:
             result.equal_diversity = self._equal_diversity()
             result.config = _stored_config(study, result)
             result.revisions = {model.name: model.revision for model in study.models.values()} | study.other_revisions
+            result.dtypes = {model.name: model.source.dtype for model in study.models.values()}
             result.timing = dict(self._timing())
         result.comparisons = self._add_differences()
         return result
@@ -164,8 +165,9 @@ class Summary:
             settings_tried=dict(tried),
         )
         # A family's best is chosen among those that may lead, so say which were passed over.
+        _, candidates = self.measured.candidates(str(self.measured.lead), self.competing)
         for setting in self.competing:
-            if setting not in self.shown and setting in self.measured.degenerate:
+            if setting not in self.shown and candidates[setting.name].is_barred:
                 result.verdict.warnings += self.measured.warnings[setting]
         if len(set(tried.values())) > 1:
             listed = ", ".join(f"{name} {count}" for name, count in tried.items())

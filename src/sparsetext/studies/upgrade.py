@@ -83,7 +83,7 @@ class EarlierCache:
                 samples = setting.samples[places.start : places.stop] or self._samples(setting, places, seeds, cap)
                 for place, written in zip(places, [] if setting.samples else samples, strict=False):
                     for seed, sample in enumerate(written):
-                        request = Request(setting, study.prompts[place], seed, cap, study.stops)
+                        request = Request(setting, study.prompts[place], seed, cap, study.stops, is_coupled=False)
                         entries[sample_key(study.cache, request)] = cache_entry(request, sample)
                 if judge and len(samples) == len(places):
                     entries |= self._judged(judge, places, samples)
@@ -95,7 +95,7 @@ class EarlierCache:
         last: Json = self.study.stored.config if self.study.stored else {}
         for keys in today, today | last:
             count = min(keys["prompts"], today["prompts"]) if isinstance(keys["prompts"], int) else today["prompts"]
-            size = max(8 * keys["batch_size"] // keys["seeds"], 1)
+            size = max(8 * (keys["batch_size"] or 16) // keys["seeds"], 1)
             for start in range(0, count, size):
                 yield range(start, min(start + size, count)), keys["seeds"], keys["max_new_tokens"]
 
@@ -216,6 +216,7 @@ def _study(stored: Json) -> Result:
         config=config,
         defaults=defaults if stored["format"] > 3 else defaults | _NO_JUDGES,
         revisions=stored["revisions"],
+        dtypes=stored.get("dtypes", {}),
         timing=stored.get("timing", {}),
     )
     if ratings := stored.get("ratings"):

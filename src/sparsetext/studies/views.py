@@ -60,6 +60,8 @@ def _study(result: Result) -> Json:
         "true": _study_row(result.reference) if result.reference else None,
         "rows": [_study_row(setting) for setting in result.settings],
     }
+    if result.dtypes:
+        stored["dtypes"] = result.dtypes
     if result.timing:
         stored["timing"] = {name: time.model_dump() for name, time in result.timing.items()}
     if result.ratings:
@@ -69,7 +71,7 @@ def _study(result: Result) -> Json:
 
 def _study_row(setting: SettingResult) -> Json:
     row = setting.model_dump(include={"name", "seeds", "system", "decoder", "family", "rule", "temperature"})
-    row |= setting.model_dump(include={"model", "url", "server", "sent"}, exclude_none=True)
+    row |= setting.model_dump(include={"model", "engine", "url", "server", "sent"}, exclude_none=True)
     row |= _scores(setting.scores)
     if setting.tokens:
         row["epsilon"] = setting.tokens.epsilon

@@ -17,6 +17,7 @@ from sparsetext.studies.providers.base import Provider, Request, open_provider
 from sparsetext.studies.samples import Sample, Setting
 
 _BATCHES_IN_A_SHARD = 8
+_USUAL_SHARD = 256  # samples of each setting
 # The fields that a provider fills.
 _WRITTEN = "text", "ended", "failure", "log_probs", "token_ids", "shown_tokens", "decoder_time"
 
@@ -82,7 +83,8 @@ def requests_for(study: Study, settings: Sequence[Setting]) -> list[Request]:
     """By shard, then by setting. Each shard is fixed by its prompts' places, so that a resumed run rounds alike."""
     config = study.config
     seeds = range(config.first_seed, config.first_seed + config.seeds)
-    size = max(_BATCHES_IN_A_SHARD * config.batch_size // config.seeds, 1)
+    samples = _BATCHES_IN_A_SHARD * config.batch_size if config.batch_size else _USUAL_SHARD
+    size = max(samples // config.seeds, 1)
     requests = []
     for shard, start in enumerate(range(0, len(study.prompts), size)):
         for setting in settings:
@@ -95,7 +97,7 @@ def requests_for(study: Study, settings: Sequence[Setting]) -> list[Request]:
 
 def sample_key(cache: Cache, request: Request) -> str:
     """A sample that ended by itself is the same under any higher cap, so raising the cap writes only the cut ones."""
-    key = digest("sample", request.setting.identity, request.prompt.digest, request.seed, request.stops)
+    key = _first_key(request)
     while stored := cache.values.get(key):
         is_final = stored["ended"] and not request.setting.is_search  # a search may do better with more room
         if stored["cap"] == request.max_new_tokens or (is_final and stored["cap"] < request.max_new_tokens):
@@ -104,8 +106,13 @@ def sample_key(cache: Cache, request: Request) -> str:
     return key
 
 
+def _first_key(request: Request) -> str:
+    return digest("sample", request.setting.identity, request.prompt.digest, request.seed, request.stops)
+
+
 def cache_entry(request: Request, sample: Sample) -> dict[str, object]:
-    return {"cap": request.max_new_tokens} | {name: getattr(sample, name) for name in _WRITTEN}
+    drawn = {"cap": request.max_new_tokens, "is_coupled": request.is_coupled}
+    return drawn | {name: getattr(sample, name) for name in _WRITTEN}
 
 
 def write(cache: Cache, provider: Provider[Any], requests: Sequence[Request]) -> dict[Request, Sample]:
@@ -123,11 +130,15 @@ def write(cache: Cache, provider: Provider[Any], requests: Sequence[Request]) ->
 
         for request in missing:
             request.on_token = partial(count_token, request)
+            # If only the samples that a cap cut were drawn in a new way, short texts would have two chances.
+            if first_attempt := cache.values.get(_first_key(request)):
+                request.is_coupled = first_attempt.get("is_coupled", False)
         with progress("Writing", len(missing)) as advance:
             provider.write(missing, save_samples)
 
     def shard_of(request: Request) -> Hashable:
-        return (request.shard, request.setting) if provider.uses_all_ranks else None
+        """All settings of a prompt go to one rank, as they share the model's work."""
+        return request.prompt.digest if provider.uses_all_ranks else None
 
     keys = {request: sample_key(cache, request) for request in requests}
     entries = cache.compute_missing(None, keys, compute, shard_of)

@@ -23,7 +23,8 @@ from sparsetext.data.examples import Example, batched
 from sparsetext.decoding.adjusted import tempered
 from sparsetext.decoding.decoders import check_scorable, resolve
 from sparsetext.decoding.families import DecoderLike
-from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.sample import new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.search import GUIDED_BEAMS, Search
 from sparsetext.models.discriminators import FILTERS, FORMAT, Discriminators, Relevance, Scorers, vocabulary_hash
 from sparsetext.models.entailment import Entailment

@@ -14,7 +14,8 @@ from transformers import PreTrainedModel
 from sparsetext.common import ranks
 from sparsetext.decoding.decoders import resolve
 from sparsetext.generation.prompting import PromptEncoder
-from sparsetext.generation.sampler import Generation, Sampler, new_generations
+from sparsetext.generation.sample import Generation, new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.models.kinds import input_device
 from sparsetext.models.loading import LanguageModel
 from sparsetext.models.sparse_settings import enabled_native

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from sparsetext.common.text import ngrams
 from sparsetext.decoding.decoders import resolve
-from sparsetext.generation.sampler import Sampler, new_generations
+from sparsetext.generation.sample import new_generations
+from sparsetext.generation.sampler import Sampler
 from sparsetext.models.loading import LanguageModel
 from sparsetext.ops.sweep import Metrics, ScoredRows
 from sparsetext.training.objectives import Batch, Objective, mean_over, training_batch

@@ -76,6 +76,12 @@ class Backend(Protocol):
     def draw(self, logits: Tensor, native: Native, uniform: Tensor) -> Draws:
         """As `SparseRows.draw`."""
 
+    def race(self, probabilities: Tensor, keys: Tensor, tokens: Tensor) -> Draws:
+        """The token with the highest log-probability plus Gumbel noise, which follows from it and its row's key.
+
+        `keys` are [rows] and int64. `tokens` name the columns, for each row or in one row for all.
+        """
+
     def probabilities(self, logits: Tensor, native: Native) -> Tensor:
         """Whole rows, in float32 or better, or rounded to the logits' type."""
 

@@ -28,6 +28,7 @@ class Request:
     max_new_tokens: int
     stops: Sequence[str]
     shard: int = 0  # samples of one shard are batched together, whoever writes them and whenever
+    is_coupled: bool = True  # a local model draws it with the Gumbel noise that all settings share
     on_token: Callable[[], None] = lambda: None  # a slow provider calls it, so that the time left is known soon
 
 

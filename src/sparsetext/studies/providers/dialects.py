@@ -41,7 +41,7 @@ _RESERVED = re.compile(
     "min_keep|(typical|tfs|repeat|mirostat|dry|xtc|dynatemp|adaptive|epsilon|eta)(_.*)?"
 )
 # As the name of a field at any depth.
-_CREDENTIAL = re.compile(
+CREDENTIAL = re.compile(
     r'"(token|[^"]*(api.?key|(access|auth|api|hf).?token|authorization|password|secret)[^"]*)":', re.I
 )
 
@@ -53,7 +53,7 @@ class Sampling(NamedTuple):
 
 def sampling_for(server: Server, spec: str | None, is_chat: bool, user_fields: Fields) -> Sampling:
     """With no decoder, our server samples its model's own distribution, and any other samples softmax."""
-    if secret := _CREDENTIAL.search(json.dumps(user_fields)):
+    if secret := CREDENTIAL.search(json.dumps(user_fields)):
         raise InputError(f"`fields` cannot set {secret[1]!r}. They are stored, and take no secret: use `key-variable`.")
     user_options = user_fields.get("options")
     user_options = user_options if isinstance(user_options, dict) else {}

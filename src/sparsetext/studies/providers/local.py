@@ -1,40 +1,36 @@
 """A model in this process."""
 
-import hashlib
 import uuid
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
-import numpy as np
 from pydantic import BeforeValidator, InstanceOf
 
-from sparsetext.answers import stop_place
 from sparsetext.common import ranks
 from sparsetext.common.errors import InputError
 from sparsetext.common.settings import AsGiven
 from sparsetext.common.terminal import logger
-from sparsetext.data.text import spell
 from sparsetext.decoding import from_file
 from sparsetext.decoding.custom import as_spec, with_distinct_names
 from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import DecoderLike, Spec
+from sparsetext.generation.batches import grouped
+from sparsetext.generation.memory import GIGABYTE, Budget
 from sparsetext.generation.search import Search
-from sparsetext.generation.streaming import TextStream
-from sparsetext.generation.text_sampler import TextGeneration, TextSampler, write_together
+from sparsetext.generation.tree import Tree
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.config import System, as_list
 from sparsetext.studies.context import Study
-from sparsetext.studies.metrics.cost import sample_time
 from sparsetext.studies.prompts.prompt import Prompt
 from sparsetext.studies.providers.base import Provider, Request, SaveSamples, provider
-from sparsetext.studies.result import SettingResult, ShownToken
-from sparsetext.studies.samples import Sample, Setting
+from sparsetext.studies.providers.generations import Generations
+from sparsetext.studies.result import SettingResult
+from sparsetext.studies.samples import Setting
 from sparsetext.studies.scorers.tokens import score_next_tokens
-from sparsetext.studies.views import SHOWN_SAMPLES
 
-_ALTERNATIVES = 5  # shown for each token of `evaluate`'s first samples
+_BATCH_ON_A_CPU = 32  # more rows make a step no faster for each
+_BATCH_ON_A_GPU = 256
 
 
 def _decoders(given: object) -> list[object]:
@@ -127,78 +123,18 @@ class LocalProvider(Provider[LocalSystem]):
 
     def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
         self.study.switch_to(self.model)
-        shards = defaultdict(list)
-        for request in requests:
-            shards[request.shard].append(request)
-        for shard in shards.values():
-            self._write_shard(shard, save)
-
-    def _write_shard(self, requests: Sequence[Request], save: SaveSamples) -> None:
-        """The model reads each prompt once, for all settings and seeds."""
-        prompts = {request.prompt.digest: request.prompt for request in requests}
-        tokens = {key: self.model.tokens(prompt) for key, prompt in prompts.items()}
-        runs: dict[Setting, tuple[TextSampler, list[TextGeneration]]] = {}
-        asked: dict[TextGeneration, Request] = {}
-        for request in requests:
-            if request.setting not in runs:
-                runs[request.setting] = self._sampler(request), []
-            sampler, generations = runs[request.setting]
-            generations.append(self._start(sampler, request, tokens[request.prompt.digest]))
-            asked[generations[-1]] = request
-
-        def save_batch(batch: list[TextGeneration]) -> None:
-            save({asked[generation]: self._sample(asked[generation].prompt, generation) for generation in batch})
-
-        write_together(list(runs.values()), lambda _: None, on_batch=save_batch)
-
-    def _sampler(self, request: Request) -> TextSampler:
-        setting = request.setting
-        assert setting.decoder
-        return TextSampler(
-            self.model.source,
-            setting.decoder,
-            request.max_new_tokens,
-            request.stops if setting.is_search else (),  # a search must know them to rank its beams
-            setting.search,
-            self.study.config.batch_size,
-            alternatives=_ALTERNATIVES if request.prompt.tokens else 0,
-            is_timed=self.study.config.kind == "study",
-        )
-
-    def _start(self, sampler: TextSampler, request: Request, tokens: list[int]) -> TextGeneration:
-        prompt = request.prompt
-        is_reply = prompt.tokens.is_reply if prompt.tokens else prompt.is_chat
-        generation = sampler.start(tokens, _random_numbers(request), is_reply)
-        stream = generation.stream
-        if prompt.is_chat and self.model.source.tokenizer.decode(tokens[-8:]).rstrip().endswith("<think>"):
-            stream.text = "<think>"  # or reasoning that is cut off has no mark at all
-
-        def after_token(_new_text: str) -> None:
-            request.on_token()
-            stream.stopped |= stop_place(stream.text, request.stops, prompt.is_chat) is not None
-
-        generation.on_text = after_token
-        return generation
-
-    def _sample(self, prompt: Prompt, generation: TextGeneration) -> Sample:
-        stream = generation.stream
-        sample = Sample(stream.text, generation.ended or stream.stopped, log_probs=generation.log_probs)
-        sample.decoder_time = sample_time(generation.step_times)
-        if prompt.tokens:
-            sample.token_ids = generation.content
-            sample.shown_tokens = self._shown_tokens(generation) if int(prompt.id) < SHOWN_SAMPLES else ()
-        return sample
-
-    def _shown_tokens(self, generation: TextGeneration) -> list[ShownToken]:
-        tokenizer = self.model.source.tokenizer
-        stream = TextStream(tokenizer, generation.prompt)
-        shown = []
-        for place in range(len(generation.content)):
-            before = generation.prompt + generation.tokens[:place]
-            others = [(spell(tokenizer, [token], before), round(p, 5)) for token, p in generation.alternatives[place]]
-            text = stream.new_text(generation.tokens[: place + 1], final=place + 1 == len(generation.content))
-            shown.append(ShownToken(text=text, support=generation.support[place], alternatives=others))
-        return shown
+        config = self.study.config
+        model = self.model.source.model
+        budget = Budget.measured(model, config.memory and config.memory * GIGABYTE)
+        on_cpu = self.model.source.device.type == "cpu"
+        batch_size = config.batch_size or (_BATCH_ON_A_CPU if on_cpu else _BATCH_ON_A_GPU)
+        for shard in grouped(requests, lambda request: request.shard).values():
+            sampled = Generations(config, self.model, [each for each in shard if not each.setting.is_search], save)
+            Tree(model, sampled.samplers, sampled.finish, batch_size, budget).grow(after_batch=sampled.save)
+            searched = Generations(config, self.model, [each for each in shard if each.setting.is_search], save)
+            for search, generations in grouped(searched.samplers, searched.samplers.__getitem__).items():
+                search.run(model, generations, searched.finish)
+                searched.save()
 
     def finish(self, settings: Sequence[Setting]) -> None:
         """Next tokens are scored while the model is still in memory."""
@@ -210,11 +146,3 @@ def _code_version(decoder: Decoder) -> str:
     """Whether a function in memory has changed cannot be told, so its work is never used again."""
     families = [step.family for step in decoder.steps if step.family.is_custom]
     return "+".join(family.version or ranks.gather(uuid.uuid4().hex)[0] for family in families)
-
-
-def _random_numbers(request: Request) -> np.random.Generator:
-    """They follow from the prompt's id and the seed alone, and are the same for all settings."""
-    if request.prompt.tokens:  # those that `generate` gives a prompt in that place
-        return np.random.default_rng(np.random.SeedSequence(request.seed, spawn_key=[int(request.prompt.id)]))
-    number = int.from_bytes(hashlib.sha256(str(request.prompt.id).encode()).digest()[:8])
-    return np.random.default_rng([request.seed, number])

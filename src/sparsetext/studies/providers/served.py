@@ -38,7 +38,7 @@ class ServedProvider(Provider[ServedSystem]):
     def __init__(self, study: Study, system: ServedSystem) -> None:
         if not system.model:
             raise InputError("A `url` needs a `model`, the name by which its server knows it.")
-        if study.config.batch_size > _MOST_REQUESTS:
+        if study.config.texts_at_once > _MOST_REQUESTS:
             raise InputError(f"A server gets `batch-size` requests at once, so it can be at most {_MOST_REQUESTS:,}.")
         self.study = study
         self.server = Server(system.url, system.model, system.key_variable)
@@ -126,7 +126,7 @@ class ServedProvider(Provider[ServedSystem]):
                 return {}
 
         # Its threads are daemons, so an interrupt does not wait for a slow server.
-        with ThreadPool(min(self.study.config.batch_size, len(requests))) as pool:
+        with ThreadPool(min(self.study.config.texts_at_once, len(requests))) as pool:
             try:
                 for answered in pool.imap_unordered(ask, requests):
                     save(answered)

@@ -49,7 +49,7 @@ class EncoderScorer:
     ) -> dict[str, np.ndarray]:
         def compute(missing: list[str], save: Save[str]) -> None:
             for part in batched(sorted(missing, key=len), _SAVED_AT_ONCE):
-                vectors = embed(part, self.study.config.batch_size)
+                vectors = embed(part, self.study.config.texts_at_once)
                 save({text: list(map(_packed, rows)) for text, rows in zip(part, vectors, strict=True)})
 
         keys = {text: digest("embedding", self.revision, embed.__name__, text) for text in texts}

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from sparsetext.common.cache import Save, digest
 from sparsetext.common.errors import naming
 from sparsetext.common.text import tidy
 from sparsetext.data.examples import Example, collate
-from sparsetext.generation.stepper import Stepper
+from sparsetext.generation.stepper import Stepper, common_length
 from sparsetext.models.head import logits_at
 from sparsetext.models.reading import read_batch
 from sparsetext.studies.context import Study
@@ -61,7 +60,7 @@ class JudgeScorer:
             for place, text in missing:
                 by_prompt[place].append(text)
             for place, texts in by_prompt.items():
-                nats = surprises(self.model, self.prompts[place], texts, self.study.config.batch_size)
+                nats = surprises(self.model, self.prompts[place], texts, self.study.config.texts_at_once)
                 kept = nats if for_quality else nats[:, 0]
                 save({(place, text): each for text, each in zip(texts, kept.tolist(), strict=True)})
 
@@ -110,8 +109,7 @@ def _read(judge: PromptReader, examples: list[Example], batch_size: int) -> list
     model = judge.source.model
     batches = list(_of_like_length(examples, batch_size))
     stepper = Stepper(model)
-    columns = zip(*(example.tokens for example in examples), strict=False)
-    common = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
+    common = common_length([example.tokens for example in examples])
     shared = min([common, *(example.spans[0][0] - 1 for example in examples)])
     if len(examples) == 1 or shared < 1 or not stepper.can_fork:
         read = (pair for batch in batches for pair in zip(batch, read_batch(model, batch), strict=True))

@@ -81,7 +81,7 @@ class RefereeScorer:
                 if not mine or not theirs or mine == theirs:
                     sample.referee_outcome = 0.5 if mine == theirs else float(bool(mine))
                     continue
-                shard = len(asked) // (4 * self.study.config.batch_size)
+                shard = len(asked) // (4 * self.study.config.texts_at_once)
                 questions = self._question(prompt, mine, theirs), self._question(prompt, theirs, mine)
                 asked.append(
                     (sample, [Request(self.referee, q, 0, self.config.max_new_tokens, (), shard) for q in questions])

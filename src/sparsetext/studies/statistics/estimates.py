@@ -33,11 +33,22 @@ class Estimate(NamedTuple):
     def plus(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value + other.value, self.without + other.without)
 
-    def interval(self, alpha: float = ALPHA) -> list[float] | None:
+    @property
+    def variance(self) -> float:
+        return (len(self.without) - 1) * float(self.without.var())
+
+    @property
+    def nonzero_prompts(self) -> int:
+        """Of a difference, those on which the two settings differ."""
+        count = len(self.without)
+        by_prompt = count * self.value - (count - 1) * self.without
+        return int((np.abs(by_prompt) > 1e-9).sum())
+
+    def interval(self, alpha: float = ALPHA, more_variance: float = 0.0) -> list[float] | None:
         count = len(self.without)
         if count < 2 or self.size == 0 or not np.isfinite(self.without).all():
             return None
-        margin = critical_t(alpha, count - 1) * math.sqrt((count - 1) * self.without.var())
+        margin = critical_t(alpha, count - 1) * math.sqrt(self.variance + more_variance)
         return [self.value - self.bias - margin, self.value + margin]
 
 
@@ -63,9 +74,11 @@ def absolute_interval(signed: Estimate) -> list[float] | None:
     return [max(bounds[0], -bounds[1], 0), max(map(abs, bounds))]
 
 
-def absolute_difference_interval(one: Estimate, other: Estimate, alpha: float = ALPHA) -> list[float] | None:
+def absolute_difference_interval(
+    one: Estimate, other: Estimate, alpha: float = ALPHA, more_variance: float = 0.0
+) -> list[float] | None:
     """Of |one| − |other|. That is the smaller in size of their difference and their sum, with their product's sign."""
-    differences = one.minus(other).interval(alpha)
+    differences = one.minus(other).interval(alpha, more_variance)
     sums = one.plus(other).interval(alpha)
     if differences is None or sums is None:
         return None

@@ -56,17 +56,32 @@ def score(metric: MetricInfo, estimate: Estimate | None) -> Score:
 
 def difference(metric: MetricInfo, one: Estimate, other: Estimate, alpha: float) -> Difference:
     """`alpha` is the Bonferroni-adjusted significance level."""
+    unseen = 0.0 if metric.is_next_token else _unseen_variance(metric, one, other)
     if metric.scale == "absolute":
-        bounds = absolute_difference_interval(one, other, alpha)
+        bounds = absolute_difference_interval(one, other, alpha, unseen)
     elif metric.scale == "log":
         bounds = _exponential(one).minus(_exponential(other)).interval(alpha)
     else:
-        bounds = one.minus(other).interval(alpha)
+        bounds = one.minus(other).interval(alpha, unseen)
     if bounds:
         bounds = [max(bounds[0], -metric.widest_difference), min(bounds[1], metric.widest_difference)]
     gap = value_of(metric, one) - value_of(metric, other)
     significant = bounds is not None and (bounds[0] > _ROUNDING or bounds[1] < -_ROUNDING)
     return Difference(difference=gap, interval=bounds, confidence=1 - alpha, significant=significant)
+
+
+def _unseen_variance(metric: MetricInfo, one: Estimate, other: Estimate) -> float:
+    """Coupled settings tie on most prompts, and the few on which they part say too little about how often they would.
+
+    So this supposes two more prompts, one won by each, as Bonett and Price (2012) do for shares. They count as far as
+    the settings tie. In other metrics their gap is that of two unrelated prompts.
+    """
+    prompts = len(one.without)
+    if prompts < 2 or not np.isfinite([one.without, other.without]).all():
+        return 0.0
+    squared_gap = 1.0 if metric.scale == "share" else prompts * (one.variance + other.variance)
+    tied_share = 1 - one.minus(other).nonzero_prompts / prompts
+    return 2 * tied_share * squared_gap / prompts**2
 
 
 def _exponential(log: Estimate) -> Estimate:
@@ -77,7 +92,7 @@ def _exponential(log: Estimate) -> Estimate:
 def lead_difference(metric: MetricInfo, one: Estimate, other: Estimate, settings: int) -> Difference:
     """By the metric that decides. Any setting might have led, so the level is adjusted for all pairs of `settings`."""
     test = difference(metric, one, other, ALPHA / max(math.comb(settings, 2), 1))
-    if test.significant and _differing_prompts(one.minus(other)) < _FEWEST:
+    if test.significant and one.minus(other).nonzero_prompts < _FEWEST:
         return test.model_copy(update={"interval": None, "significant": False})
     return test
 
@@ -143,12 +158,6 @@ def _reasons_to_withhold(metric: MetricInfo, candidates: Mapping[str, Candidate]
     return reasons
 
 
-def _differing_prompts(gap: Estimate) -> int:
-    groups = len(gap.without)
-    by_prompt = groups * gap.value - (groups - 1) * gap.without
-    return int((np.abs(by_prompt) > 1e-9).sum())
-
-
 def _test(metric: MetricInfo, estimate: Estimate, best: Estimate, settings: int, prompts: int) -> LeaderTest:
     test = LeaderTest(**lead_difference(metric, estimate, best, settings).model_dump())
     alpha = 1 - test.confidence
@@ -158,7 +167,7 @@ def _test(metric: MetricInfo, estimate: Estimate, best: Estimate, settings: int,
         bound_towards_zero = bounds[1] if gap < 0 else bounds[0]
         error = abs(gap - bound_towards_zero) / critical_t(alpha, len(best.without) - 1)
         factor_for_power = (error * (critical_z(alpha) + ndtri(_POWER)) / gap) ** 2
-        factor_for_fewest = _FEWEST / max(_differing_prompts(estimate.minus(best)), 1)
+        factor_for_fewest = _FEWEST / max(estimate.minus(best).nonzero_prompts, 1)
         needed = prompts * max(factor_for_power, factor_for_fewest, 1.5)
         test.prompts_needed = math.ceil(float(f"{needed:.2g}"))
     return test

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparsetext.common.internals.pytorch import onednn_linear
 from sparsetext.ops.backends import portable
-from sparsetext.ops.backends.cpu import products, reductions, rows, selection
+from sparsetext.ops.backends.cpu import products, races, reductions, rows, selection
 from sparsetext.ops.backends.cpu.jit import launch, parts_for
 from sparsetext.ops.backends.cpu.vector import SLICE
 from sparsetext.ops.backends.interface import Draws, Native, Products, RowSummaries, working_dtype
@@ -134,6 +134,12 @@ def draw(logits: Tensor, native: Native, uniform: Tensor) -> Draws:
     draws = Draws(np.empty(len(logits), np.int64), np.empty(len(logits)), np.empty(len(logits), np.int64))
     arguments = *rows.FLAGS[native.name], native.value, native.scale, uniform, *draws
     _over_rows(rows.draws, rows.draws_threaded, _widened(logits), *arguments)
+    return draws
+
+
+def race(probabilities: Tensor, keys: Tensor, tokens: Tensor) -> Draws:
+    draws = Draws(np.empty(len(keys), np.int64), np.empty(len(keys)), np.empty(len(keys), np.int64))
+    _over_rows(races.races, races.races_threaded, _widened(probabilities), keys, tokens.contiguous(), *draws)
     return draws
 
 

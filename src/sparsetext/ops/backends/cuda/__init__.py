@@ -33,6 +33,7 @@ _DTYPES = torch.float32, torch.bfloat16, torch.float16
 
 zeros, summaries, sorted_rows = portable.zeros, portable.summaries, portable.sorted_rows
 product, softmax_sums, jacobian_product = portable.product, portable.softmax_sums, portable.jacobian_product
+race = portable.race
 
 
 def _has_kernel(rows: Tensor, native: Native) -> bool:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from sparsetext.ops.backends.interface import Draws, Native, RowSummaries, widest_dtype, working_dtype
-from sparsetext.ops.backends.portable import entmax, floormax, products
+from sparsetext.ops.backends.portable import entmax, floormax, products, races
 from sparsetext.ops.backends.sparse_rows import Layout, SparseRows
 from sparsetext.ops.backends.waits import Guessing, Waiting, first_try
 
 ON_HOST = False  # even on the CPU, so that it runs there as it would on a GPU
 SOLVERS = {"entmax": entmax, "floormax": floormax}
 multiply = products.multiply
+race = races.race
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
