@@ -26,17 +26,41 @@ from step 400 to the end.
 """
 
 import re
+from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 
-from experiments.lab import Lab
+import yaml
 
+import sparsetext
+from experiments.generated_text import COOLING
+from experiments.lab import Lab, Result, decoder_flags, winners
+from sparsetext.generation.batches import grouped
+from sparsetext.studies.folder import read_samples
+from sparsetext.studies.metrics.registry import all_metrics
+from sparsetext.studies.metrics.sample_set import SampleSet
+from sparsetext.studies.result import SampleRecord, SettingResult
+from sparsetext.studies.samples import Sample, Setting
+from sparsetext.studies.statistics.estimates import ALPHA, Estimate
+from sparsetext.studies.statistics.verdict import difference
+
+DENSE = "cross-entropy"
 ARMS = {
     "entmax-paper": "--alpha 1.2 --no-calibrate",
-    "cross-entropy": "--alpha 1",
+    DENSE: "--alpha 1",
     "entmax-calibrated": "--alpha 1.2",
 }
 RATES = 6.25e-5, 2e-4, 6e-4
 GRIDS = {"top-k": (5, 10, 20, 50, 100), "top-p": (0.5, 0.8, 0.85, 0.9, 0.95, 0.97)}
+NEWER = "epsilon", "eta", "min-p", "typical", "top-n-sigma"
+UNTRAINED = "entmax:1.2@1"  # on the cross-entropy model as it is
+CURVES = {
+    "top-k": ["top-k:20", "top-k:5"],
+    "top-p": ["top-p:0.8", "top-p:0.5"],
+    "min-p": ["min-p:0.002", "min-p:0.03", "min-p:0.2"],
+    "eta": ["eta:3e-4", "eta:0.01", "eta:0.2"],
+    "floormax": ["floormax:1e-4", "floormax:0.003", "floormax:0.03"],
+}
 _HELD_OUT_ARTICLES = 5
 _TITLE = re.compile(r"^ = [^=].* = $", re.MULTILINE)
 
@@ -47,12 +71,12 @@ def split_text(lab: Lab) -> tuple[Path, Path]:
         (lab.data / f"wikitext-2-raw/wiki.{name}.raw").read_text(encoding="utf-8") for name in ("train.prefix", "valid")
     )
     cut = [title.start() for title in _TITLE.finditer(second)][-_HELD_OUT_ARTICLES]
-    train, held_out = lab.folder / "train.txt", lab.folder / "held-out.txt"
-    if not held_out.exists():
+    train, held = lab.folder / "train.txt", lab.folder / "held-out.txt"
+    if not held.exists():
         lab.folder.mkdir(parents=True, exist_ok=True)
         train.write_text(first + second[:cut], encoding="utf-8")
-        held_out.write_text(second[cut:], encoding="utf-8")
-    return train, held_out
+        held.write_text(second[cut:], encoding="utf-8")
+    return train, held
 
 
 def train(lab: Lab, arm: str) -> Path:
@@ -60,8 +84,8 @@ def train(lab: Lab, arm: str) -> Path:
     if not lab.small:
         data = f"{lab.wikitext('train')} --eval-data Salesforce/wikitext:wikitext-2-raw-v1"
         return lab.train(arm, f"openai-community/gpt2-medium {data} {loss} --save-steps 100")
-    text, held_out = split_text(lab)
-    common = f"distilbert/distilgpt2 --data {text} --eval-data {held_out} {loss}"
+    text, held = split_text(lab)
+    common = f"distilbert/distilgpt2 --data {text} --eval-data {held} {loss}"
 
     def pilot_loss(rate: float) -> float:
         name = f"{arm}-pilot-{rate:g}"
@@ -72,8 +96,81 @@ def train(lab: Lab, arm: str) -> Path:
     return lab.train(arm, f"{common} --lr {rate} --max-steps 700 --save-steps 100 --eval-tokens 8192")
 
 
+def held_out(lab: Lab) -> str:
+    return f"--data {split_text(lab)[1]} --max-tokens 16384" if lab.small else lab.wikitext("validation")
+
+
+def tuned_as_in_the_paper(lab: Lab) -> list[str]:
+    grid = decoder_flags(f"{family}:{value}" for family, values in GRIDS.items() for value in values)
+    rows = lab.measure(f"{DENSE}.grid", f"evaluate {lab.folder / DENSE} {held_out(lab)} {grid}")["decoders"]
+    by_perplexity = sorted(rows, key=lambda row: row["epsilon_perplexity"])
+    return ["greedy", *(next(row["decoder"] for row in by_perplexity if row["family"] == family) for family in GRIDS)]
+
+
+def score(lab: Lab, arm: str) -> None:
+    """An entmax arm and its rivals, on the same test tokens."""
+    sparse, dense = lab.folder / arm, lab.folder / DENSE
+    support = lab.measure(f"{arm}.held-out", f"evaluate {sparse} {held_out(lab)}")["decoders"][0]["support_mean"]
+    test = f"{lab.wikitext('test')} --per-block" + (" --max-tokens 66048" if lab.small else "")
+    lab.measure(f"{arm}.test", f"evaluate {sparse} {test} {decoder_flags(['entmax', f'top-k:{support:.0f}'])}")
+    families = " ".join(f"--family {family}" for family in (*GRIDS, *NEWER, "entmax"))
+    matching = f"tune {dense} {held_out(lab)} {families} --alpha 1.2 --match-support {support:.0f}"
+    rivals = [*tuned_as_in_the_paper(lab), UNTRAINED, "softmax", *winners(lab.measure(f"{arm}.matched", matching))]
+    lab.measure(f"{arm}.rivals", f"evaluate {dense} {test} {decoder_flags(rivals)}")
+
+
+def write_texts(lab: Lab, arms: list[str]) -> None:
+    """Each curve starts at the setting that the claims are about."""
+    greedy, *tuned = tuned_as_in_the_paper(lab)
+    curves = {family: [first, *CURVES[family]] for family, first in zip(GRIDS, tuned, strict=True)}
+    curves |= {family: curve for family, curve in CURVES.items() if family not in GRIDS} | {"greedy": [greedy]}
+    systems = {family: {"model": DENSE, "decoder": list(dict.fromkeys(curve))} for family, curve in curves.items()}
+    for arm in arms:
+        temperature = lab.kept(f"{arm}.train")["temperature"]
+        systems[arm] = {"model": arm, "decoder": [f"entmax:1.2@{temperature * part:.3g}" for part in COOLING]}
+    data = {"data": lab.from_folder("wikitext-2-raw/wiki.test.raw"), "prompts": 48, "max-new-tokens": 40}
+    if not lab.small:
+        data = {"data": "Salesforce/wikitext:wikitext-2-raw-v1", "split": "test", "prompts": 500, "max-new-tokens": 150}
+    file = lab.folder / "texts.yaml"
+    file.write_text(yaml.safe_dump({**data, "seeds": 2, "systems": systems}, sort_keys=False), encoding="utf-8")
+    lab.keep("texts", sparsetext.study(file, lab.folder / "texts"))
+    lab.keep("variety", variety(read_samples(lab.folder / "texts"), arms))
+
+
+def variety(samples: list[SampleRecord], arms: list[str]) -> Result:
+    """By how much farther each arm's distinct-2 lies from the references' than each of the paper's rivals' does."""
+    metric = all_metrics()["distinct_2"]
+
+    def distinct(texts: Iterable[list[str]]) -> Estimate:
+        by_prompt = [[Sample(text, None) for text in seeds] for seeds in texts]
+        estimate = metric.compute(SampleSet(Setting(SettingResult(name="", system=""), samples=by_prompt), ()))
+        assert estimate
+        return estimate
+
+    def distance(system: str) -> Estimate:
+        first = next(sample.decoder for sample in samples if sample.system == system)
+        by_prompt = grouped(
+            (each for each in samples if (each.system, each.decoder) == (system, first)), attrgetter("id")
+        )
+        references = distinct([str(seeds[0].reference)] for seeds in by_prompt.values())
+        return distinct([each.text for each in seeds] for seeds in by_prompt.values()).minus(references)
+
+    absolute = metric.info.model_copy(update={"scale": "absolute"})
+    return {
+        arm: {
+            rival: difference(absolute, distance(arm), distance(rival), ALPHA).model_dump()
+            for rival in ("greedy", *GRIDS)
+        }
+        for arm in arms
+    }
+
+
 def main(lab: Lab) -> None:
     lab.each(train, ARMS)
+    sparse_arms = [arm for arm in ARMS if arm != DENSE]
+    tuned_as_in_the_paper(lab)
+    lab.each(score, sparse_arms)
+    write_texts(lab, sparse_arms)
 
 
 if __name__ == "__main__":

@@ -39,13 +39,13 @@ class Seeds(NamedTuple):
         return [row[PPL] / other[PPL] - 1 for row, other in zip(self.rows, base.rows, strict=True)]
 
 
-def paired_interval(row: Result, base: Result) -> list[float]:
-    """Of the difference in ε-perplexity between rows of two runs, which scored the same blocks and kept their sums."""
+def paired_interval(row: Result, base: Result, key: str = PPL) -> list[float]:
+    """Of the difference in a metric between rows of two runs, which scored the same blocks and kept their sums."""
     ours, theirs = row["block_sums"], base["block_sums"]
     assert ours["tokens"] == theirs["tokens"]
-    one, other = (ratio(np.array(sums[PPL], float), np.array(sums["tokens"])) for sums in (ours, theirs))
+    one, other = (ratio(np.array(sums[key], float), np.array(sums["tokens"])) for sums in (ours, theirs))
     assert one and other
-    bounds = difference(METRICS[PPL], one, other, ALPHA).interval
+    bounds = difference(METRICS[key], one, other, ALPHA).interval
     assert bounds
     return bounds
 
