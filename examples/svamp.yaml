@@ -12,14 +12,17 @@ answer: answer
 check: number
 stop: "\n"
 max-new-tokens: 32
-batch-size: 64
-dtype: bfloat16  # drop this where the hardware has no bfloat16
 baseline: greedy
 systems:
-  greedy: {model: &model HuggingFaceTB/SmolLM2-360M-Instruct, decoder: greedy}
-  floormax: {model: *model, decoder: "floormax:0.01", temperature: &temperatures [0.7, 1.5, 3]}
-  entmax: {model: *model, decoder: "entmax:1.2", temperature: *temperatures}
-  min-p: {model: *model, decoder: "min-p:0.1", temperature: *temperatures}
-  top-p: {model: *model, decoder: "top-p:0.9", temperature: *temperatures}
-  top-n-sigma: {model: *model, decoder: "top-n-sigma:1", temperature: *temperatures}
-  p-less: {model: *model, decoder: p-less, temperature: *temperatures}
+  greedy:
+    <<: &model  # every system below has these keys too
+      model: HuggingFaceTB/SmolLM2-360M-Instruct
+      # engine: vllm
+    decoder: greedy
+  floormax: {<<: *model, decoder: "floormax:0.01", temperature: &temperatures [0.7, 1.5, 3]}
+  entmax: {<<: *model, decoder: "entmax:1.2", temperature: *temperatures}
+  min-p: {<<: *model, decoder: "min-p:0.1", temperature: *temperatures}
+  top-p: {<<: *model, decoder: "top-p:0.9", temperature: *temperatures}
+  top-n-sigma: {<<: *model, decoder: "top-n-sigma:1", temperature: *temperatures}
+  p-less: {<<: *model, decoder: p-less, temperature: *temperatures}
+  widest-gap: {<<: *model, decoder: "samplers.py:widest_gap", temperature: *temperatures}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -188,3 +189,20 @@ def test_the_serving_plugin_keeps_the_tokens_of_our_own_loop(home):
             kept = {int(token): torch.tensor(value).exp().item() for token, value in step.items() if value > -9999}
             assert 0 < len(kept) < 160
             assert kept == pytest.approx({token: p[token].item() for token in p.nonzero()[:, 0].tolist()}, abs=1e-4)
+
+
+@pytest.mark.shared
+@pytest.mark.download("HuggingFaceTB/SmolLM2-360M-Instruct")
+def test_the_example_runs_on_both_engines(tmp_path):
+    example = (ROOT / "examples/svamp.yaml").read_text().replace("prompts: 128", "prompts: 6")
+    example = example.replace("../../shared", str(tiny.SHARED))
+    shutil.copy(ROOT / "examples/samplers.py", tmp_path)
+    (tmp_path / "ours.yaml").write_text(example)
+    in_vllm = "engine: vllm\n      engine-options: {enforce-eager: true, block-size: 32}"
+    (tmp_path / "vllm.yaml").write_text(example.replace("# engine: vllm", in_vllm))
+    finished(study(tmp_path / "vllm.yaml", HF_HUB_OFFLINE="0"))
+    bare.study(tmp_path / "ours.yaml", tmp_path / "ours")
+    pairs = list(zip(*(bare.read_samples(tmp_path / name) for name in ("vllm", "ours")), strict=True))
+    assert len(pairs) == 6 * 22
+    assert all(one == other for one, other in pairs if one["decoder"] == "greedy")
+    assert sum(one != other for one, other in pairs) <= 2  # rounding can move a cut

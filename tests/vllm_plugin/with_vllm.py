@@ -1,6 +1,7 @@
 """Run by `test_vllm.py`, in vLLM's environment. From a request's JSON to the logits that vLLM's sampler draws from."""
 
 import json
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -31,7 +32,10 @@ class SlotRunner:
         self.states = CPURequestState(SLOTS, 64, 64, SIZE, CPU)
         self.sampler = CPUSampler(config, SLOTS, SIZE, CPU, self.states)
         # Where the GPU's sampler has them.
-        self.sampler.logits_processors += logits_processor.build_custom_logits_processors(config, self.states, False)
+        custom = config.model_config.logits_processors or ()
+        self.sampler.logits_processors += logits_processor.build_custom_logits_processors(
+            config, self.states, False, custom
+        )
         self.validate = logits_processor.build_custom_logits_processors_params_validator(None)
         self.order = []
 
@@ -48,10 +52,13 @@ class SlotRunner:
         self.order[one], self.order[other] = self.order[other], self.order[one]
 
     def distributions(self, logits):
+        return self.scores(logits, [0] * len(logits)).softmax(-1)
+
+    def scores(self, logits, positions):
         slots = torch.tensor([self.states.req_id_to_index[name] for name in self.order])
         zeros = torch.zeros_like(slots)
-        layout = slots, slots, slots.numpy(), zeros, zeros + 1, zeros, zeros.numpy() + 1
-        return self.sampler.apply_sampling_params(logits, *layout).softmax(-1)
+        layout = slots, slots, slots.numpy(), torch.tensor(positions), zeros + 1, zeros, zeros.numpy() + 1
+        return self.sampler.apply_sampling_params(logits, *layout)
 
 
 class RowRunner:
@@ -261,3 +268,42 @@ def test_the_rust_front_end_is_refused_for_a_sparse_model_alone(tmp_path, monkey
     runner.add("unchecked", vllm.SamplingParams(extra_args={"decoder": "beam"}))
     logits = torch.randn(1, SIZE)
     truth.assert_near(runner.distributions(logits.clone()), logits.double().softmax(-1), 1e-6)
+
+
+@pytest.mark.skipif(vllm.__version_tuple__ < (0, 32), reason="the older runner is tested in the whole engine")
+def test_a_study_s_samples_keep_their_state_through_prompts_read_in_parts_and_read_again(tmp_path):
+    from sparsetext.common.user_code import pickled_with_user_code
+    from sparsetext.decoding.decoders import resolve
+    from sparsetext.decoding.history import History
+    from sparsetext.generation.vllm_engine import ORDER, OUR_OPTIONS
+    from sparsetext.integrations.vllm_worker import StudyWorker
+
+    def counting(logits, *, state):
+        state[0]["calls"] = state[0].get("calls", 0) + 1
+        return (logits / state[0]["calls"] + torch.rand(logits.shape)).softmax(-1)
+
+    runner = start(folder_with(tmp_path, SETTINGS["entmax:1.3@1.7"]), **OUR_OPTIONS).runner
+    decoders = [resolve(each, None) for each in ("mirostat:3", "repetition:2+top-k:3", counting)]
+    StudyWorker().sparsetext_take_decoders(pickled_with_user_code(decoders))
+    prompt = [5, 6, 7]
+    histories = {str(n): History(prompt, [], [], seed=2**64 - 1 - n) for n in range(6)}
+    for step in range(12):
+        is_partial = {}
+        for name, history in histories.items():
+            is_partial[name] = step == 0 or (step + int(name)) % 5 == 0
+            if is_partial[name]:
+                if step:
+                    runner.remove(name)
+                order = [int(name), int(name) % 3, prompt, history.seed]
+                runner.add(name, vllm.SamplingParams(temperature=0, extra_args={ORDER: order}))
+        positions = [len(histories[name].tokens) - 1 - is_partial[name] for name in runner.order]
+        logits = 3 * torch.randn(6, SIZE)
+        for name, row, scores in zip(runner.order, logits, runner.scores(logits.clone(), positions), strict=True):
+            if not is_partial[name]:
+                history = histories[name]
+                _, draws = decoders[int(name) % 3].draw(row[None], [history], None)
+                history.written.append(int(draws.tokens[0]))
+                history.log_probs.append(math.log(draws.probabilities[0]))
+                assert scores.isfinite().nonzero().tolist() == [history.written[-1:]]
+                assert scores.max().item() == pytest.approx(history.log_probs[-1], abs=1e-5)
+    assert min(len(history.written) for history in histories.values()) >= 8
