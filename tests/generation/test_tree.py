@@ -104,6 +104,16 @@ def test_a_start_that_prompts_share_is_read_once(family):
     assert_alike(together, each_alone(source, SPECS[:3], prompts=prompts, seeds=1))
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("start", [[], [9, 9, 9]])
+def test_prompts_of_unlike_lengths_are_read_with_little_padding(family, start):
+    source, read = counted(family, max_position_embeddings=512)
+    prompts = [[*start, *range(length, 0, -1)] for length in (1, 2, 5, 6, 30, 31, 300)]
+    together = grown(source, SPECS[:3], prompts, seeds=1, batch_size=8)
+    assert sum(rows * length for rows, length in read if length > 1) < 1.3 * sum(map(len, prompts))
+    assert_alike(together, each_alone(source, SPECS[:3], prompts=prompts, seeds=1))
+
+
 def test_the_cache_stays_within_the_budget_however_many_settings_branch(monkeypatch):
     source, _ = counted("llama", max_position_embeddings=512)
     held, step = [], Stepper.step

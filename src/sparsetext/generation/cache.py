@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -112,9 +113,20 @@ def forked(cache: Cache) -> Cache:
     return other
 
 
-def move_padding_left(cache: DynamicCache, padding: Tensor) -> None:
-    """Each row ends in so many tokens of it."""
-    sources = (torch.arange(cache.get_seq_length()) - padding[:, None]).clamp(min=0)[:, None, :, None]
-    for layer in cache.layers:
-        layer.keys = layer.keys.take_along_dim(sources.to(layer.keys.device), 2)
-        layer.values = layer.values.take_along_dim(sources.to(layer.values.device), 2)
+def padded_on_the_left(parts: Sequence[DynamicCache], lengths: Sequence[int]) -> DynamicCache:
+    """The rows of all parts in one cache, each cut to its length. It uses the parts up."""
+    longest = max(lengths)
+
+    def joined(states: Sequence[Tensor]) -> Tensor:
+        _, heads, _, width = states[0].shape
+        result = states[0].new_zeros(len(lengths), heads, longest, width)
+        for target, row, length in zip(result, chain(*states), lengths, strict=True):
+            target[:, longest - length :] = row[:, :length]
+        return result
+
+    for layers in zip(*(part.layers for part in parts), strict=True):
+        keys = joined([layer.keys for layer in layers])
+        values = joined([layer.values for layer in layers])
+        for layer in layers:
+            layer.keys, layer.values = keys, values
+    return parts[0]

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -17,12 +16,12 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicS
 from sparsetext.common.internals.huggingface import add_cache, has_usual_cache, next_inputs, position_ids
 from sparsetext.decoding.history import held_by
 from sparsetext.generation import cache as caches
+from sparsetext.generation.reading import Reading
 from sparsetext.models.head import for_reading, logits_at
 from sparsetext.models.kinds import core_model, input_device
 from sparsetext.models.reading import inference
 
 _NEED_ONLY_THE_MASK = "bloom", "mpt", "mamba", "mamba2", "falcon_mamba"  # to read padding, with no position ids
-_WORTH_SHARING = 256  # tokens that need not be read, for two more passes
 _state_in_the_model = threading.RLock()
 
 
@@ -61,26 +60,32 @@ class Stepper:
             inputs["logits_to_keep"] = 1
         if getattr(self.model.config.get_text_config(), "output_router_logits", False):
             inputs["output_router_logits"] = False  # they only serve a loss
-        shared = common_length([prompt[:-2] for prompt in prompts])
-        if shared * (len(prompts) - 1) >= _WORTH_SHARING and self._layer_types == {DynamicLayer}:
-            inputs |= self._caches_after([prompt[:-1] for prompt in prompts], shared)
+        reading = Reading.of([prompt[:-1] for prompt in prompts])
+        if reading.is_worth_it and self._layer_types == {DynamicLayer}:
+            inputs |= self._caches_after(reading)
             return self._read(next_sequence_length=1)
         add_cache(self.model, inputs, len(prompts), longest + room)
         for block in self._blocks_with_state:
             block.conv1d_state = None  # or it would go on from the last call
         return self._read(is_first_iteration=True)
 
-    def _caches_after(self, prompts: Sequence[Sequence[int]], shared: int) -> dict[str, Cache]:
-        """Their shared start, such as worked examples, is read once. Padding comes last, and then moves left."""
-        longest = max(map(len, prompts))
-        reader = self.fork()
-        reader.prefill([prompts[0][:shared]], longest - shared)
-        reader.reorder([0] * len(prompts))
-        rests = torch.tensor([[*prompt[shared:], *[0] * (longest - len(prompt))] for prompt in prompts])
-        reader.read_many(rests, needs_logits=False)
-        for cache in reader._caches.values():
-            caches.move_padding_left(cache, torch.tensor([longest - len(prompt) for prompt in prompts]))
-        return reader._caches
+    def _caches_after(self, reading: Reading) -> dict[str, Cache]:
+        start = self.fork()
+        if reading.shared:
+            start.prefill([reading.shared], max(reading.lengths) - len(reading.shared))
+        readers = []
+        for rests in reading.groups:
+            reader = start.fork()
+            if reading.shared:
+                reader.reorder([0] * len(rests))
+                reader.read_many(torch.tensor(rests), needs_logits=False)
+            else:
+                reader.prefill(rests, 0)
+            readers.append(reader)
+        return {
+            name: caches.padded_on_the_left([reader._caches[name] for reader in readers], reading.lengths)
+            for name in readers[0]._caches
+        }
 
     def step(self, tokens: Tensor) -> Tensor:
         """Read one more token in each row."""
@@ -148,9 +153,3 @@ class Stepper:
         output = self.model(**prepared, return_dict=True)
         self._inputs = next_inputs(self.model, output, self._inputs)
         return logits_at(output.logits, slice(None), -1)
-
-
-def common_length(sequences: Sequence[Sequence[int]]) -> int:
-    """Of the start that they all have."""
-    columns = zip(*sequences, strict=False)
-    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))

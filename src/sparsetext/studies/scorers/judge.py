@@ -13,7 +13,8 @@ from sparsetext.common.cache import Save, digest
 from sparsetext.common.errors import naming
 from sparsetext.common.text import tidy
 from sparsetext.data.examples import Example, collate
-from sparsetext.generation.stepper import Stepper, common_length
+from sparsetext.generation.reading import common_length
+from sparsetext.generation.stepper import Stepper
 from sparsetext.models.head import logits_at
 from sparsetext.models.reading import read_batch
 from sparsetext.studies.context import Study
