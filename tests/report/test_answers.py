@@ -218,7 +218,10 @@ def test_tune_gives_a_difference_the_same_interval_in_both_its_tables(base):
 
 
 def test_the_plot_and_the_table_that_open_a_page_back_its_headline():
-    report = report_of(made_up.committed("task-accuracy/svamp"))
+    stored = made_up.committed("task-accuracy/svamp")
+    for verdict in stored, stored["equal_budget"]:  # as if no sample had been cut
+        verdict |= verdict.pop("provisional") | {"warnings": []}
+    report = report_of(stored)
     at_the_line = {c.label.name: p.y for c in report.chart.curves for p in c.points if p.x == report.chart.x.rule}
     best = max(at_the_line, key=at_the_line.get)
     assert f"{best} has the best" in report.answer[0]

@@ -131,6 +131,15 @@ def test_every_kind_of_decoder_writes_the_texts_of_our_own_loop(home, options):
     assert {sample["ended"] for sample in bare.read_samples(home / "vllm")} == {True, False}
 
 
+def test_a_model_in_16_bits_has_its_logits_in_32(home):
+    """In bfloat16 some of them would tie at the cut."""
+    (home / "wide.py").write_text(
+        "def checked(logits):\n    assert (logits != logits.bfloat16()).any(-1).all()\n    return logits.softmax(-1)"
+    )
+    out, _ = finished(study(plan(home, ["wide.py:checked"], {}, dtype="bfloat16")))
+    assert json.loads(out)["dtypes"] == {"model": "bfloat16"}
+
+
 def test_a_killed_study_resumes_with_other_options(home):
     keys = {"max-new-tokens": 10}
     process = study(plan(home, ["mine.py:slow"], {"max-num-seqs": 2}, **keys), PAUSE="0.2")

@@ -85,6 +85,7 @@ class Tree:
 
     def _decode(self, batch: Batch, prefiller: Prefiller) -> None:
         """Branches that do not fit are put off: their samples stay unfinished, to be read anew."""
+        assert batch.room > 0
         length = max(map(len, batch.prefixes))
         try:
             stepper, logits = prefiller.start(batch)

@@ -81,9 +81,9 @@ def write_in_vllm(
 def _start(source: LanguageModel, options: dict[str, Any]) -> Any:
     from vllm import LLM
 
-    # In 16 bits so many logits tie that a truncation keeps too many.
-    options["hf_overrides"] = {"head_dtype": "float32", **options.get("hf_overrides", {})}
     try:
+        # In 16 bits so many logits tie that a truncation keeps too many.
+        options["hf_overrides"] = {"head_dtype": "float32", **options.get("hf_overrides", {})}
         return LLM(source.location, dtype=source.dtype, **options, **OUR_OPTIONS).llm_engine
     except Exception as error:
         raise InputError(f"vLLM did not start: {first_line(error)}. Check `engine-options`, and its log.") from error

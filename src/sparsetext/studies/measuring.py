@@ -33,7 +33,7 @@ class Measurements:
             raise InputError(
                 f"`seeds` is {config.seeds}, but the files of texts have {seeds} for each prompt. Drop it."
             )
-        has_local_model = any(setting.decoder for setting in settings)
+        has_local_model = any(setting.decoder and not setting.info.engine for setting in settings)
         has = {
             "samples": study.prompts,
             "reference": study.reference.samples,
