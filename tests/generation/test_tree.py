@@ -68,6 +68,23 @@ def test_a_sample_is_that_of_its_decoder_alone_with_any_cache_and_any_budget(fam
     assert_alike(grown(source, seeds=1, budget=Budget(total=30, per_row=0, per_token=1)), alone)
 
 
+def test_the_back_end_of_a_gpu_draws_the_same_tokens(monkeypatch):
+    """It keeps rows whole, where the CPU's narrows them after a cut."""
+    source, _ = counted("llama")
+    specs = *SPECS, "top-k:40+min-p:0.1+top-p:0.9", "greedy"
+    on_the_cpu = grown(source, specs)
+    monkeypatch.setenv("SPARSETEXT_BACKEND", "portable")
+    assert_alike(grown(source, specs), on_the_cpu)
+
+
+@pytest.mark.parametrize("spec", ["greedy", "softmax", "top-k:5+top-p:0.9", "floormax:0.01"])
+def test_logits_that_are_not_finite_are_named(spec):
+    source, _ = counted("llama")
+    source.model.lm_head.weight.data[7] = torch.nan
+    with pytest.raises(sparsetext.InputError, match="NaN or infinity"):
+        grown(source, [spec])
+
+
 def test_every_distinct_prefix_is_read_once():
     source, read = counted("llama")
     specs = "top-k:2", "top-k:3", "top-k:3@1.1", "min-p:0.5", "greedy"
