@@ -63,7 +63,7 @@ class _InPlaceLayer(DynamicLayer):
     """The stock layer copies all that it holds for each new token, and again whenever a row ends or forks."""
 
     def __init__(self, stock: DynamicLayer, capacity: Capacity) -> None:
-        vars(self).update(vars(stock))
+        self.__dict__.update(vars(stock))
         self._keys = _Buffer(stock.keys, capacity)
         self._values = _Buffer(stock.values, capacity)
 
@@ -89,7 +89,7 @@ def change_in_place(cache: Cache, capacity: Capacity) -> None:
         cache.layers = [_InPlaceLayer(layer, capacity) if _is_plain(layer) else layer for layer in cache.layers]
 
 
-def _is_plain(layer: object) -> bool:
+def _is_plain(layer: DynamicLayer) -> bool:
     return type(layer) is DynamicLayer and layer.get_seq_length() > 0 and layer.keys.ndim == 4
 
 
