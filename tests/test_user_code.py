@@ -104,14 +104,18 @@ def test_a_mistake_while_a_sampler_runs_shows_the_users_line(cli, base, tmp_path
 
 def test_a_study_keeps_what_it_wrote_before_a_mistake(base, tmp_path):
     file = write(tmp_path, {"mine.py": "def plain(logits): return logits.sofmax(-1)"})
-    keys = {"data": [{"prompt": "A"}], "max-new-tokens": 2}
+    keys = {"data": [{"prompt": "A"}], "max-new-tokens": 1}
+
+    def samples():
+        return [each for each in Cache(tmp_path / "out").values.values() if "text" in each]
+
     keys["systems"] = {"a": {"model": base, "decoder": ["top-k:3", f"{file}:plain"]}}
     with pytest.raises(InputError, match="AttributeError"):
         bare.study(keys, tmp_path / "out")
-    assert len(Cache(tmp_path / "out").values) == 1
+    assert len(samples()) == 1
     write(tmp_path, {"mine.py": "def plain(logits): return logits.softmax(-1)"})
     bare.study(keys, tmp_path / "out")
-    assert len(Cache(tmp_path / "out").values) == 2
+    assert len(samples()) == 2
 
 
 def test_a_list_of_processors_in_a_file_is_a_sampler(cli, base, tmp_path):

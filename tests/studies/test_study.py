@@ -46,7 +46,10 @@ def test_the_command_keeps_every_sample_and_its_figures_follow_from_them(cli, pl
 
     assert result["baseline"] == "baseline"
     assert result["comparisons"] == sum(len(row.get("differences", ())) for row in result["rows"]) > 30
-    paired = stats.ttest_rel(f1(own[2]), f1(own[3])).confidence_interval(1 - 0.05 / result["comparisons"])
+    one, other = f1(own[2]), f1(own[3])
+    for_ties = 2 * np.mean(one == other) * (one.var(ddof=1) + other.var(ddof=1)) / 6**2
+    error = np.sqrt(stats.sem(one - other) ** 2 + for_ties)
+    paired = stats.t.interval(1 - 0.05 / result["comparisons"], 5, np.mean(one - other), error)
     assert result["rows"][2]["differences"]["f1"]["interval"] == pytest.approx(list(paired))
 
 

@@ -204,12 +204,11 @@ class LanguageModel:
         return asked
 
     @cached_property
-    def _saved_generation_config(self) -> GenerationConfig:
+    def _saved_end_tokens(self) -> int | list[int] | None:
         for files in self._files, ModelFiles(self.adapter_base or self._files.location):
-            if files.find(GENERATION_CONFIG):
-                with quietly():
-                    return GenerationConfig.from_pretrained(files.location)
-        return GenerationConfig.from_model_config(self.config)
+            if saved := files.read_json(GENERATION_CONFIG):
+                return saved.get("eos_token_id")
+        return GenerationConfig.from_model_config(self.config).eos_token_id
 
     @property
     def stop_tokens(self) -> set[int]:
@@ -217,7 +216,7 @@ class LanguageModel:
         if "model" in vars(self):
             configured = core_model(self.model).generation_config.eos_token_id
         else:
-            configured = self._saved_generation_config.eos_token_id
+            configured = self._saved_end_tokens
         listed = configured if isinstance(configured, list) else [configured]
         return {token for token in (*listed, self.tokenizer.eos_token_id) if token is not None}
 

@@ -3,10 +3,12 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from sparsetext.answers import stop_place
+from sparsetext.common.errors import InputError
 from sparsetext.data.text import spell
 from sparsetext.generation.sampler import Sampler
 from sparsetext.generation.streaming import TextStream
@@ -44,6 +46,14 @@ class Generations:
             self.samplers[generation] = writers[kind].sampler
             self._requests[generation] = request
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """A mistake in one decoder does not cost the samples that were finished."""
+        if kind is None or issubclass(kind, InputError):
+            self.save()
+
     def finish(self, generation: TextGeneration) -> None:
         """It is saved with its batch, so that a resumed run has the same batches and rounds alike.
 
@@ -55,8 +65,8 @@ class Generations:
             self.save()
 
     def save(self) -> None:
-        self._save(self._finished)
-        self._finished = {}
+        finished, self._finished = self._finished, {}
+        self._save(finished)
         self._saved_at = time.monotonic()
 
     def _writer(self, request: Request) -> TextSampler:

@@ -17,7 +17,7 @@ from sparsetext.decoding.decoders import Decoder
 from sparsetext.decoding.families import DecoderLike, Spec
 from sparsetext.generation.batches import grouped
 from sparsetext.generation.memory import GIGABYTE, Budget
-from sparsetext.generation.search import Search
+from sparsetext.generation.search import BeamSearch, Search
 from sparsetext.generation.tree import Tree
 from sparsetext.models.loading import LanguageModel
 from sparsetext.studies.config import System, as_list
@@ -129,12 +129,13 @@ class LocalProvider(Provider[LocalSystem]):
         on_cpu = self.model.source.device.type == "cpu"
         batch_size = config.batch_size or (_BATCH_ON_A_CPU if on_cpu else _BATCH_ON_A_GPU)
         for shard in grouped(requests, lambda request: request.shard).values():
-            sampled = Generations(config, self.model, [each for each in shard if not each.setting.is_search], save)
-            Tree(model, sampled.samplers, sampled.finish, batch_size, budget).grow(after_batch=sampled.save)
-            searched = Generations(config, self.model, [each for each in shard if each.setting.is_search], save)
-            for search, generations in grouped(searched.samplers, searched.samplers.__getitem__).items():
-                search.run(model, generations, searched.finish)
-                searched.save()
+            with Generations(config, self.model, shard, save) as generations:
+                samplers = generations.samplers
+                drawn = {each: sampler for each, sampler in samplers.items() if not isinstance(sampler, BeamSearch)}
+                Tree(model, drawn, generations.finish, batch_size, budget).grow(after_batch=generations.save)
+                for sampler, its_generations in grouped(samplers, samplers.__getitem__).items():
+                    if isinstance(sampler, BeamSearch):
+                        sampler.run(model, its_generations, generations.finish)
 
     def finish(self, settings: Sequence[Setting]) -> None:
         """Next tokens are scored while the model is still in memory."""
