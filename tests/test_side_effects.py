@@ -39,7 +39,7 @@ def behaviour():
 expected, before = behaviour(), state()
 import sparsetext
 for module in pkgutil.walk_packages(sparsetext.__path__, "sparsetext."):
-    if not module.name.endswith(("__main__", "vllm_plugin")) and ".cuda" not in module.name:
+    if not module.name.endswith(("__main__", "vllm_plugin", "vllm_worker")) and ".cuda" not in module.name:
         importlib.import_module(module.name)
 sparse = sparsetext.enable(sparsetext.load(folder)[0], "floormax")
 sparse(torch.tensor([[5, 6]]), labels=torch.tensor([[5, 6]]))

@@ -10,6 +10,7 @@ import transformers
 
 import sparsetext
 from sparsetext.generation.sampler import Sampler
+from sparsetext.generation.search import BeamSearch
 from sparsetext.models.discriminators import Discriminators
 from sparsetext.models.entailment import Entailment
 from sparsetext.models.loading import LanguageModel
@@ -126,19 +127,17 @@ def test_another_tokenizer_or_a_spoiled_folder_is_refused(made, base, tmp_path):
 @pytest.mark.slow
 def test_a_few_kilobytes_do_and_a_stopped_job_goes_on(cli, floormax_trained, tmp_path, monkeypatch):
     (tmp_path / "small.txt").write_text(tiny.text(70))
-    command, runs, run = (
-        ("discriminators", floormax_trained, "--data", tmp_path / "small.txt", "--out"),
-        [],
-        Sampler.run,
-    )
+    command = "discriminators", floormax_trained, "--data", tmp_path / "small.txt", "--out"
+    runs, run = [], {Sampler: Sampler.run, BeamSearch: BeamSearch.run}
 
     def noted(self, *arguments):
         runs.append(type(self).__name__)
         if len(runs) == 6:
             raise KeyboardInterrupt
-        run(self, *arguments)
+        run[type(self)](self, *arguments)
 
-    monkeypatch.setattr(Sampler, "run", noted)
+    for kind in run:
+        monkeypatch.setattr(kind, "run", noted)
     whole = cli(*command, tmp_path / "whole")
     assert (whole.status, "repetition" in whole.out, "say little" in whole.err) == (0, True, True)
     assert cli(*command, tmp_path / "broken").status == 130
