@@ -13,14 +13,14 @@ from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 Capacity = Callable[[int], tuple[int, int]]
 
 
-class Order(NamedTuple):
+class RowOrder(NamedTuple):
     """New rows, each of which goes on from an old one."""
 
     parents: Tensor
     moved: Tensor  # the rows that are not their own parents
 
     @classmethod
-    def of(cls, parents: Sequence[int], device: torch.device) -> "Order":
+    def of(cls, parents: Sequence[int], device: torch.device) -> "RowOrder":
         moved = [row for row, parent in enumerate(parents) if row != parent]
         on_host = (torch.tensor(rows, dtype=torch.int64, device="cpu") for rows in (parents, moved))
         return cls(*(rows.to(device, non_blocking=True) for rows in on_host))
@@ -43,7 +43,7 @@ class _Buffer:
         self._whole[:rows, :, length:end] = new
         self.states = self._whole[:rows, :, :end]
 
-    def reorder(self, order: Order) -> None:
+    def reorder(self, order: RowOrder) -> None:
         parents, moved = (rows.to(self.states.device) for rows in order)
         rows, length = len(parents), self.states.shape[2]
         if self._whole is None:
@@ -72,7 +72,7 @@ class _InPlaceLayer(DynamicLayer):
         self._values.append(value_states)
         return self._shown()
 
-    def reorder(self, order: Order) -> None:
+    def reorder(self, order: RowOrder) -> None:
         self._keys.reorder(order)
         self._values.reorder(order)
         self._shown()
@@ -93,7 +93,7 @@ def _is_plain(layer: DynamicLayer) -> bool:
     return type(layer) is DynamicLayer and layer.get_seq_length() > 0 and layer.keys.ndim == 4
 
 
-def reorder(cache: Cache, order: Order) -> None:
+def reorder(cache: Cache, order: RowOrder) -> None:
     if type(cache) is not DynamicCache:
         cache.reorder_cache(order.parents)
         return

@@ -140,7 +140,7 @@ class Stepper:
         """Go on with these rows. One that is left out leaves the batch, and one that is repeated forks."""
         if list(rows) == list(range(len(self._tokens))):
             return
-        order = caches.Order.of(rows, self.device)
+        order = caches.RowOrder.of(rows, self.device)
         self._tokens = self._tokens[order.parents]
         for name, value in self._inputs.items():
             if isinstance(value, Tensor):

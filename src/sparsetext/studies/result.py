@@ -211,7 +211,6 @@ class Blocks(BaseModel):
 
 class RefereeInfo(BaseModel):
     model: str
-    engine: str | None = None  # of a local model that did not run in our own loop
     url: str | None = None
     question: str
 
