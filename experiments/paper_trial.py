@@ -1,4 +1,4 @@
-"""Do the claims of Sparse Text Generation hold? Three losses on WikiText-2, each for as long as two cores allow.
+"""Do the claims of Sparse Text Generation hold? Four losses on WikiText-2, each for as long as two cores allow.
 
 The rules, fixed before the runs:
 
@@ -12,14 +12,15 @@ Decoders. As in the paper, top-k and top-p sample the cross-entropy model, each 
 the entmax model's mean support on held-out text.
 
 Claims. Each is a set of differences on test text, with paired 95% intervals. It holds if all of them favour entmax,
-fails if any favours the rival, and is open otherwise. Both entmax arms are judged.
+fails if any favours the rival, and is open otherwise. Both entmax arms are judged, and floormax in the same way.
 - Entmax beats greedy, top-k and top-p in ε-perplexity; in sparsemax score; in JS.
 - It repeats less than they do, by rep and by wrep.
 - The distinct-2 of its continuations is nearer to the references' than theirs is.
 - Its support follows the context: it covers more reference tokens than top-k of the same mean size on the same model.
 - It has a lower ε-perplexity than entmax sampling on the cross-entropy model, as it is and at equal support.
 - Ours: the first two at equal support, against top-k and top-p and against the newer truncations; and the study's own
-  verdict on quality at equal diversity.
+  verdict on quality at equal diversity. An arm is free if its ε-perplexity is at most 1% above that of the best
+  truncation at equal support.
 
 The gap is an arm's held-out ε-perplexity over the cross-entropy model's. It has settled if it moves by less than 0.01
 from step 400 to the end.
@@ -49,18 +50,20 @@ ARMS = {
     "entmax-paper": "--alpha 1.2 --no-calibrate",
     DENSE: "--alpha 1",
     "entmax-calibrated": "--alpha 1.2",
+    "floormax": "--distribution floormax:2e-5",
 }
+# Each sparse arm's distribution, at the temperature that the cross-entropy model has.
+UNTRAINED = {"entmax-paper": "entmax:1.2", "entmax-calibrated": "entmax:1.2", "floormax": "floormax:2e-5"}
 RATES = 6.25e-5, 2e-4, 6e-4
 GRIDS = {"top-k": (5, 10, 20, 50, 100), "top-p": (0.5, 0.8, 0.85, 0.9, 0.95, 0.97)}
 NEWER = "epsilon", "eta", "min-p", "typical", "top-n-sigma"
-UNTRAINED = "entmax:1.2@1"  # on the cross-entropy model as it is
 CURVES = {
     "top-k": ["top-k:20", "top-k:5"],
     "top-p": ["top-p:0.8", "top-p:0.5"],
     "min-p": ["min-p:0.002", "min-p:0.03", "min-p:0.2"],
     "eta": ["eta:3e-4", "eta:0.01", "eta:0.2"],
-    "floormax": ["floormax:1e-4", "floormax:0.003", "floormax:0.03"],
 }
+FLOORS = ["floormax:2e-5", "floormax:0.003", "floormax:0.03"]
 _HELD_OUT_ARTICLES = 5
 _TITLE = re.compile(r"^ = [^=].* = $", re.MULTILINE)
 
@@ -107,37 +110,50 @@ def tuned_as_in_the_paper(lab: Lab) -> list[str]:
     return ["greedy", *(next(row["decoder"] for row in by_perplexity if row["family"] == family) for family in GRIDS)]
 
 
+def family_of(arm: str) -> str:
+    return UNTRAINED[arm].partition(":")[0]
+
+
 def score(lab: Lab, arm: str) -> None:
-    """An entmax arm and its rivals, on the same test tokens."""
-    sparse, dense = lab.folder / arm, lab.folder / DENSE
+    """A sparse arm and its rivals, on the same test tokens."""
+    sparse, dense, own = lab.folder / arm, lab.folder / DENSE, family_of(arm)
     support = lab.measure(f"{arm}.held-out", f"evaluate {sparse} {held_out(lab)}")["decoders"][0]["support_mean"]
     test = f"{lab.wikitext('test')} --per-block" + (" --max-tokens 66048" if lab.small else "")
-    lab.measure(f"{arm}.test", f"evaluate {sparse} {test} {decoder_flags(['entmax', f'top-k:{support:.0f}'])}")
-    families = " ".join(f"--family {family}" for family in (*GRIDS, *NEWER, "entmax"))
-    matching = f"tune {dense} {held_out(lab)} {families} --alpha 1.2 --match-support {support:.0f}"
-    rivals = [*tuned_as_in_the_paper(lab), UNTRAINED, "softmax", *winners(lab.measure(f"{arm}.matched", matching))]
+    lab.measure(f"{arm}.test", f"evaluate {sparse} {test} {decoder_flags([own, f'top-k:{support:.0f}', 'softmax'])}")
+
+    alpha = "--alpha 1.2" if own == "entmax" else ""
+    lab.measure(f"{arm}.sweep", f"tune {sparse} {held_out(lab)} --family {own} {alpha}")
+    families = " ".join(f"--family {family}" for family in (*GRIDS, *NEWER, own))
+    matching = f"tune {dense} {held_out(lab)} {families} {alpha} --match-support {support:.0f}"
+    matched = winners(lab.measure(f"{arm}.matched", matching))
+    rivals = [*tuned_as_in_the_paper(lab), f"{UNTRAINED[arm]}@1", "softmax", *matched]
     lab.measure(f"{arm}.rivals", f"evaluate {dense} {test} {decoder_flags(rivals)}")
 
 
-def write_texts(lab: Lab, arms: list[str]) -> None:
+def curve_of(lab: Lab, arm: str) -> list[str]:
+    if family_of(arm) == "floormax":
+        return FLOORS
+    temperature = lab.kept(f"{arm}.train")["temperature"]
+    return [f"entmax:1.2@{temperature * part:.3g}" for part in COOLING]
+
+
+def write_texts(lab: Lab) -> None:
     """Each curve starts at the setting that the claims are about."""
     greedy, *tuned = tuned_as_in_the_paper(lab)
     curves = {family: [first, *CURVES[family]] for family, first in zip(GRIDS, tuned, strict=True)}
     curves |= {family: curve for family, curve in CURVES.items() if family not in GRIDS} | {"greedy": [greedy]}
     systems = {family: {"model": DENSE, "decoder": list(dict.fromkeys(curve))} for family, curve in curves.items()}
-    for arm in arms:
-        temperature = lab.kept(f"{arm}.train")["temperature"]
-        systems[arm] = {"model": arm, "decoder": [f"entmax:1.2@{temperature * part:.3g}" for part in COOLING]}
+    systems |= {arm: {"model": arm, "decoder": curve_of(lab, arm)} for arm in UNTRAINED}
     data = {"data": lab.from_folder("wikitext-2-raw/wiki.test.raw"), "prompts": 48, "max-new-tokens": 40}
     if not lab.small:
         data = {"data": "Salesforce/wikitext:wikitext-2-raw-v1", "split": "test", "prompts": 500, "max-new-tokens": 150}
     file = lab.folder / "texts.yaml"
     file.write_text(yaml.safe_dump({**data, "seeds": 2, "systems": systems}, sort_keys=False), encoding="utf-8")
     lab.keep("texts", sparsetext.study(file, lab.folder / "texts"))
-    lab.keep("variety", variety(read_samples(lab.folder / "texts"), arms))
+    lab.keep("variety", variety(read_samples(lab.folder / "texts")))
 
 
-def variety(samples: list[SampleRecord], arms: list[str]) -> Result:
+def variety(samples: list[SampleRecord]) -> Result:
     """By how much farther each arm's distinct-2 lies from the references' than each of the paper's rivals' does."""
     metric = all_metrics()["distinct_2"]
 
@@ -161,16 +177,15 @@ def variety(samples: list[SampleRecord], arms: list[str]) -> Result:
             rival: difference(absolute, distance(arm), distance(rival), ALPHA).model_dump()
             for rival in ("greedy", *GRIDS)
         }
-        for arm in arms
+        for arm in UNTRAINED
     }
 
 
 def main(lab: Lab) -> None:
     lab.each(train, ARMS)
-    sparse_arms = [arm for arm in ARMS if arm != DENSE]
     tuned_as_in_the_paper(lab)
-    lab.each(score, sparse_arms)
-    write_texts(lab, sparse_arms)
+    lab.each(score, UNTRAINED)
+    write_texts(lab)
 
 
 if __name__ == "__main__":
