@@ -64,8 +64,9 @@ def test_only_the_replies_that_are_asked_for_count(record):
     assert seen([record], TOKENIZER) == (seen([TWO], TOKENIZER)[0], count("3<stop>"))
 
 
-def test_a_record_of_weight_zero_is_left_out():
-    assert seen([{**TWO, "weight": 0}, {**ONE, "weight": 1}], TOKENIZER) == seen([ONE], TOKENIZER)
+@pytest.mark.parametrize(("unwanted", "wanted"), [(TWO, ONE), ({"text": "The dog."}, {"text": "The cat sees."})])
+def test_a_record_of_weight_zero_is_left_out(unwanted, wanted):
+    assert seen([{**unwanted, "weight": 0}, {**wanted, "weight": 1}], TOKENIZER) == seen([wanted], TOKENIZER)
 
 
 def test_white_space_stays_where_the_template_keeps_it():
@@ -106,6 +107,8 @@ def test_tools_tool_calls_and_reasoning_reach_a_template_that_shows_them(argumen
         (chat("Add", "3", chat_template_kwargs={"enable_thinking": False}), "'enable_thinking'"),
         (chat("Add", "3", context="1 and 2"), "'context'"),
         (chat("Add", "3", images=["a.png"]), "'images'"),
+        (chat({"content": "Add", "video": "a.mp4"}, "3"), "'video'"),
+        ({"text": "Add", "weight": 0.5}, "'weight'"),
         ({"prompt": "Add", "completion": "3", "system": "Be brief."}, "'system'"),
         ({"prompt": "Add", "completion": "4", "label": False}, "'label'"),
     ],

@@ -16,7 +16,8 @@ _ROLES = {
     **dict.fromkeys(("tool", "observation"), "tool"),
 }
 _SAYS_TRAINED = {"weight": True, "train": True, "training": True, "loss": True, "masked": False}
-_NOT_HONOURED = "function_call", "train_detail", "loss_mask", "loss_weight", "mask", "image", "images", "audio"
+MEDIA_KEYS = "image", "images", "audio", "audios", "video", "videos"
+_NOT_HONOURED = "function_call", "train_detail", "loss_mask", "loss_weight", "mask", *MEDIA_KEYS
 
 
 @dataclass(frozen=True)

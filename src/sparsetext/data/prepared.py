@@ -20,7 +20,7 @@ from sparsetext.data.reading import counted, note_unused, some_of
 from sparsetext.data.text import excerpt
 from sparsetext.data.tokens import start_tokens
 
-_CACHE_FORMAT = 4  # raise it whenever the same input would give other examples
+_CACHE_FORMAT = 5  # raise it whenever the same input would give other examples
 _SMALL_ENOUGH_TO_HOLD = 1 << 18
 _SHOWN_CHARACTERS = 160
 _SHOWN_SPANS = 8

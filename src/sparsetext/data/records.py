@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from sparsetext.common.errors import InputError
 from sparsetext.data import personachat, values
-from sparsetext.data.conversation import Conversation, Turn, read_turns
+from sparsetext.data.conversation import MEDIA_KEYS, Conversation, Turn, read_turns
 from sparsetext.data.reading import MESSAGES, PERSONACHAT, REFERENCE, SHAREGPT, TEXT, Findings, Layout, ReadOptions
 
 CHUNK = 1 << 16  # characters that are tokenised at a time
@@ -17,7 +17,7 @@ CHUNK = 1 << 16  # characters that are tokenised at a time
 # Beside a prompt or a conversation, each of these would change what the model sees or learns.
 _CARRY_MEANING = (
     *("system", "system_prompt", "tools", "functions", "documents", "chat_template_kwargs"),
-    *("history", "input", "context", "image", "images", "audio", "audios", "video", "videos"),
+    *("history", "input", "context", *MEDIA_KEYS),
     *("labels", "loss_mask", "completion_mask", "assistant_masks"),
 )
 
@@ -65,9 +65,11 @@ def to_record(raw: object, where: str, options: ReadOptions, findings: Findings)
                 f"{where}: {key!r} would change what the model sees, but cannot be honoured beside {layout[0]!r}. "
                 "Work it into the text or the turns, or remove it."
             )
-        if not _is_wanted(fields, where):
-            findings.dropped["records with weight 0 skipped"] += 1
-            record = None
+        if str(fields.get("label")).lower() == "false":
+            raise InputError(f"{where}: 'label' marks this reply as a bad one. Keep only the records to learn from.")
+    if not values.yes_or_no(fields.pop("weight", 1), where, "weight"):
+        findings.dropped["records with weight 0 skipped"] += 1
+        record = None
     findings.unused.update(fields)
     return record
 
@@ -80,12 +82,6 @@ def _repeats(record: Completion | Conversation, value: object) -> bool:
     """Data sets often keep the columns that their turns were made from."""
     texts = [record.prompt] if isinstance(record, Completion) else [turn.content for turn in record.turns]
     return isinstance(value, str) and any(value.strip() in text for text in texts)
-
-
-def _is_wanted(fields: dict[str, JsonValue], where: str) -> bool:
-    if str(fields.get("label")).lower() == "false":
-        raise InputError(f"{where}: 'label' marks this reply as a bad one. Keep only the records to learn from.")
-    return values.yes_or_no(fields.pop("weight", 1), where, "weight")
 
 
 def _with_replies(layout: Layout, fields: dict[str, JsonValue], where: str) -> Completion | Conversation:
