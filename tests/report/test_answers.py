@@ -32,7 +32,7 @@ def given(*names):
 
 @pytest.fixture
 def tuned():
-    return made_up.committed("language-modelling/cross-entropy-0.tune")
+    return made_up.stored("cross-entropy-0.tune")
 
 
 def test_a_near_tie_is_called_one_though_both_beat_the_baseline():
@@ -54,14 +54,14 @@ def test_a_clear_lead_is_called_one():
 
 
 def test_an_earlier_releases_study_claims_no_test_that_it_lacks():
-    result = loaded(made_up.earlier_study())
+    result = loaded(made_up.stored("875cdeb-study"))
     report = build_report(result)
     assert "not tested against" in report.answer[1]
     assert list(standings(report.table).values()).count("not tested") == len(result.settings) - 2
 
 
 def test_unequal_supports_get_no_colour_and_an_answer_at_equal_support(tuned):
-    rows = {row["decoder"]: row for row in made_up.committed("language-modelling/cross-entropy-0.test")["decoders"]}
+    rows = {row["decoder"]: row for row in made_up.stored("cross-entropy-0.test")["decoders"]}
     narrow, wide = rows["min-p:0.1"], rows["top-p:0.9"]
     assert wide["support_mean"] > 20 * narrow["support_mean"]
     assert wide["epsilon_perplexity"] < narrow["epsilon_perplexity"]
@@ -89,6 +89,13 @@ def test_evaluate_tests_the_leader_against_all_at_its_support(base):
     assert "not tested" not in standings(report.table).values()
     assert "top-k:200" not in dict(marked(report))
     assert "leader" not in sparsetext.evaluate(base, [tiny.text(9)], decoders=["greedy", "softmax"], **SMALL)
+
+
+def test_one_block_has_no_test_and_claims_none(base):
+    decoders = ["top-k:20@0.3", "top-k:20"]
+    report = report_of(sparsetext.evaluate(base, ["The cat sees the moon."], decoders=decoders))
+    assert list(standings(report.table).values()) == ["best", "not tested"]
+    assert "significantly" not in " ".join(report.answer)
 
 
 def test_a_family_that_cannot_reach_the_support_is_set_apart(tuned):
@@ -128,7 +135,7 @@ def test_tuning_by_text_leads_with_its_metric_and_shows_texts(base):
 
 
 def test_runs_on_one_text_are_ranked_together_and_others_are_not():
-    runs = [made_up.committed(f"language-modelling/{arm}-0.test") for arm in ("cross-entropy", "floormax")]
+    runs = [made_up.stored(f"{arm}-0.test") for arm in ("cross-entropy", "floormax")]
     found = standings(build_report(combined(list(map(loaded, runs)))).table)
     assert found["floormax:2e-5 on floormax-0"] in ("n.s.", "worse")
     assert found["softmax on cross-entropy-0"] == "other support"
@@ -341,7 +348,7 @@ def test_a_part_of_the_prompts_is_called_one_and_the_method_says_how_it_was_chos
 
 
 def test_a_family_whose_curve_misses_the_support_is_named(tuned):
-    rows = {row["decoder"]: row for row in made_up.committed("language-modelling/cross-entropy-0.test")["decoders"]}
+    rows = {row["decoder"]: row for row in made_up.stored("cross-entropy-0.test")["decoders"]}
     decoders = [{**rows[name], "differences": {}} for name in ("min-p:0.1", "top-p:0.9", "softmax")]
     report = report_of({**tuned, "kind": "evaluate", "baseline": "min-p:0.1", "decoders": decoders})
     assert report.answer[0].endswith("No curve gives a value there for softmax.")

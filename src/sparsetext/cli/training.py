@@ -123,5 +123,5 @@ def _tell(summary: ModelSummary, out: Path) -> None:
         f"{metrics['support_mean']:,.0f} and coverage {metrics['coverage']:.1%}.{writing}\n"
         f"Next: sparsetext generate {model} --prompt 'Once upon a time'\n"
         "To choose its decoder by what it writes:\n"
-        f"      sparsetext tune {model} --data VALIDATION --metric judge_distance --judge MODEL --save"
+        f"      sparsetext tune {model} --data VALIDATION --metric quality --save"
     )

@@ -103,7 +103,7 @@ def check_scorable(family: Family) -> None:
     if family.follows_own_draws:
         raise InputError(
             f"{family.name} cannot score reference text: its state follows the surprise of its own draws, and a token "
-            "that it would not have drawn has none. It works in generate, chat and self-play."
+            "that it would not have drawn has none. Compare it by its texts, in a study."
         )
 
 

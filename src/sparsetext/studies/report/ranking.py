@@ -87,8 +87,8 @@ class Ranking:
             return _BARRED
         if self.verdict.is_withheld:
             return ""
-        if label.name in self.verdict.tests:
-            return _WORSE if self.verdict.tests[label.name].significant else _NOT_WORSE
+        if (test := self.verdict.tests.get(label.name)) and test.interval:
+            return _WORSE if test.significant else _NOT_WORSE
         return _BEST if label.name == self.verdict.best else _UNTESTED
 
     def lead_cell(self, label: Label) -> Cell:
