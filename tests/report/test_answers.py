@@ -98,6 +98,16 @@ def test_one_block_has_no_test_and_claims_none(base):
     assert "significantly" not in " ".join(report.answer)
 
 
+def test_a_gap_on_too_few_prompts_is_tested_and_not_significant(tmp_path):
+    data = [{"prompt": f"{n} + 0?", "answer": n} for n in range(3)]
+    for name, error in ("right", 0), ("wrong", 9):
+        tiny.write_lines(tmp_path / f"{name}.jsonl", [{"id": n + 1, "text": str(n + error)} for n in range(3)])
+    systems = {name: {"texts": tmp_path / f"{name}.jsonl"} for name in ("right", "wrong")}
+    result = sparsetext.study({"data": data, "check": "number", "systems": systems}, tmp_path / "out")
+    assert result["leader_tests"]["wrong"]["interval"] is None
+    assert standings(report_of(result).table) == {"right": "best", "wrong": "n.s."}
+
+
 def test_a_family_that_cannot_reach_the_support_is_set_apart(tuned):
     short = tuned["decoders"][2]
     short |= {"support_mean": 99.0, "epsilon_perplexity": 1.0}
@@ -236,7 +246,7 @@ def test_the_plot_and_the_table_that_open_a_page_back_its_headline():
 
 
 def test_so_do_those_that_compare_families_at_equal_diversity():
-    report = report_of(made_up.committed("generated-text/chat"))
+    report = report_of(made_up.stored("chat"))
     low, high = report.chart.x.band
     in_the_band = {
         curve.label.name: np.interp(np.linspace(low, high), *zip(*(p[:2] for p in curve.points), strict=True)).mean()

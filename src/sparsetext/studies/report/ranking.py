@@ -87,7 +87,8 @@ class Ranking:
             return _BARRED
         if self.verdict.is_withheld:
             return ""
-        if (test := self.verdict.tests.get(label.name)) and test.interval:
+        test = self.verdict.tests.get(label.name)
+        if test and (test.interval or test.prompts_needed):  # a gap on too few prompts is tested, with no interval
             return _WORSE if test.significant else _NOT_WORSE
         return _BEST if label.name == self.verdict.best else _UNTESTED
 
