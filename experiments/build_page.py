@@ -7,15 +7,14 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from experiments import verdicts
-from experiments.generated_text import TASKS
+from experiments import claims, verdicts
 from experiments.lab import RESULTS, Result
-from experiments.language_modelling import SEEDS
 from experiments.outside_check import PUBLISHED
-from experiments.verdicts import METRICS, PPL, Seeds
+from experiments.paper_trial import DENSE, UNTRAINED
+from experiments.verdicts import METRICS, PPL
 from sparsetext.studies.report.builder import build_report
-from sparsetext.studies.report.content import Chart, Report
-from sparsetext.studies.report.labels import Palette
+from sparsetext.studies.report.content import Chart, Curve, Curves, Point, Report, Scale
+from sparsetext.studies.report.labels import Label, Palette
 from sparsetext.studies.report.plots import draw
 from sparsetext.studies.report.supports import against_support, support, sweeps_of
 from sparsetext.studies.upgrade import read_results
@@ -28,22 +27,8 @@ def load(recipe: str) -> dict[str, Any]:
     return {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
 
 
-def scored(results: Result, arm: str, name: str, which: int = 0) -> Seeds:
-    """On test text, the first decoder of that spec or family, or another of those."""
-    tables = (results[f"{arm}-{seed}.test"]["decoders"] for seed in SEEDS)
-    return Seeds([[row for row in table if name in (row["decoder"], row["family"])][which] for table in tables])
-
-
 def show(row: Result, *keys: str) -> str:
     return " | ".join(METRICS[key].show(row[key]) for key in keys)
-
-
-def paired(row: Result, base: Result) -> str:
-    """The difference in ε-perplexity from a row on the same blocks, with its 95% interval."""
-    if row[PPL] == base[PPL]:
-        return ""
-    gap, low, high = (f"{value:+z,.2f}" for value in (row[PPL] - base[PPL], *verdicts.paired_interval(row, base)))
-    return f"{gap} ({low} to {high})"
 
 
 def ranged(row: Result, key: str) -> str:
@@ -68,10 +53,6 @@ def at_equal_diversity(study: Result, name: str) -> str:
     return f"**{cell}**" if name == compared["leader"] else cell
 
 
-def row_named(study: Result, name: str) -> Result:
-    return next(row for row in study["rows"] if row["name"] == name)
-
-
 def bold(cell: str, name: str, verdict: Result) -> str:
     return f"**{cell}**" if name in (verdict["leader"], *verdict["level_with_leader"]) else cell
 
@@ -79,10 +60,6 @@ def bold(cell: str, name: str, verdict: Result) -> str:
 def margin(row: Result, key: str) -> str:
     low, high = row["intervals"][key]
     return f"{show(row, key)} ±{METRICS[key].show((high - low) / 2)}"
-
-
-def changes(arm: Seeds, base: Seeds) -> str:
-    return " and ".join(f"{change:+.2%}" for change in arm.changes(base))
 
 
 def rows_of(study: Result, system: str) -> list[Result]:
@@ -99,12 +76,16 @@ def agreeing_in_all(sets: dict[str, Result], key: str, better: int = 1) -> str:
     return f"{pairs - sum(len(verdicts.misordered(rated, key, better)) for rated in sets.values())} of {pairs}"
 
 
+def largest_error(parts: list[Result]) -> float:
+    return max(abs(part["ours"] - part["published"]) for part in parts)
+
+
 def page() -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    functions = [zip, scored, show, paired, ranged, at_budget, bold, significantly_worse, margin, changes, rows_of]
-    functions += [agreeing, agreeing_in_all, at_equal_diversity, row_named]
+    functions = [show, ranged, at_budget, bold, significantly_worse, margin, rows_of]
+    functions += [agreeing, agreeing_in_all, at_equal_diversity, largest_error]
     helpers = {function.__name__: function for function in functions}
-    environment.globals.update(helpers, verdicts=verdicts, PPL=PPL, SEEDS=SEEDS, PUBLISHED=PUBLISHED)
+    environment.globals.update(helpers, claims=claims, verdicts=verdicts, PPL=PPL, PUBLISHED=PUBLISHED)
     template = environment.from_string(Path(__file__).with_name("results.md.jinja").read_text(encoding="utf-8"))
     recipes = [folder.name for folder in (RESULTS / "small").iterdir()]
     return template.render({recipe.replace("-", "_"): load(recipe) for recipe in recipes})
@@ -115,25 +96,38 @@ def report_of(recipe: str, name: str) -> Report:
 
 
 def perplexity_by_support() -> Chart:
-    tuned, tempered = (
-        report_of("language-modelling", f"cross-entropy-0.{name}") for name in ("tune", "tune-unmatched")
-    )
-    truncations = [
-        each for each in tuned.result.sweep + tempered.result.sweep if each.family not in ("floormax", "softmax")
-    ]
-    sweeps = dict(sweeps_of(truncations))
-    for arm in "floormax", "entmax-calibrated", "entmax-paper":
-        sweeps[arm] = sorted(report_of("language-modelling", f"{arm}-0.tune").result.sweep, key=support)
+    tuned = report_of("paper-trial", "floormax.matched")
+    sweeps = dict(sweeps_of(setting for setting in tuned.result.sweep if setting.family != "floormax"))
+    for arm in UNTRAINED:
+        sweeps[arm] = sorted(report_of("paper-trial", f"{arm}.sweep").result.sweep, key=support)
     wide = {name: [setting for setting in sweep if support(setting) >= 50] for name, sweep in sweeps.items()}
     unmarked = replace(tuned, settings={}, palette=Palette())
     return against_support(unmarked, {name: sweep for name, sweep in wide.items() if sweep}, PPL)
 
 
+def gap_by_step() -> Chart:
+    trial, palette = load("paper-trial"), Palette()
+    curves = []
+    for arm in UNTRAINED:
+        look = palette.look(report_of("paper-trial", f"{arm}.test").result.settings[0], arm)
+        points = [Point(step, gap) for step, gap in claims.gaps(trial, arm).items()]
+        curves.append(Curve(Label(arm, look=look), points))
+    caption = f"Held-out ε-perplexity over that of the {DENSE} model, against training steps."
+    return Curves("gap", caption, Scale("training steps"), Scale(f"ε-perplexity over {DENSE}'s", rule=1), curves)
+
+
+def chart_of(recipe: str, result: str, name: str) -> Chart:
+    return next(chart for chart in report_of(recipe, result).charts() if chart.name == name)
+
+
 def figures() -> dict[str, bytes]:
-    charts = {"epsilon-perplexity": perplexity_by_support()}
-    for task in "chat-decoders", *TASKS:
-        (charts[task],) = (c for c in report_of("generated-text", task).charts() if c.name == "equal-diversity")
-    (charts["svamp"],) = (c for c in report_of("task-accuracy", "svamp").charts() if c.name == "temperature")
+    charts = {
+        "gap": gap_by_step(),
+        "epsilon-perplexity": perplexity_by_support(),
+        "wikitext": chart_of("paper-trial", "texts", "equal-diversity"),
+        "chat-decoders": chart_of("generated-text", "chat-decoders", "equal-diversity"),
+        "svamp": chart_of("task-accuracy", "svamp", "temperature"),
+    }
     return {name: draw(chart).svg for name, chart in charts.items()}
 
 

@@ -1,19 +1,22 @@
 """The rules of `experiments.paper_trial`, applied to its results."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from experiments.lab import Result
-from experiments.paper_trial import DENSE, GRIDS, NEWER, UNTRAINED
+from experiments.paper_trial import DENSE, GRIDS, NEWER, UNTRAINED, family_of
 from experiments.verdicts import PPL, paired_interval
 
 _SETTLED = 0.01
 _SETTLING_FROM = 400
-_BETTER = {PPL: -1, "sparsemax_score": 1, "js": -1, "rep": -1, "wrep": -1, "coverage": 1, "distinct_2": -1}
+_FREE = 1.01
+_LOWER_IS_BETTER = PPL, "js", "rep", "wrep", "distinct_2"  # the last as a distance from the references'
+_NAMES = {"rep": "rep ", "wrep": "wrep ", "distinct_2": "distance ", "coverage": "coverage ", PPL: "ε-perplexity "}
 
 
 class Difference(NamedTuple):
-    """Entmax's value less a rival's."""
+    """A sparse arm's value less a rival's."""
 
     key: str
     rival: str
@@ -22,8 +25,9 @@ class Difference(NamedTuple):
 
     @property
     def gains(self) -> list[float]:
-        """The interval, turned so that more favours entmax."""
-        return sorted(_BETTER[self.key] * bound for bound in self.interval)
+        """The interval, turned so that more favours the arm."""
+        sign = -1 if self.key in _LOWER_IS_BETTER else 1
+        return sorted(sign * bound for bound in self.interval)
 
 
 class Claim(NamedTuple):
@@ -47,8 +51,7 @@ class Claim(NamedTuple):
 def _in_words(each: Difference) -> str:
     digits = 2 if each.key == PPL else 4
     gap, low, high = (f"{value:+z,.{digits}f}" for value in (each.gap, *each.interval))
-    name = f"{each.key} " if each.key in ("rep", "wrep") else ""
-    return f"{name}{gap} ({low} to {high}) beside `{each.rival}`"
+    return f"{_NAMES.get(each.key, '')}{gap} ({low} to {high}) beside `{each.rival}`"
 
 
 def rivals_of(trial: Result, arm: str) -> dict[str, list[Result]]:
@@ -58,47 +61,77 @@ def rivals_of(trial: Result, arm: str) -> dict[str, list[Result]]:
     matched = [row for row in rows if row["decoder"] in matched_specs]
     return {
         "tuned": rows[: 1 + len(GRIDS)],
-        "untrained": [row for row in rows if row["family"] == "entmax"],
+        "untrained": [row for row in rows if row["family"] == family_of(arm)],
         "older": [row for row in matched if row["family"] in GRIDS],
         "newer": [row for row in matched if row["family"] in NEWER],
     }
 
 
-def _against(entmax: Result, rivals: Sequence[Result], *keys: str) -> list[Difference]:
+def _against(sparse: Result, rivals: Sequence[Result], *keys: str) -> list[Difference]:
     return [
-        Difference(key, rival["decoder"], entmax[key] - rival[key], paired_interval(entmax, rival, key))
+        Difference(key, rival["decoder"], sparse[key] - rival[key], paired_interval(sparse, rival, key))
         for key in keys
         for rival in rivals
     ]
 
 
-def _on_next_tokens(entmax: Result, rivals: Sequence[Result]) -> list[Claim]:
+def _on_next_tokens(sparse: Result, rivals: Sequence[Result]) -> list[Claim]:
     return [
-        Claim("a lower ε-perplexity", _against(entmax, rivals, PPL)),
-        Claim("a higher sparsemax score", _against(entmax, rivals, "sparsemax_score")),
-        Claim("a lower JS", _against(entmax, rivals, "js")),
-        Claim("fewer repeats", _against(entmax, rivals, "rep", "wrep")),
+        Claim("a lower ε-perplexity", _against(sparse, rivals, PPL)),
+        Claim("a higher sparsemax score", _against(sparse, rivals, "sparsemax_score")),
+        Claim("a lower JS", _against(sparse, rivals, "js")),
+        Claim("fewer repeats", _against(sparse, rivals, "rep", "wrep")),
     ]
 
 
 def papers_claims(trial: Result, arm: str) -> list[Claim]:
-    entmax, fixed_size = trial[f"{arm}.test"]["decoders"]
+    sparse, fixed_size, _ = trial[f"{arm}.test"]["decoders"]
     rivals = rivals_of(trial, arm)
-    assert len(rivals["untrained"]) == 2 and UNTRAINED.startswith(rivals["untrained"][0]["decoder"])
     variety = [
         Difference("distinct_2", rival, each["difference"], each["interval"])
         for rival, each in trial["variety"][arm].items()
     ]
     return [
-        *_on_next_tokens(entmax, rivals["tuned"]),
+        *_on_next_tokens(sparse, rivals["tuned"]),
         Claim("a distinct-2 nearer to people's", variety),
-        Claim("a support that follows the context", _against(entmax, [fixed_size], "coverage")),
-        Claim("a gain from training with its loss", _against(entmax, rivals["untrained"], PPL)),
+        Claim("a support that follows the context", _against(sparse, [fixed_size], "coverage")),
+        Claim("a gain from training with its loss", _against(sparse, rivals["untrained"], PPL)),
     ]
 
 
-def at_equal_support(trial: Result, arm: str, group: str) -> list[Claim]:
-    return _on_next_tokens(trial[f"{arm}.test"]["decoders"][0], rivals_of(trial, arm)[group])
+def _quality(trial: Result, arm: str) -> Claim:
+    """The study tests each family against its best one, at a level that is corrected for all pairs."""
+    test = trial["texts"]["equal_diversity"]["leader_tests"][arm]
+    best = trial["texts"]["equal_diversity"]["leader"]
+    return Claim(
+        "a higher `quality` at equal diversity", [Difference("quality", best, test["difference"], test["interval"])]
+    )
+
+
+def our_claims(trial: Result, arm: str) -> list[Claim]:
+    rivals = rivals_of(trial, arm)
+    sparse = trial[f"{arm}.test"]["decoders"][0]
+    groups = {"older": "top-k and top-p", "newer": "the newer ones"}
+    at_equal_support = [
+        claim._replace(wording=f"{claim.wording} than {name}")
+        for group, name in groups.items()
+        for claim in _on_next_tokens(sparse, rivals[group])
+    ]
+    return [*at_equal_support, _quality(trial, arm)]
+
+
+def best_truncation(trial: Result, arm: str) -> Result:
+    """By ε-perplexity, at the arm's support."""
+    rivals = rivals_of(trial, arm)
+    return min(rivals["older"] + rivals["newer"], key=itemgetter(PPL))
+
+
+def excess(trial: Result, arm: str) -> float:
+    return trial[f"{arm}.test"]["decoders"][0][PPL] / best_truncation(trial, arm)[PPL]
+
+
+def free_arms(trial: Result) -> list[str]:
+    return [arm for arm in UNTRAINED if excess(trial, arm) <= _FREE]
 
 
 def held_out_curve(trial: Result, arm: str) -> dict[int, float]:

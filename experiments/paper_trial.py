@@ -34,7 +34,6 @@ from pathlib import Path
 import yaml
 
 import sparsetext
-from experiments.generated_text import COOLING
 from experiments.lab import Lab, Result, decoder_flags, winners
 from sparsetext.generation.batches import grouped
 from sparsetext.studies.folder import read_samples
@@ -64,6 +63,7 @@ CURVES = {
     "eta": ["eta:3e-4", "eta:0.01", "eta:0.2"],
 }
 FLOORS = ["floormax:2e-5", "floormax:0.003", "floormax:0.03"]
+COOLING = 1, 0.7, 0.4  # times entmax's own temperature
 _HELD_OUT_ARTICLES = 5
 _TITLE = re.compile(r"^ = [^=].* = $", re.MULTILINE)
 
@@ -150,7 +150,10 @@ def write_texts(lab: Lab) -> None:
     file = lab.folder / "texts.yaml"
     file.write_text(yaml.safe_dump({**data, "seeds": 2, "systems": systems}, sort_keys=False), encoding="utf-8")
     lab.keep("texts", sparsetext.study(file, lab.folder / "texts"))
-    lab.keep("variety", variety(read_samples(lab.folder / "texts")))
+    samples = read_samples(lab.folder / "texts")
+    lab.keep("variety", variety(samples))
+    firsts = [sample for sample in samples if (sample.id, sample.seed) == (samples[0].id, 0)]
+    lab.keep("texts.samples", [sample.model_dump(include={"system", "decoder", "text"}) for sample in firsts])
 
 
 def variety(samples: list[SampleRecord]) -> Result:

@@ -1,7 +1,9 @@
 import json
 import re
 
-from experiments import build_page, verdicts
+import pytest
+
+from experiments import build_page, claims, verdicts
 from experiments.lab import RESULTS
 
 
@@ -21,7 +23,24 @@ def test_committed_results_hold_no_corpus_text():
 
 def test_committed_samples_hold_only_what_a_model_wrote():
     samples = [sample for path in RESULTS.rglob("*.samples.json") for sample in json.loads(path.read_text())]
-    assert {tuple(sample) for sample in samples} == {("id", "decoder", "text")}
+    assert {tuple(sample) for sample in samples} == {("system", "decoder", "text")}
+
+
+@pytest.mark.parametrize(
+    ("key", "intervals", "verdict", "strongest"),
+    [
+        ("js", [(-9, -7), (-3, -1)], "holds", 1),
+        ("js", [(-1, 3), (-9, -7)], "open", 0),
+        ("js", [(-1, 3), (1, 2), (-9, -7)], "fails", 1),
+        ("sparsemax_score", [(1, 2), (3, 4)], "holds", 0),
+        ("sparsemax_score", [(1, 2), (-3, -1)], "fails", 1),
+    ],
+)
+def test_a_claim_must_hold_against_every_rival_and_shows_the_strongest(key, intervals, verdict, strongest):
+    differences = [claims.Difference(key, str(n), sum(bounds) / 2, bounds) for n, bounds in enumerate(intervals)]
+    claim = claims.Claim("it is better", differences)
+    assert claim.verdict == verdict
+    assert claim.result.endswith(f"beside `{strongest}`")
 
 
 def test_a_method_is_set_beside_the_curve_at_its_own_diversity():

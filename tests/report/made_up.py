@@ -42,17 +42,17 @@ _REFEREE = {"pairs": 80, "wins": 30, "ties": 20, "losses": 29, "unread": 1, "wor
 _REFEREE |= {"orders_agree": 0.7, "first_chosen": 0.6, "longer_chosen": None}
 
 
-def earlier_study():
-    """A result of 875cdeb, with a judge and no verdict."""
-    return json.loads(Path(__file__).with_name("875cdeb-study.json").read_text(encoding="utf-8"))
+def stored(name):
+    """Real results, as they were saved. The study of 875cdeb has a judge and no verdict."""
+    return json.loads((Path(__file__).parent / "stored" / f"{name}.json").read_text(encoding="utf-8"))
 
 
 def committed(name):
     return json.loads((RESULTS / "small" / f"{name}.json").read_text(encoding="utf-8"))
 
 
-def loaded(stored):
-    (result,) = read_results([stored], "The test's result")
+def loaded(saved):
+    (result,) = read_results([saved], "The test's result")
     return result
 
 

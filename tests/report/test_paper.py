@@ -46,8 +46,8 @@ def figures(monkeypatch):
 def test_small_and_stored_results_fit_an_article_with_no_package(tmp_path):
     reports = [
         *(report_of(made_up.long_rows(count)) for count in (2, 15)),
-        made_up.report_of(made_up.earlier_study()),
-        made_up.report_of(made_up.committed("language-modelling/cross-entropy-0.test")),
+        made_up.report_of(made_up.stored("875cdeb-study")),
+        made_up.report_of(made_up.stored("cross-entropy-0.test")),
     ]
     files = [path for at, report in enumerate(reports) for path in written(report, tmp_path, f"{at}-")]
     assert complaints(files, tmp_path) == []
@@ -63,7 +63,7 @@ def test_a_table_can_go_inside_the_papers_own_and_one_too_wide_would_be_noticed(
 @pytest.mark.latex
 @pytest.mark.parametrize("around", ["Text. %s", r"Text. \begin{table*}\caption{Mine}%s\end{table*}\clearpage"])
 def test_tables_and_plots_fit_two_columns_of_a_conference_paper(tmp_path, around):
-    chat, long = made_up.report_of(made_up.committed("generated-text/chat")), report_of(made_up.long_rows(30))
+    chat, long = made_up.report_of(made_up.stored("chat")), report_of(made_up.long_rows(30))
     files = [*written(chat, tmp_path, "chat-"), *written(long, tmp_path, "long-")]
     for number, chart in enumerate([chat.chart, long.chart]):
         files.append(tmp_path / f"plot-{number}.pdf")
@@ -76,7 +76,7 @@ def test_tables_and_plots_fit_two_columns_of_a_conference_paper(tmp_path, around
 @pytest.mark.latex
 @pytest.mark.parametrize(("options", "floats"), [("twocolumn", 1), ("onecolumn", 2), ("twocolumn,12pt", 2)])
 def test_twenty_three_rows_stay_one_table_where_the_page_can_hold_them(tmp_path, options, floats):
-    files = written(made_up.report_of(made_up.committed("generated-text/chat")), tmp_path)
+    files = written(made_up.report_of(made_up.stored("chat")), tmp_path)
     assert complaints([path for path in files if path.stem == "ranking"], tmp_path, options=options) == []
     assert (tmp_path / "paper.aux").read_text().count(r"\newlabel") == floats
 
@@ -137,7 +137,7 @@ def test_a_script_that_the_font_lacks_gets_a_letter():
 
 @pytest.mark.parametrize("count", [3, 12])
 def test_among_users_families_every_curve_has_a_name_or_a_letter(count):
-    run = made_up.committed("language-modelling/cross-entropy-0.tune")
+    run = made_up.stored("cross-entropy-0.tune")
     names, first = [name for name, *_ in made_up.long_rows(count)], run["decoders"][0]
     own = [{**first, "family": name, "decoder": f"{name}:1"} for name in names]
     report = made_up.report_of({**run, "decoders": [*own, first]})
@@ -156,7 +156,7 @@ def test_a_family_has_one_colour_and_marker_whatever_stands_beside_it():
     reports = (
         report_of(rows, task=True),
         report_of(rows[::-1]),
-        made_up.report_of(made_up.committed("floormax/cross-entropy-0.tune")),
+        made_up.report_of(made_up.stored("cross-entropy-0.tune")),
     )
     charts = [chart for report in reports for chart in report.charts()]
     parts = [part for chart in charts for part in getattr(chart, "curves", None) or chart.bars]
