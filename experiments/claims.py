@@ -87,6 +87,7 @@ def _on_next_tokens(sparse: Result, rivals: Sequence[Result]) -> list[Claim]:
 def papers_claims(trial: Result, arm: str) -> list[Claim]:
     sparse, fixed_size, _ = trial[f"{arm}.test"]["decoders"]
     rivals = rivals_of(trial, arm)
+    assert len(rivals["untrained"]) == 2 and rivals["untrained"][0]["decoder"] == UNTRAINED[arm]
     variety = [
         Difference("distinct_2", rival, each["difference"], each["interval"])
         for rival, each in trial["variety"][arm].items()

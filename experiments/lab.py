@@ -55,10 +55,8 @@ class Lab:
         if not self.small:
             return f"--data Salesforce/wikitext:wikitext-2-raw-v1 --split {split}"
         name = {"train": "train.prefix", "validation": "valid", "test": "test"}[split]
-        return self.file(f"wikitext-2-raw/wiki.{name}.raw")
-
-    def file(self, name: str) -> str:
-        return f"--data {shlex.quote(str(self.data / name))}"
+        path = self.data / f"wikitext-2-raw/wiki.{name}.raw"
+        return f"--data {shlex.quote(str(path))}"
 
     def from_folder(self, name: str) -> str:
         """A corpus, as a study's file names it."""
