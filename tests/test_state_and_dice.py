@@ -189,10 +189,12 @@ def test_chains_of_namesakes_get_distinct_names():
     assert [(row["decoder"], row["support_mean"]) for row in rows] == expected
 
 
-def test_tune_refuses_dice_before_it_writes_any_text(corpus, monkeypatch):
+def test_dice_are_refused_before_any_text_is_written(corpus, monkeypatch):
     monkeypatch.setattr(LocalProvider, "write", lambda *_: pytest.fail("it began to write"))
     with pytest.raises(InputError, match=r"with_generator@0\.5 throws dice"):
         sparsetext.tune(PAIR, corpus, families=["top-k", with_generator], metric="chrf", prompts=3, max_tokens=60)
+    with pytest.raises(InputError, match="with_generator throws dice"):
+        sparsetext.evaluate(PAIR, corpus, decoders=["greedy", with_generator], continuations=2, max_new_tokens=4)
 
 
 def manuals_file():

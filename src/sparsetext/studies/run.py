@@ -37,7 +37,7 @@ def run(study: Study) -> Result:
     mauve = MauveScorer(study, competing) if config.mauve else None
     referee = RefereeScorer(study, competing, baseline) if config.referee else None
 
-    # Providers write what the cache lacks. A local model also scores next tokens.
+    # Providers write what the cache lacks. A local model first scores next tokens.
     earlier.adopt(competing, judge)
     systems.write_samples()
 

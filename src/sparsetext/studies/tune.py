@@ -50,8 +50,6 @@ class _SweepProvider(LocalProvider):
 
         sweeps = competing = system.sweeps
         unmatched: list[Sweep] = []
-        # One that throws dice is refused before any text is written.
-        supports([decoder for decoders in sweeps.values() for decoder in decoders if decoder.family.is_custom])
         if target := self.study.config.match_support:
             competing, unmatched = match_support(sweeps, target, self.model.source.native, supports)
         for sweep, decoders in sweeps.items():

@@ -69,14 +69,14 @@ class Systems:
         if missing := sum(key not in study.cache.values for key in keys):
             logger.info("Samples to write: %s, each of up to %s tokens.", f"{missing:,}", f"{study.config.cap:,}")
         for provider in dict.fromkeys(self.providers.values()):
+            settings = [setting for setting, owner in self._provider_of.items() if owner is provider]
+            provider.score_tokens(settings)  # first, as only running a decoder shows that it cannot be scored
             its_requests = [request for request in requests if self._provider_of[request.setting] is provider]
             _hand_out(write(study.cache, provider, its_requests), study.config.seeds)
-            settings = [setting for setting, owner in self._provider_of.items() if owner is provider]
             for setting in settings:
                 for prompt, seeds in zip(study.prompts, setting.samples, strict=False):
                     for sample in seeds:
                         _end_at_stop(sample, study.stops, prompt.is_chat)
-            provider.finish(settings)
 
 
 def requests_for(study: Study, settings: Sequence[Setting]) -> list[Request]:

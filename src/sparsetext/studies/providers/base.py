@@ -56,12 +56,12 @@ class Provider(Generic[_System]):
     def check(self, prompts: Sequence[Prompt]) -> None:
         """Refuse those that it could not write after."""
 
+    def score_tokens(self, settings: Sequence[Setting]) -> None:
+        """Give the settings their next-token metrics, if it has the logits for that."""
+
     def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
         """Save samples as soon as they are finished, so that an interrupted run keeps them."""
         raise NotImplementedError
-
-    def finish(self, settings: Sequence[Setting]) -> None:
-        """After all of its samples are there."""
 
 
 _PROVIDERS: dict[type[System], type[Provider[Any]]] = {}

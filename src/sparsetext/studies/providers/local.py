@@ -121,6 +121,10 @@ class LocalProvider(Provider[LocalSystem]):
                 self.model.name,
             )
 
+    def score_tokens(self, settings: Sequence[Setting]) -> None:
+        self.study.switch_to(self.model)
+        score_next_tokens(self.study, self.model, settings)
+
     def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
         self.study.switch_to(self.model)
         config = self.study.config
@@ -136,11 +140,6 @@ class LocalProvider(Provider[LocalSystem]):
                 for sampler, its_generations in grouped(samplers, samplers.__getitem__).items():
                     if isinstance(sampler, BeamSearch):
                         sampler.run(model, its_generations, generations.finish)
-
-    def finish(self, settings: Sequence[Setting]) -> None:
-        """Next tokens are scored while the model is still in memory."""
-        self.study.switch_to(self.model)
-        score_next_tokens(self.study, self.model, settings)
 
 
 def _code_version(decoder: Decoder) -> str:

@@ -78,6 +78,9 @@ class VllmProvider(LocalProvider):
             setting.info.engine = "vllm"
         return settings
 
+    def score_tokens(self, settings: Sequence[Setting]) -> None:
+        """None is scored, as that would need the whole model on one device."""
+
     def write(self, requests: Sequence[Request], save: SaveSamples) -> None:
         self.study.switch_to(self.model)
         self.model.source.unload()  # another system may have run it in our own loop
@@ -87,9 +90,6 @@ class VllmProvider(LocalProvider):
         batch_size = self.study.config.batch_size
         options = ({"max_num_seqs": batch_size} if batch_size else {}) | self._options
         write_in_vllm(self.model.source, options, generations.samplers, generations.finish, generations.save)
-
-    def finish(self, settings: Sequence[Setting]) -> None:
-        """No next token is scored, as that would need the whole model on one device."""
 
 
 def _check_system(study: Study, system: VllmSystem) -> None:
