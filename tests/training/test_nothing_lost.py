@@ -52,6 +52,14 @@ def interrupt(monkeypatch, base, folder, step=3, **settings):
             sparsetext.train(base, TEXT, folder, **SETTINGS, **settings)
 
 
+def test_only_a_run_that_reached_its_last_step_says_that_it_ended(base, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "sparsetext")
+    interrupt(monkeypatch, base, tmp_path / "out")
+    assert "Training ended" not in caplog.text
+    sparsetext.train(base, TEXT, tmp_path / "out", **SETTINGS, resume=True)
+    assert "Training ended" in caplog.text
+
+
 def test_a_process_killed_in_the_middle_of_a_save_resumes_to_the_same_weights(base, tmp_path):
     out = tmp_path / "out"
     job = json.dumps([str(base), TEXT, str(out), SETTINGS])

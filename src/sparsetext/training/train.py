@@ -179,8 +179,8 @@ def _run(trainer: SparseTrainer, last: tuple[int, Path] | None) -> None:
         logger.info("Resuming from step %d.", done)
     with progress("Training", trainer.args.max_steps, done) as trainer.on_step, _stopping_gently(trainer):
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if trainer.stopped:
-        raise trainer.interruption()
+        if trainer.stopped:
+            raise trainer.interruption()
 
 
 @contextmanager
