@@ -100,13 +100,18 @@ def papers_claims(trial: Result, arm: str) -> list[Claim]:
     ]
 
 
-def _quality(trial: Result, arm: str) -> Claim:
+def quality_claim(study: Result, arm: str) -> Claim:
     """The study tests each family against its best one, at a level that is corrected for all pairs."""
-    test = trial["texts"]["equal_diversity"]["leader_tests"][arm]
-    best = trial["texts"]["equal_diversity"]["leader"]
-    return Claim(
-        "a higher `quality` at equal diversity", [Difference("quality", best, test["difference"], test["interval"])]
-    )
+    best, tests = study["leader"], study["leader_tests"]
+    wording = "a higher `quality` at equal diversity"
+    if arm != best:
+        return Claim(wording, [Difference("quality", best, tests[arm]["difference"], tests[arm]["interval"])])
+    leads = [
+        Difference("quality", rival, -test["difference"], sorted(-bound for bound in test["interval"]))
+        for rival, test in tests.items()
+        if rival not in UNTRAINED
+    ]
+    return Claim(wording, leads)
 
 
 def our_claims(trial: Result, arm: str) -> list[Claim]:
@@ -118,7 +123,7 @@ def our_claims(trial: Result, arm: str) -> list[Claim]:
         for group, name in groups.items()
         for claim in _on_next_tokens(sparse, rivals[group])
     ]
-    return [*at_equal_support, _quality(trial, arm)]
+    return [*at_equal_support, quality_claim(trial["texts"]["equal_diversity"], arm)]
 
 
 def best_truncation(trial: Result, arm: str) -> Result:

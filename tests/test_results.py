@@ -43,6 +43,16 @@ def test_a_claim_must_hold_against_every_rival_and_shows_the_strongest(key, inte
     assert claim.result.endswith(f"beside `{strongest}`")
 
 
+def test_a_sparse_arm_that_leads_in_quality_is_judged_against_the_truncations():
+    tests = {
+        "top-k": {"difference": -0.03, "interval": [-0.05, -0.01]},
+        "top-p": {"difference": -0.06, "interval": [-0.08, -0.04]},
+        "entmax-paper": {"difference": -0.01, "interval": [-0.04, 0.02]},
+    }
+    claim = claims.quality_claim({"leader": "floormax", "leader_tests": tests}, "floormax")
+    assert (claim.verdict, claim.result) == ("holds", "+0.0300 (+0.0100 to +0.0500) beside `top-k`")
+
+
 def test_a_method_is_set_beside_the_curve_at_its_own_diversity():
     curve = [{"self_bleu": 20, "quality": 0.7}, {"self_bleu": 10, "quality": 0.5}]
     points = (15, [0.61, 0.7]), (15, [0.55, 0.65]), (19, [0.61, 0.7]), (30, [0.71, 0.8])
