@@ -24,6 +24,7 @@ DENSE = "linear + `cross_entropy`"
 ALIKE_DENSE = "our products + `cross_entropy`"
 Kind = str | tuple[float, str]  # floormax or a peer by name, or entmax by its alpha and scale
 MAIN_KINDS = {"floormax": "floormax", "α = 1.2, wide": (1.2, "wide")}
+_LOSS_ROUNDS = 11  # on a virtual machine, fresh memory doubles the time of some calls
 
 
 def support(p: Tensor) -> str:
@@ -130,7 +131,7 @@ def fused_loss() -> None:
         kinds = MAIN_KINDS | {f"α = {alpha:g}, {name}": (alpha, name) for alpha, name in more}
         works = {kind: _loss_work(kind, *head(), dtype == torch.bfloat16) for kind in (*kinds.values(), *peers)}
         out = torch.zeros(len(hidden), len(weight), dtype=dtype)
-        times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, 5)
+        times = race({**works, "product": partial(cpu.product, hidden.to(dtype), weight.to(dtype), out)}, _LOSS_ROUNDS)
         peer = min(peers, key=times.get)
         precision = str(dtype).removeprefix("torch.")
         for name, kind in kinds.items():
@@ -144,7 +145,7 @@ def fused_loss() -> None:
 def portable_loss() -> None:
     """What a GPU gets by default, forced onto the CPU."""
     with patch.dict(os.environ, SPARSETEXT_BACKEND="portable"):
-        times = race({kind: _loss_work(kind, *head()) for kind in (*MAIN_KINDS.values(), DENSE)}, 3)
+        times = race({kind: _loss_work(kind, *head()) for kind in (*MAIN_KINDS.values(), DENSE)}, _LOSS_ROUNDS)
     for name, kind in MAIN_KINDS.items():
         row(f"portable fused loss, {name}", times[kind], DENSE, times[DENSE], at_most=0.7)
 
