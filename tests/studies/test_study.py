@@ -121,11 +121,11 @@ def test_a_higher_cap_writes_only_the_samples_that_were_cut_and_a_lower_one_lose
 
 
 def test_a_full_disk_keeps_what_was_finished(plan, tmp_path, work_done):
-    """A limit on the size of files tears the cache's log in the middle of a line, as a full disk does."""
+    """A limit on the size of files tears the cache's log in the second batch of samples, as a full disk would."""
     file = saved(plan | {"batch-size": 2}, tmp_path)
     code = (
         "import resource, signal, sys\nfrom sparsetext.cli import main\n"
-        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\nresource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\nresource.setrlimit(resource.RLIMIT_FSIZE, (15_000, 15_000))\n"
         "main(sys.argv[1:])"
     )
     run = forked.run("-c", code, "study", file, "--out", tmp_path / "a")
@@ -176,7 +176,7 @@ def test_an_interrupted_study_loses_only_the_batch_that_was_running(plan, base, 
         "from pathlib import Path\n"
         "def noted(logits):\n"
         "    with Path(__file__).with_name('steps').open('a') as steps:\n"
-        "        if steps.write('.') and steps.tell() == 3: raise KeyboardInterrupt\n"
+        "        if steps.write('.') and steps.tell() == 6 + 3: raise KeyboardInterrupt\n"  # 6 calls score prompts
         "    return logits.softmax(-1)\n"
     )
     systems = {"a": {"model": str(base), "decoder": ["top-k:3", "mine.py:noted"]}}
