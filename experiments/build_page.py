@@ -92,7 +92,8 @@ def page() -> str:
 
 
 def report_of(recipe: str, name: str) -> Report:
-    return build_report(*read_results([load(recipe)[name]], name))
+    stored = json.loads((RESULTS / "small" / recipe / f"{name}.json").read_text(encoding="utf-8"))
+    return build_report(*read_results([stored], name))
 
 
 def perplexity_by_support() -> Chart:

@@ -13,7 +13,7 @@ import lm_eval
 from lm_eval.tasks import TaskManager
 
 import sparsetext
-from experiments.lab import Lab, Result
+from experiments.lab import Lab, Result, read_records
 from sparsetext.studies.folder import read_samples, write_lines
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -79,8 +79,7 @@ def compare(lab: Lab, name: str, problems: Path, examples: Path) -> None:
 
 def main(lab: Lab) -> None:
     lab.folder.mkdir(parents=True, exist_ok=True)
-    lines = (lab.data / "tasks/gsm8k_test_part.jsonl").read_text(encoding="utf-8").splitlines()
-    records = [json.loads(line) for line in lines]
+    records = read_records(lab.data / "tasks/gsm8k_test_part.jsonl")
     problems = lab.folder.resolve() / "problems.jsonl"
     examples = lab.folder.resolve() / "examples.jsonl"
     write_lines(problems, records[:PROBLEMS])

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.stats import ttest_1samp
 
 import sparsetext
-from experiments.lab import Lab, Result
+from experiments.lab import Lab, Result, read_records
 from sparsetext.studies.metrics.quality import QUALITY_PARTS
 
 HUMAN = "human"
@@ -26,10 +26,6 @@ _AGAINST_REFERENCES = "judge_distance", "chrf"
 _CONTRASTIVE_FILES = {"contrastive_decoding": "gpt2-0.8-t0.5", "contrastive_search": "contrastive_k"}
 
 Pairs = list[tuple[str, str]]  # the better one first
-
-
-def records(path: Path) -> list[Result]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def clearly_better(by_prompt: dict[str, dict[str, float]]) -> Pairs:
@@ -45,7 +41,7 @@ def clearly_better(by_prompt: dict[str, dict[str, float]]) -> Pairs:
 def hanna(folder: Path) -> tuple[Pairs, dict[str, float]]:
     """The clear pairs, and the published MAUVE of each system."""
     scores = defaultdict(lambda: defaultdict(float))
-    for rating in records(folder / "ratings.jsonl"):
+    for rating in read_records(folder / "ratings.jsonl"):
         if rating["system"] != HUMAN:
             scores[rating["system"]][rating["prompt_id"]] += rating["score"]
     return clearly_better(scores), {}
@@ -60,7 +56,7 @@ def mauve(folder: Path) -> tuple[Pairs, dict[str, float]]:
 
 def contrastive(folder: Path) -> tuple[Pairs, dict[str, float]]:
     wins = defaultdict(lambda: defaultdict(float))
-    for rating in records(folder / "ratings.jsonl"):
+    for rating in read_records(folder / "ratings.jsonl"):
         for side in "ab":
             wins[rating[side]][rating["prompt_id"]] += rating["winner"] == side
     by_file = json.loads((folder / "published_metrics.json").read_bytes())
@@ -94,7 +90,7 @@ def measure(lab: Lab, name: str) -> None:
     lab.folder.mkdir(parents=True, exist_ok=True)
     prompts = {}
     texts = defaultdict(dict)
-    for record in records(folder / "texts.jsonl"):
+    for record in read_records(folder / "texts.jsonl"):
         prompts[record["prompt_id"]] = record["prompt"]
         texts[record["system"]][record["prompt_id"]] = record["text"]
     references = texts.pop(HUMAN)

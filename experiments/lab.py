@@ -115,6 +115,10 @@ class Lab:
             return list(pool.map(partial(work, self), items))
 
 
+def read_records(path: Path) -> list[Result]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
 def decoder_flags(specs: Iterable[str]) -> str:
     return " ".join(f"--decoder {spec}" for spec in specs)
 

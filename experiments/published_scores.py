@@ -1,11 +1,10 @@
 """Do our checks give the published accuracy of published answers? Each runs with no option but its name."""
 
-import json
 from collections.abc import Iterator
 from operator import itemgetter
 from statistics import mean
 
-from experiments.lab import Lab, Result
+from experiments.lab import Lab, Result, read_records
 from sparsetext.answers import make_check
 from sparsetext.generation.batches import grouped
 
@@ -55,5 +54,5 @@ BENCHMARKS = {"gsm8k_solutions_part": gsm8k, "bbh_outputs": bbh, "mmlu_pro_outpu
 if __name__ == "__main__":
     lab = Lab.from_flags("published-scores", __doc__, sizes=["small"])
     for name, benchmark in BENCHMARKS.items():
-        lines = (lab.data / f"tasks/{name}.jsonl").read_bytes().splitlines()
-        lab.keep(benchmark.__name__, list(benchmark([json.loads(line) for line in lines])))
+        records = read_records(lab.data / f"tasks/{name}.jsonl")
+        lab.keep(benchmark.__name__, list(benchmark(records)))
